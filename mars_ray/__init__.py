@@ -1,0 +1,1 @@
+"""An autonomous ML engineer: MARS tree search over code repositories, in parallel on Ray."""

@@ -1,0 +1,1 @@
+"""One role per request: its prompt, and how its reply is read."""

@@ -1,0 +1,1 @@
+"""The search on Ray: actors, tasks, slots and the deadline."""

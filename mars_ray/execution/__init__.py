@@ -1,0 +1,1 @@
+"""Running generated code: the sandbox, its limits and what it leaves behind."""

@@ -1,0 +1,33 @@
+"""The seam between the engine and the sandbox: what to run, and what came of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Job:
+    files: Mapping[str, str | bytes]  # written into the job's own folder
+    command: tuple[str, ...]  # run in that folder; `python` on its PATH is the solutions' interpreter
+    seconds: float
+    links: Mapping[str, Path] = field(default_factory=dict)  # name in the folder -> read-only file or folder
+    executable: frozenset[str] = frozenset()  # which of the files get the x bit
+    threads: int = 1
+    memory: int | None = None  # bytes
+    gpu_ids: tuple[str, ...] = ()  # as CUDA_VISIBLE_DEVICES names them on this machine
+    hub_cache: Path | None = None  # fetched Hugging Face models, read-only
+
+
+@dataclass(frozen=True)
+class Outcome:
+    end: Literal["exited", "time", "memory", "disk", "cancelled"]
+    exit_code: int  # 128 + n after signal n
+    log: str  # stdout and stderr; past execution.log, the head and the tail
+    last_line: str  # the last line of stdout that is not blank
+    started: float  # Unix seconds, around the job's process alone
+    ended: float
+
+
+class SandboxError(Exception):
+    """The machine failed, not the job: the sandbox did not start, or the disk is full."""

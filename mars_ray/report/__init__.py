@@ -1,0 +1,1 @@
+"""Views of a run folder: the terminal, the HTML report and comparisons."""

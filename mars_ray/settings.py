@@ -1,0 +1,212 @@
+"""The validated form of the Hydra config. Defaults and their meanings are in conf/."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_args
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from mars_ray.errors import InputError
+
+UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def seconds(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if not (match := re.fullmatch(r"(-?\d+(?:\.\d+)?)\s*([smhd]?)", value.strip().lower())):
+        raise ValueError("write a time such as 90s, 30m or 24h")
+    return float(match[1]) * UNITS[match[2]]
+
+
+Duration = Annotated[PositiveFloat, BeforeValidator(seconds)]
+# Links stay unresolved: a virtual environment's python is one, and so are many mount points.
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Split = Literal["random", "stratified", "group", "time"]
+Role = Literal[
+    "decide", "splitter", "scorer", "explore", "families",
+    "idea", "decompose", "module", "check", "main", "improve", "debug",
+    "findings", "solution_lesson", "debug_lesson", "review",
+]  # fmt: skip
+ROLES: tuple[Role, ...] = get_args(Role)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class TaskSettings(Section):
+    data: AbsolutePath | None = None
+    goal: str | None = None
+    metric: str | None = None
+    higher_is_better: bool | None = None
+    target: str | list[str] | None = None
+    split: Split | None = None
+    split_column: str | None = None
+    validation_share: float = Field(0.2, gt=0, le=0.5)
+    folds: int | None = Field(None, ge=1, le=20)
+    split_seed: NonNegativeInt = 0
+    scorer: AbsolutePath | None = None
+    repo: AbsolutePath | None = None
+    evaluate: str | None = None
+    protect: list[str] = []
+
+    @field_validator("protect", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return [value] if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if (self.evaluate or self.protect) and not self.repo:
+            raise ValueError("task.evaluate and task.protect need task.repo=DIR")
+        if self.evaluate and self.higher_is_better is None:
+            raise ValueError("task.evaluate needs task.higher_is_better=true or false")
+        if not self.data and not self.evaluate:
+            raise ValueError("give task.data=DIR, or task.repo=DIR with task.evaluate, or try task=example")
+        return self
+
+
+class LlmSettings(Section):
+    client: str = "mars_ray.llm.client.LiteLlmModel"
+    model: str
+    roles: dict[Role, str | None] = {}
+    api_base: str | None = None
+    key_variable: str | None = None
+    max_tokens: PositiveInt | None = None
+    temperature: NonNegativeFloat | None = None
+    reasoning_effort: str | None = None
+    timeout: Duration = 900
+    web_search: bool = False
+    usd_per_million_input: NonNegativeFloat | None = None
+    usd_per_million_output: NonNegativeFloat | None = None
+
+    @field_validator("api_base")
+    @classmethod
+    def _holds_no_secret(cls, value: str | None) -> str | None:
+        if value is not None:
+            url = urlsplit(value)
+            if url.scheme not in ("http", "https") or not url.hostname:
+                raise ValueError("write a URL such as http://127.0.0.1:8000/v1")
+            if url.username or url.query:
+                raise ValueError("settings are saved, so keep keys out of the URL: use llm.key_variable")
+        return value
+
+    @field_validator("key_variable")
+    @classmethod
+    def _is_a_name(cls, value: str | None) -> str | None:
+        if value is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", value):
+            raise ValueError("give the name of the environment variable that holds the key, not the key")
+        return value
+
+    @model_validator(mode="after")
+    def _prices_are_paired(self) -> Self:
+        if (self.usd_per_million_input is None) != (self.usd_per_million_output is None):
+            raise ValueError("set both llm.usd_per_million_input and llm.usd_per_million_output")
+        return self
+
+    def model_for(self, role: Role) -> str:
+        return self.roles.get(role) or self.model
+
+
+class SearchSettings(Section):
+    rule: Literal["uct", "greedy"] = "uct"
+    w: float = Field(-0.07, ge=-1, le=1)
+    c: NonNegativeFloat = 0.25
+    n_i: PositiveInt = 2
+    n_d: NonNegativeInt = 10
+    n_s: PositiveInt = 5
+    modular: bool = True
+    max_in_flight: PositiveInt | None = None
+    trial_above: Duration | None = 120
+
+
+class MemorySettings(Section):
+    k_m: NonNegativeInt = 30
+    comparative: bool = True
+
+
+class ResourceSettings(Section):
+    gpus: NonNegativeFloat | None = None
+    cpus: PositiveInt | None = None
+    slots: PositiveInt | None = None
+    address: str | None = None
+
+    @field_validator("gpus")
+    @classmethod
+    def _whole_or_fraction(cls, value: float | None) -> float | None:
+        if value is not None and value > 1 and value % 1:
+            raise ValueError("use a fraction of one GPU or a whole number of them")
+        return value
+
+
+class BudgetSettings(Section):
+    time: Duration = 86400
+    node_time: Duration | None = None
+    nodes: PositiveInt | None = None
+    usd: PositiveFloat = 100
+    tokens: PositiveInt = 30_000_000
+
+    @property
+    def node_seconds(self) -> float:
+        """L, the node time limit."""
+        return self.node_time or self.time / 6
+
+
+class ExecutionSettings(Section):
+    sandbox: Literal["auto", "bubblewrap", "landlock", "none"] = "auto"
+    python: AbsolutePath | None = None
+    read: list[AbsolutePath] = []
+    network: bool = False
+    hub: bool = True
+    memory: ByteSize | None = None
+    disk: ByteSize = ByteSize(20 * 10**9)
+    log: ByteSize = ByteSize(200_000)
+    scratch: AbsolutePath | None = None
+
+
+class EndingSettings(Section):
+    blend: PositiveInt = 4
+    rerun: bool = True
+
+
+class Settings(Section):
+    task: TaskSettings
+    llm: LlmSettings
+    search: SearchSettings = SearchSettings()
+    memory: MemorySettings = MemorySettings()
+    resources: ResourceSettings = ResourceSettings()
+    budget: BudgetSettings = BudgetSettings()
+    execution: ExecutionSettings = ExecutionSettings()
+    ending: EndingSettings = EndingSettings()
+    run_dir: AbsolutePath
+    seed: NonNegativeInt = 0
+
+
+def validate(config: Any) -> Settings:
+    """Raise one message that names each bad setting. It never repeats a value, which could be a key."""
+    try:
+        return Settings.model_validate(config)
+    except ValidationError as error:
+        problems = [
+            ".".join(map(str, problem["loc"]))
+            + ": "
+            + ("no such setting" if problem["type"] == "extra_forbidden" else problem["msg"])
+            for problem in error.errors()
+        ]
+        raise InputError("; ".join(problems).replace("Value error, ", "")) from None

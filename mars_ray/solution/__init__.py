@@ -1,0 +1,1 @@
+"""File sets and the edits that change them. Pure: no I/O and no clock."""

@@ -1,0 +1,1 @@
+"""The user's task: reading it, withholding rows from solutions, and scoring them."""

@@ -1,0 +1,55 @@
+"""What is known about a task. These records go into the journal and the prompts, so they hold no label."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from mars_ray.settings import Split
+
+
+class Decisions(BaseModel):
+    """How solutions will be measured: guessed by rule, reviewed by the model, overridden by the user."""
+
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+    metric: str  # a built-in metric's name; any other name needs a scorer script
+    higher_is_better: bool
+    split: Split
+    split_column: str | None = None
+    reason: str = ""
+
+
+class Layout(BaseModel):
+    """Where things are in a solution's input/ folder. Every table there is a clean UTF-8 CSV file."""
+
+    model_config = ConfigDict(frozen=True)
+
+    train: str  # the labelled table
+    test: str  # the rows to predict, in the order of sample_submission.csv
+    id_column: str
+    targets: list[str]
+    outputs: list[str]  # the columns of sample_submission.csv after the id
+    # number and label: one output per target. probability: of classes[-1], per target.
+    # probabilities: one output per class, in the order of classes.
+    prediction: Literal["number", "label", "probability", "probabilities", "other"]
+    classes: list[str] = []
+    train_rows: int
+    test_rows: int
+
+
+class TaskFacts(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    goal: str
+    metric: str
+    higher_is_better: bool
+    measured: str  # one sentence for people and prompts: which rows are scored, and how they were chosen
+    contents: str = ""  # a bounded description of input/ as solutions see it
+    split: Split | None = None
+    split_column: str | None = None
+    folds: int = 1
+    validation_rows: int = 0
+    baseline: float | None = None  # the score of a constant prediction
+    layout: Layout | None = None  # None where a splitter script or the user's command defines the task
+    command: str | None = None  # task.evaluate, whose last line of output is the score
+    protected: list[str] = []  # files of the user's repository that may not change
