@@ -1,0 +1,99 @@
+"""The text form of edits: blocks between marker lines.
+
+    <<<<<<< FILE path        <<<<<<< EDIT path        <<<<<<< DELETE path
+    the whole file           lines to find
+    >>>>>>> END              ======= REPLACE
+                             lines to put there
+                             >>>>>>> END
+
+Markers, not code fences, delimit a block, so fences around it or inside it do no harm.
+"""
+
+import re
+from dataclasses import dataclass
+
+OPEN = re.compile(r"(\s*)<{5,9} ?(FILE|EDIT|DELETE):? +(\S.*?)\s*")
+CLOSE = re.compile(r"\s*>{5,9}( ?(END|REPLACE|FILE|EDIT).*)?\s*")
+DIVIDER = re.compile(r"\s*={5,9} ?REPLACE\s*")
+BARE_DIVIDER = re.compile(r"\s*={7}\s*")
+FENCE = re.compile(r"\s*`{3,}[\w+-]*\s*")
+
+
+class EditError(ValueError):
+    """A reply that cannot be applied. The message tells the model what to do differently."""
+
+
+@dataclass(frozen=True)
+class Write:
+    path: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Replace:
+    path: str
+    find: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Delete:
+    path: str
+
+
+Edit = Write | Replace | Delete
+
+
+def render(edit: Edit) -> str:
+    def whole_lines(text: str) -> str:
+        return text if not text or text.endswith("\n") else text + "\n"
+
+    match edit:
+        case Write(path, text):
+            return f"<<<<<<< FILE {path}\n{whole_lines(text)}>>>>>>> END\n"
+        case Replace(path, find, text):
+            return f"<<<<<<< EDIT {path}\n{whole_lines(find)}======= REPLACE\n{whole_lines(text)}>>>>>>> END\n"
+        case Delete(path):
+            return f"<<<<<<< DELETE {path}\n"
+
+
+def parse(reply: str) -> tuple[str, list[Edit]]:
+    """Split a reply into its prose and its edits."""
+    prose: list[str] = []
+    edits: list[Edit] = []
+    lines = iter(reply.replace("\r\n", "\n").split("\n"))
+    for line in lines:
+        if not (opened := OPEN.fullmatch(line)):
+            if DIVIDER.fullmatch(line) or line.lstrip().startswith("<<<<<<<"):
+                raise EditError(f"`{line.strip()[:80]}` is not part of a FILE, EDIT or DELETE block.")
+            if not FENCE.fullmatch(line) and not CLOSE.fullmatch(line):
+                prose.append(line)
+            continue
+        indent, kind, path = opened[1], opened[2], opened[3].strip("`'\"").removeprefix("./")
+        if kind == "DELETE":
+            edits.append(Delete(path))
+            continue
+        body: list[str] = []
+        for line in lines:
+            if CLOSE.fullmatch(line) or OPEN.fullmatch(line):
+                break
+            body.append(line.removeprefix(indent))
+        if not CLOSE.fullmatch(line):
+            raise EditError(f"The block for {path} has no `>>>>>>> END` line.")
+        edits.append(Write(path, _text(path, body)) if kind == "FILE" else _replacement(path, body))
+    return "\n".join(prose).strip(), edits
+
+
+def _replacement(path: str, body: list[str]) -> Replace:
+    dividers = [i for i, line in enumerate(body) if DIVIDER.fullmatch(line)]
+    dividers = dividers or [i for i, line in enumerate(body) if BARE_DIVIDER.fullmatch(line)]
+    if len(dividers) != 1:
+        raise EditError(f"The EDIT block for {path} needs exactly one `======= REPLACE` line.")
+    return Replace(path, _text(path, body[: dividers[0]]), _text(path, body[dividers[0] + 1 :]))
+
+
+def _text(path: str, lines: list[str]) -> str:
+    fenced = len(lines) > 1 and FENCE.fullmatch(lines[0]) and FENCE.fullmatch(lines[-1])
+    if fenced and not path.endswith(".md"):
+        lines = lines[1:-1]
+    return "".join(line + "\n" for line in lines)
