@@ -26,7 +26,9 @@ class Decomposition(Record):
     @model_validator(mode="after")
     def _paths_are_free(self) -> Self:
         paths = [module.path for module in self.modules]
-        if len({*paths, "main.py", "check.py"}) != len(paths) + 2 or any(p.startswith("input/") for p in paths):
+        if len({*paths, "main.py", "check.py"}) != len(paths) + 2 or any(
+            p.startswith("input/") for p in paths
+        ):
             raise ValueError("each module needs a path of its own, and not main.py, check.py or under input/")
         return self
 

@@ -52,7 +52,9 @@ def render(edit: Edit) -> str:
         case Write(path, text):
             return f"<<<<<<< FILE {path}\n{whole_lines(text)}>>>>>>> END\n"
         case Replace(path, find, text):
-            return f"<<<<<<< EDIT {path}\n{whole_lines(find)}======= REPLACE\n{whole_lines(text)}>>>>>>> END\n"
+            return (
+                f"<<<<<<< EDIT {path}\n{whole_lines(find)}======= REPLACE\n{whole_lines(text)}>>>>>>> END\n"
+            )
         case Delete(path):
             return f"<<<<<<< DELETE {path}\n"
 

@@ -1,0 +1,92 @@
+"""The scheduling rule: whether to start another expansion now, and where."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+from statistics import fmean
+
+from mars_ray.search.tree import ROOT, Choice, Tree
+
+IN_FLIGHT_PER_SLOT = 4  # beyond this, a slow model turns the search into blind, costly sampling
+WINDOW = 32  # the search drifts toward faster solutions, so only recent times count
+
+
+@dataclass(frozen=True)
+class Room:
+    """What the search has to work with at this moment."""
+
+    slots: int
+    seconds: float  # until executions must have ended
+    nodes: int  # executed so far
+    node_budget: int | None = None
+
+
+@dataclass(frozen=True)
+class Timing:
+    """What one node cost, without queueing."""
+
+    draft: bool
+    writing: float  # seconds away from a slot: model calls and scoring
+    running: float  # seconds in one
+
+
+class Scheduler:
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self.timings: deque[Timing] = deque(maxlen=WINDOW)
+
+    def observe(self, timing: Timing) -> None:
+        self.timings.append(timing)
+
+    def next(self, room: Room) -> Choice | None:
+        """The next expansion, or None to wait. With nothing in flight, None means that the search is over."""
+        in_flight = self.tree.in_flight
+        # Each expansion in flight is owed one node.
+        if room.node_budget is not None and room.nodes + in_flight >= room.node_budget:
+            return None
+        if in_flight >= self.wanted_in_flight(room.slots):
+            return None
+        may_draft = self._may_draft(room)
+        choice = self.tree.select(may_draft or not in_flight)
+        if choice is None or self._fits(choice, room):
+            return choice
+        return self._quick_choice(room, may_draft)
+
+    def wanted_in_flight(self, slots: int) -> int:
+        """One for each slot, plus those being written meanwhile (Little's law), plus a margin for chance."""
+        cap = self.tree.settings.max_in_flight or IN_FLIGHT_PER_SLOT * slots
+        writing = slots * self._mean_writing() / max(self._mean_running(), 0.01) if self.timings else slots
+        return min(cap, slots + math.ceil(writing + math.sqrt(writing)))
+
+    def _may_draft(self, room: Room) -> bool:
+        share_spent = room.node_budget is not None and 3 * len(self.tree.root.children) >= room.node_budget
+        return self.tree.drafts_in_flight < max(2, room.slots) and not share_spent
+
+    def _fits(self, choice: Choice, room: Room) -> bool:
+        return self._run_time(choice) <= self._time_to_run(choice.parent == ROOT, room)
+
+    def _run_time(self, choice: Choice) -> float:
+        return self._mean_running() if choice.parent == ROOT else self.tree.vertices[choice.parent].seconds
+
+    def _time_to_run(self, draft: bool, room: Room) -> float:
+        """The time left once an expansion started now is written and has a slot."""
+        ahead = max(0, self.tree.in_flight + 1 - room.slots)
+        queueing = ahead * self._mean_running() / room.slots
+        return room.seconds - max(self._mean_writing(draft), queueing)
+
+    def _quick_choice(self, room: Room, may_draft: bool) -> Choice | None:
+        """Near the deadline: the best open node that is quick enough, or else a draft."""
+        tree, seconds = self.tree, self._time_to_run(False, room)
+        quick = [v for v in tree.vertices.values() if v.seconds <= seconds and tree.is_open(v)]
+        if quick:
+            return Choice(max(quick, key=lambda vertex: tree.reward.merit(vertex.score)).id)
+        # With no answer yet, a draft that may not finish is better than none.
+        worth_it = self._fits(Choice(ROOT), room) or (tree.best is None and room.seconds > 0)
+        return Choice(ROOT) if worth_it and (may_draft or not tree.in_flight) else None
+
+    def _mean_writing(self, draft: bool | None = None) -> float:
+        alike = [timing.writing for timing in self.timings if timing.draft == draft]
+        return fmean(alike or [timing.writing for timing in self.timings] or [0])
+
+    def _mean_running(self) -> float:
+        return fmean([timing.running for timing in self.timings] or [0])

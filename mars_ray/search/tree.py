@@ -1,0 +1,185 @@
+"""The search tree: selection by UCT with virtual loss, and back-propagation.
+
+A vertex is an expansion: a draft or an improvement, with the chain of repairs that follows it. The nodes
+of a chain have one child each and share one result, so descending through them would decide nothing.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from mars_ray.search.reward import Reward
+from mars_ray.settings import SearchSettings
+
+ROOT = 0
+
+
+@dataclass(frozen=True)
+class Choice:
+    parent: int  # the expansion whose valid node to improve, or ROOT to draft
+    dead_end: int | None = None  # the failed chain where the descent ended
+
+
+@dataclass(slots=True, eq=False)
+class Vertex:
+    id: int
+    parent: "Vertex | None" = field(repr=False)
+    children: list["Vertex"] = field(default_factory=list, repr=False)
+    status: Literal["in_flight", "valid", "failed"] = "in_flight"
+    score: float = math.nan
+    seconds: float = math.nan
+    # The rest are sums over the subtree.
+    visits: int = 0
+    virtual: int = 0  # expansions in flight: visits of reward 0 until they report
+    efficiency: float = 0.0  # these three are the sums of Reward.terms
+    raw: float = 0.0
+    clipped: float = 0.0
+    open: int = 0  # valid nodes with fewer than n_i children
+    failed: int = 0
+
+    def path(self) -> Iterator["Vertex"]:
+        vertex: Vertex | None = self
+        while vertex is not None:
+            yield vertex
+            vertex = vertex.parent
+
+
+class Tree:
+    def __init__(self, settings: SearchSettings, reward: Reward) -> None:
+        self.settings, self.reward = settings, reward
+        self.root = Vertex(ROOT, None)
+        self.vertices = {ROOT: self.root}
+        self.best: Vertex | None = None
+        self.stalled = 0  # valid nodes since the last new best, or the last draft
+        self.drafts_in_flight = 0
+        # The root gains a child at every stall, so its children's sums are mirrored where numpy can rank them.
+        self._rows: dict[int, int] = {}
+        self._drafts: list[Vertex] = []
+        self._table = np.zeros((6, 64))
+
+    @property
+    def in_flight(self) -> int:
+        return self.root.virtual
+
+    def q(self, vertex: Vertex) -> float:
+        """The mean reward below a vertex, with work in flight counted as 0."""
+        total = self.reward.total(vertex.efficiency, vertex.raw, vertex.clipped)
+        return total / (vertex.visits + vertex.virtual)
+
+    def uct(self, parent: Vertex, child: Vertex) -> float:
+        """Q + c * sqrt(ln N(parent) / N(child))."""
+        bonus = math.sqrt(math.log(parent.visits + parent.virtual) / (child.visits + child.virtual))
+        return self.q(child) + self.settings.c * bonus
+
+    def is_open(self, vertex: Vertex) -> bool:
+        roomy = self.settings.rule == "greedy" or len(vertex.children) < self.settings.n_i
+        return vertex.status == "valid" and roomy
+
+    def select(self, may_draft: bool) -> Choice | None:
+        """Descend to the first node that is not fully expanded. None means: wait for a result."""
+        draft = Choice(ROOT) if may_draft else None
+        if self.settings.rule == "greedy":
+            return Choice(self.best.id) if self.best else draft
+        stalled = may_draft and self.stalled >= self.settings.n_s
+        if stalled or not _offers(self.root, may_draft):
+            return draft
+        vertex = self._best_draft(may_draft)
+        while not self.is_open(vertex):
+            if vertex.status == "failed":
+                return Choice(ROOT, dead_end=vertex.id)
+            parent, children = vertex, [child for child in vertex.children if _offers(child, may_draft)]
+            vertex = max(children, key=lambda child: self.uct(parent, child))
+        return Choice(vertex.id)
+
+    def start(self, expansion: int, choice: Choice) -> None:
+        if choice.dead_end is not None:
+            # Without this visit the chain's bonus would grow for ever, and every descent would end there.
+            self._propagate(self.vertices[choice.dead_end], visits=1)
+        parent = self.vertices[choice.parent]
+        vertex = self.vertices[expansion] = Vertex(expansion, parent)
+        was_open = self.is_open(parent)
+        parent.children.append(vertex)
+        if parent is self.root:
+            self.stalled = 0
+            self.drafts_in_flight += 1
+        self._propagate(vertex, virtual=1)
+        if was_open and not self.is_open(parent):
+            self._propagate(parent, open=-1)
+
+    def succeed(self, expansion: int, score: float, seconds: float) -> None:
+        vertex = self._land(expansion)
+        vertex.status, vertex.score, vertex.seconds = "valid", score, seconds
+        self.stalled += 1
+        if self.reward.observe(score):
+            self.best, self.stalled = vertex, 0
+        self._propagate(vertex, visits=1, virtual=-1, open=1, terms=self.reward.terms(score, seconds))
+
+    def fail(self, expansion: int) -> None:
+        vertex = self._land(expansion)
+        vertex.status = "failed"
+        self._propagate(vertex, visits=1, virtual=-1, failed=1)
+
+    def cancel(self, expansion: int) -> None:
+        """Forget an expansion that made no node."""
+        vertex = self._land(expansion)
+        parent = vertex.parent or self.root
+        self._propagate(vertex, virtual=-1)
+        was_open = self.is_open(parent)
+        parent.children.remove(vertex)
+        del self.vertices[expansion]
+        if self.is_open(parent) and not was_open:
+            self._propagate(parent, open=1)
+
+    def _land(self, expansion: int) -> Vertex:
+        vertex = self.vertices[expansion]
+        if vertex.status != "in_flight":
+            raise ValueError(f"expansion {expansion} has already reported")
+        self.drafts_in_flight -= vertex.parent is self.root
+        return vertex
+
+    def _propagate(
+        self,
+        start: Vertex,
+        visits: int = 0,
+        virtual: int = 0,
+        open: int = 0,
+        failed: int = 0,
+        terms: tuple[float, float, float] = (0.0, 0.0, 0.0),
+    ) -> None:
+        efficiency, raw, clipped = terms
+        for vertex in start.path():
+            vertex.visits += visits
+            vertex.virtual += virtual
+            vertex.open += open
+            vertex.failed += failed
+            vertex.efficiency += efficiency
+            vertex.raw += raw
+            vertex.clipped += clipped
+            if vertex.parent is self.root:
+                self._mirror(vertex)
+
+    def _mirror(self, draft: Vertex) -> None:
+        if draft.id not in self._rows:
+            self._rows[draft.id] = len(self._drafts)
+            self._drafts.append(draft)
+            if len(self._drafts) > self._table.shape[1]:
+                self._table = np.hstack([self._table, np.zeros_like(self._table)])
+        sums = draft.visits + draft.virtual, draft.efficiency, draft.raw, draft.clipped
+        self._table[:, self._rows[draft.id]] = *sums, draft.open, draft.failed
+
+    def _best_draft(self, may_draft: bool) -> Vertex:
+        """`uct` and `_offers`, for all of the root's children at once."""
+        visits, efficiency, raw, clipped, open, failed = self._table[:, : len(self._drafts)]
+        visits = np.maximum(visits, 1)  # a cancelled draft has none
+        bonus = np.sqrt(math.log(self.root.visits + self.root.virtual) / visits)
+        uct = self.reward.total(efficiency, raw, clipped) / visits + self.settings.c * bonus
+        offers = open + failed * may_draft > 0
+        return self._drafts[int(np.argmax(np.where(offers, uct, -np.inf)))]
+
+
+def _offers(vertex: Vertex, may_draft: bool) -> bool:
+    """A subtree with only work in flight is passed over, and so is a failed chain while no draft may start."""
+    return vertex.open > 0 or (may_draft and vertex.failed > 0)

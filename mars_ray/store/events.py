@@ -1,0 +1,211 @@
+"""The journal's lines. docs/run-folder.md describes the format; later releases must still read it."""
+
+import secrets
+import time
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from mars_ray.execution.job import Machine
+from mars_ray.search.lessons import Pool
+from mars_ray.settings import BudgetSettings, Role
+from mars_ray.task.facts import TaskFacts
+
+FORMAT = 1
+
+Action = Literal["draft", "improve", "debug", "given"]  # given: the user's own repository, unchanged
+Purpose = Literal["solution", "check", "trial", "explore", "rerun"]
+StopReason = Literal["time", "nodes", "usd", "tokens", "signal", "model", "useless", "disk", "input", "error"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Node(Record):
+    """One executed solution."""
+
+    id: int = 0  # from 1; the tree actor fills this in, and the commit
+    commit: str = ""
+    expansion: int
+    parent: int | None
+    action: Action
+    plan: str  # the idea, the change or the diagnosis
+    cited: list[str] = []
+    fingerprint: str
+    score: float | None  # None for a buggy node
+    problem: str | None = None  # why it is buggy
+    seconds: float
+    exec_start: float
+    exec_end: float
+    machine: str = ""
+    gpu_ids: list[str] = []
+    repairs: int = 0  # made in its chain so far, those of the check script included
+    writing_seconds: float = 0  # since the chain's previous node: away from a slot, and in one
+    slot_seconds: float = 0
+
+    @property
+    def status(self) -> Literal["valid", "buggy"]:
+        return "buggy" if self.score is None else "valid"
+
+
+class Event(Record):
+    # A call to a restarted actor can arrive twice; the key makes the second arrival harmless.
+    key: str = Field(default_factory=lambda: secrets.token_hex(6))
+    time: float = Field(default_factory=time.time)
+
+
+class Started(Event):
+    event: Literal["started"] = "started"
+    format: int = FORMAT
+    settings: dict[str, Any]
+    overrides: list[str] = []
+
+
+class Resumed(Event):
+    event: Literal["resumed"] = "resumed"
+    budget: BudgetSettings
+
+
+class Tick(Event):
+    """The run was alive at this time, so a kill loses little of the time budget's account."""
+
+    event: Literal["tick"] = "tick"
+
+
+class Notice(Event):
+    event: Literal["notice"] = "notice"
+    text: str
+
+
+class SlotsChanged(Event):
+    event: Literal["slots"] = "slots"
+    slots: int
+
+
+class Prepared(Event):
+    event: Literal["prepared"] = "prepared"
+    task: TaskFacts
+    machine: Machine
+
+
+class Explored(Event):
+    event: Literal["explored"] = "explored"
+    analysis: str
+    families: list[str]
+
+
+class ExpansionStarted(Event):
+    event: Literal["expansion_started"] = "expansion_started"
+    expansion: int
+    action: Action
+    parent: int  # an expansion; 0 is the root
+    dead_end: int | None = None
+    theme: str | None = None  # a draft's family, or an improvement's angle
+
+
+class Planned(Event):
+    event: Literal["planned"] = "planned"
+    expansion: int
+    plan: str
+
+
+class NodeAdded(Event):
+    """A valid node also ends its expansion."""
+
+    event: Literal["node"] = "node"
+    node: Node
+
+
+class ExpansionEnded(Event):
+    """It ended with no valid node: a failed chain if it made any node, and otherwise forgotten."""
+
+    event: Literal["expansion_ended"] = "expansion_ended"
+    expansion: int
+    reason: str
+
+
+class ExecutionStarted(Event):
+    event: Literal["execution_started"] = "execution_started"
+    purpose: Purpose
+    expansion: int | None
+    slot: int
+
+
+class ExecutionEnded(Event):
+    event: Literal["execution_ended"] = "execution_ended"
+    execution: str  # the key of its start
+    start: float | None = None  # of the process itself; None where it was cancelled or lost
+    end: float | None = None
+    machine: str = ""
+
+
+class CallStarted(Event):
+    event: Literal["call_started"] = "call_started"
+    role: Role
+    model: str
+    expansion: int | None = None
+    stable_characters: int
+    characters: int
+    # The estimate that stands if no answer is ever recorded.
+    usd: float
+    tokens: int
+
+
+class CallEnded(Event):
+    event: Literal["call_ended"] = "call_ended"
+    call: str  # the key of its start
+    outcome: Literal["accepted", "rejected", "fault"]
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    usd: float | None = 0.0  # None where the price is not known
+
+
+class Candidate(Record):
+    """A lesson that awaits the duplicate review."""
+
+    pool: Pool
+    text: str
+
+
+class Reflected(Event):
+    event: Literal["reflected"] = "reflected"
+    expansion: int
+    node: int | None
+    findings: str = ""
+    interval: tuple[float, float] | None = None  # of its score minus the previous best's
+    parent_interval: tuple[float, float] | None = None  # of its score minus that of the node that it improves
+    candidates: list[Candidate] = []
+
+
+class Reviewed(Event):
+    """Candidates are named by the key of their `reflected` line, which has at most one for each pool."""
+
+    event: Literal["reviewed"] = "reviewed"
+    pool: Pool
+    kept: list[str]
+    dropped: list[str]
+
+
+class Answered(Event):
+    """The ending replaced the best node's submission."""
+
+    event: Literal["answered"] = "answered"
+    source: Literal["rerun", "blend", "blend_rerun"]
+    weights: dict[int, float]
+    blend_score: float | None = None  # on rows that did not choose the weights
+
+
+class Stopped(Event):
+    event: Literal["stopped"] = "stopped"
+    reason: StopReason
+    detail: str = ""
+
+
+AnyEvent = (
+    Started | Resumed | Tick | Notice | SlotsChanged | Prepared | Explored
+    | ExpansionStarted | Planned | NodeAdded | ExpansionEnded | ExecutionStarted | ExecutionEnded
+    | CallStarted | CallEnded | Reflected | Reviewed | Answered | Stopped
+)  # fmt: skip
+EVENTS: TypeAdapter[AnyEvent] = TypeAdapter(Annotated[AnyEvent, Field(discriminator="event")])

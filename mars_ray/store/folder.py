@@ -1,0 +1,104 @@
+"""Where things are in a run folder, and who owns it."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mars_ray.errors import InputError
+from mars_ray.store import events as e
+from mars_ray.store.journal import Reader
+from mars_ray.store.state import State
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.journal = self.path / "journal.jsonl"
+        self.solutions = self.path / "solutions.git"
+        self.submission = self.path / "submission.csv"
+        self.patch = self.path / "best.patch"
+        self.best = self.path / "best"
+        self.result = self.path / "result.json"
+        self.report = self.path / "report.html"
+        self.task = self.path / "task"
+        self.input = self.path / "input"
+        self.calls = self.path / "calls"
+        self.staging = self.path / ".staging"
+        self._lock = self.path / ".lock"
+
+    def log(self, node: int) -> Path:
+        return self.path / f"nodes/{node}/log.txt"
+
+    def predictions(self, node: int) -> Path:
+        return self.path / f"nodes/{node}/predictions.parquet"
+
+    def node_submission(self, node: int) -> Path:
+        """Kept for each node that set a new best."""
+        return self.path / f"nodes/{node}/submission.csv"
+
+    def load(self) -> State:
+        follower = Follower(self)
+        for _ in follower.read():
+            pass
+        return follower.state
+
+    @contextmanager
+    def owned(self) -> Iterator[None]:
+        """The kernel drops this lock when its process dies, so it is never stale."""
+        with self._lock.open("a") as file:
+            for _ in range(10):  # `is_alive` holds the lock for an instant
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    time.sleep(0.05)
+            else:
+                raise InputError(f"Another process is running the search in {self.path}.")
+            yield
+
+    def is_alive(self) -> bool:
+        try:
+            with self._lock.open() as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except FileNotFoundError:
+            return False
+        except BlockingIOError:
+            return True
+        return False
+
+
+class Follower:
+    """Keeps a State up to date with a journal that may still be growing."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.reader = Reader(folder.journal)
+        first = next(self.reader.read(), None) if folder.journal.is_file() else None
+        if not isinstance(first, e.Started):
+            raise InputError(f"{folder.path} holds no run: it has no journal.jsonl that starts one.")
+        self.state = State(first)
+
+    def read(self) -> Iterator[e.AnyEvent]:
+        """Apply each new event, then yield it."""
+        for event in self.reader.read():
+            try:
+                self.state.apply(event)
+            except (LookupError, ValueError, AssertionError):
+                raise self.reader.damaged("it does not follow from the lines before it") from None
+            yield event
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """A reader, or a run that was killed, sees the old file or the new one and never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

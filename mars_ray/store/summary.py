@@ -1,0 +1,126 @@
+"""result.json and the Parquet tables. They are derived from the journal, and can always be rebuilt."""
+
+from collections import Counter
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import BaseModel
+
+from mars_ray.store.events import Purpose, StopReason
+from mars_ray.store.folder import RunFolder, write_atomically
+from mars_ray.store.state import State
+
+INT, FLOAT, TEXT = pa.int64(), pa.float64(), pa.string()
+NODES = pa.schema({
+    "id": INT, "parent": INT, "expansion": INT, "branch": INT, "action": TEXT, "status": TEXT,
+    "score": FLOAT, "reward": FLOAT, "seconds": FLOAT, "exec_start": FLOAT, "exec_end": FLOAT,
+    "machine": TEXT, "gpu_ids": pa.list_(TEXT), "commit": TEXT, "plan": TEXT, "problem": TEXT,
+    "cited": pa.list_(TEXT),
+})  # fmt: skip
+LESSONS = pa.schema(
+    {"id": TEXT, "pool": TEXT, "text": TEXT, "node": INT, "expansion": INT, "branch": INT, "citations": INT}
+)
+
+
+class Summary(BaseModel):
+    """result.json. docs/run-folder.md says what each key means."""
+
+    metric: str | None
+    higher_is_better: bool | None
+    best_node: int | None
+    best_score: float | None
+    baseline_score: float | None
+    score_note: str | None
+    submission_source: str | None
+    submission_nodes: dict[int, float]
+    blend_score: float | None
+    nodes: int
+    valid_nodes: int
+    seconds: float
+    cost_usd: float
+    cost_unanswered_usd: float
+    cost_unexecuted_usd: float
+    unpriced_tokens: int
+    cacheable_share: float | None
+    slot_busy_share: float
+    slot_check_share: float
+    stop_reason: StopReason | None
+    stop_detail: str | None
+
+
+def summarise(state: State) -> Summary:
+    task, best, answered, spending = state.task, state.best, state.answered, state.spending
+    characters = sum(usage.characters for usage in spending.by_role.values())
+    stable = sum(usage.stable_characters for usage in spending.by_role.values())
+    return Summary(
+        metric=task.metric if task else None,
+        higher_is_better=task.higher_is_better if task else None,
+        best_node=best.id if best else None,
+        best_score=best.score if best else None,
+        baseline_score=task.baseline if task else None,
+        score_note=_score_note(state),
+        submission_source=answered.source if answered else "search" if best else None,
+        submission_nodes=answered.weights if answered else {best.id: 1.0} if best else {},
+        blend_score=answered.blend_score if answered else None,
+        nodes=len(state.nodes),
+        valid_nodes=sum(node.score is not None for node in state.nodes.values()),
+        seconds=state.seconds,
+        cost_usd=spending.usd,
+        cost_unanswered_usd=spending.unanswered_usd,
+        cost_unexecuted_usd=spending.unexecuted_usd,
+        unpriced_tokens=spending.unpriced_tokens,
+        cacheable_share=stable / characters if characters else None,
+        slot_busy_share=_slot_share(state, "solution", "rerun"),
+        slot_check_share=_slot_share(state, "check", "trial", "explore"),
+        stop_reason=state.stopped.reason if state.stopped else None,
+        stop_detail=state.stopped.detail if state.stopped else None,
+    )
+
+
+def _score_note(state: State) -> str | None:
+    if not (state.task and state.best):
+        return None
+    note = [state.task.measured, "The best of many scores is optimistic: expect a little worse on new data."]
+    if state.answered and "rerun" in state.answered.source:
+        note.append("The score was measured before the rerun on all labelled data, which cannot be scored.")
+    if state.answered and "blend" in state.answered.source:
+        note.append("It is the best single node's score; the submission blends several nodes.")
+    return " ".join(note)
+
+
+def _slot_share(state: State, *purposes: Purpose) -> float:
+    spans = [run for run in state.executions.values() if run.purpose in purposes and run.end is not None]
+    busy = sum((run.end or 0) - run.start for run in spans)
+    return busy / state.slot_seconds if state.slot_seconds else 0.0
+
+
+def nodes_table(state: State) -> pa.Table:
+    rows: list[dict[str, Any]] = []
+    for node in state.nodes.values():
+        reward = None if node.score is None else state.tree.reward.of(node.score, node.seconds)
+        branch = state.expansions[node.expansion].branch
+        rows.append(node.model_dump() | {"status": node.status, "reward": reward, "branch": branch})
+    return pa.Table.from_pylist(rows, NODES)
+
+
+def lessons_table(state: State) -> pa.Table:
+    citations = Counter(lesson for node in state.nodes.values() for lesson in node.cited)
+    rows = [
+        lesson.model_dump()
+        | {"branch": state.expansions[lesson.expansion].branch, "citations": citations[lesson.id]}
+        for pool in state.lessons.values()
+        for lesson in pool
+    ]
+    return pa.Table.from_pylist(rows, LESSONS)
+
+
+def write_result(folder: RunFolder, state: State) -> None:
+    write_atomically(folder.result, summarise(state).model_dump_json(indent=2).encode() + b"\n")
+
+
+def write_tables(folder: RunFolder, state: State) -> None:
+    for name, table in (("nodes", nodes_table(state)), ("lessons", lessons_table(state))):
+        buffer = pa.BufferOutputStream()
+        pq.write_table(table, buffer)
+        write_atomically(folder.path / f"{name}.parquet", buffer.getvalue().to_pybytes())
