@@ -1,0 +1,97 @@
+"""The run as plain lines: one for each event that a person cares about, and the closing summary."""
+
+from mars_ray.report import overview, text
+from mars_ray.store import events as e
+from mars_ray.store.folder import RunFolder
+from mars_ray.store.state import State
+from mars_ray.store.summary import summarise
+
+WIDTH = 140  # of the model's own words in a line
+
+
+def describe(event: e.AnyEvent, state: State) -> list[str]:
+    """`state` has just applied the event."""
+    match event:
+        case e.Notice():
+            return [event.text]
+        case e.Prepared():
+            return decisions(state)
+        case e.Resumed():
+            return [f"Resumed after {text.count(len(state.nodes), 'node')}."]
+        case e.SlotsChanged():
+            return [f"Running on {text.count(event.slots, 'slot')}."]
+        case e.Explored():
+            return ["Model families to try: " + text.one_line("; ".join(event.families), 2 * WIDTH)]
+        case e.NodeAdded():
+            return [_node(event.node, state)]
+        case e.ExpansionEnded():
+            return [f"Expansion {event.expansion} gave no valid node: {text.one_line(event.reason, WIDTH)}"]
+        case e.Reviewed() if event.kept:
+            kept = state.lessons[event.pool][-len(event.kept) :]
+            return [f"Lesson {lesson.id}: {text.one_line(lesson.text, WIDTH)}" for lesson in kept]
+        case e.Answered():
+            return [overview.submission(state) or ""]
+    return []
+
+
+def decisions(state: State) -> list[str]:
+    if not (task := state.task):
+        return []
+    baseline = "" if task.baseline is None else f"; a constant prediction scores {text.score(task.baseline)}"
+    lines = [f"Metric: {task.metric}, {text.direction(task.higher_is_better)}{baseline}."]
+    if task.layout:
+        rows = f"{task.layout.train_rows:,} training rows, {task.layout.test_rows:,} rows to predict"
+        lines.append(f"Target: {text.one_line(', '.join(task.layout.targets), WIDTH)} ({rows}).")
+    lines.append(f"Measured: {task.measured}")
+    if machine := state.machine:
+        gpus = f", {', '.join(machine.gpus)}" if machine.gpus else ""
+        lines.append(f"Solutions run on Python {machine.python}{gpus}; sandbox: {machine.sandbox}.")
+    return lines
+
+
+def why_buggy(node: e.Node) -> str:
+    return text.one_line(node.problem or "", WIDTH)
+
+
+def _node(node: e.Node, state: State) -> str:
+    origin = node.action if node.parent is None else f"{node.action} {node.parent}"
+    head = f"Node {node.id} ({origin}, {text.duration(node.seconds)})"
+    if node.score is None:
+        return f"{head} is buggy: {why_buggy(node)}"
+    best = ", a new best" if state.best is node else ""
+    return f"{head} scored {text.score(node.score)}{best}: {text.one_line(node.plan, WIDTH)}"
+
+
+def headline(state: State) -> str:
+    if not (state.task and state.best):
+        return "No valid solution"
+    return f"Best {state.task.metric}: {text.score(state.best.score)} (node {state.best.id})"
+
+
+def closing(folder: RunFolder, state: State, status: overview.Status) -> list[tuple[str, str]]:
+    """The labelled rows that follow the headline."""
+    summary, task, best = summarise(state), state.task, state.best
+    nodes = f"{text.count(summary.nodes, 'node')} ({summary.valid_nodes:,} valid)"
+    spent = text.cost(summary.cost_usd, summary.unpriced_tokens)
+    rows: list[tuple[str, str | None]] = []
+    if task and best:
+        baseline = f"{text.score(task.baseline)} for a constant prediction"
+        rows.append(("Baseline", None if task.baseline is None else baseline))
+        given = state.nodes[1] if state.nodes[1].action == "given" else None
+        rows.append(("Unchanged", f"{text.score(given.score)} for your repository" if given else None))
+        rows += [("Measured", summary.score_note), ("Ending", overview.submission(state))]
+    elif state.nodes:
+        last = state.nodes[len(state.nodes)]
+        rows += [("Last fault", why_buggy(last)), ("Its log", str(folder.log(last.id)))]
+    rows += [
+        ("Search", f"{nodes} in {text.duration(summary.seconds)}, for {spent}"),
+        ("Written by", overview.models(state)),
+        ("Outcome", overview.outcome(state, status)),
+    ]
+    places = {"Submission": folder.submission, "Code": folder.best, "Patch": folder.patch}
+    rows += [(label, str(path)) for label, path in places.items() if path.exists()]
+    rows += [
+        ("Reproduce", overview.reproduce_command(state, f"{folder.path}/") if best else None),
+        ("Resume", overview.resume_command(state, status, str(folder.path))),
+    ]
+    return [(label, value) for label, value in rows if value]

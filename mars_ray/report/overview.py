@@ -1,0 +1,170 @@
+"""Where a run stands at one moment: what the live view, `status` and the top of the report share."""
+
+import shlex
+import time
+from typing import Literal
+
+from pydantic import BaseModel
+
+from mars_ray.report import text
+from mars_ray.store.events import Purpose, StopReason
+from mars_ray.store.folder import RunFolder
+from mars_ray.store.state import State
+
+Status = Literal["running", "stopped", "killed"]
+Limit = Literal["time", "usd", "tokens", "nodes"]
+
+REASONS: dict[StopReason, str] = {
+    "time": "the time budget was used",
+    "nodes": "the node budget was used",
+    "usd": "the money budget was used",
+    "tokens": "the token budget was used",
+    "signal": "it was interrupted",
+    "model": "the model could not be used",
+    "useless": "the search was getting nowhere",
+    "disk": "the disk was full",
+    "input": "the input could not be used",
+    "error": "an error occurred",
+}
+
+
+class Budget(BaseModel):
+    name: Limit
+    used: float
+    limit: float | None
+    seconds_left: float | None  # at the run's mean pace so far; None where it will never be reached
+
+    def show(self, value: float) -> str:
+        return {"time": text.duration, "usd": text.money}.get(self.name, text.amount)(value)
+
+
+class Slot(BaseModel):
+    slot: int
+    purpose: Purpose
+    expansion: int | None
+    seconds: float
+    plan: str
+
+
+class Overview(BaseModel):
+    status: Status
+    model: str
+    updated: float  # the time of the journal's last line
+    budgets: list[Budget]
+    ends_by: Limit | None
+    slots: int
+    running: list[Slot]
+    waiting: list[int]  # expansions that are being written, or wait for a slot
+
+
+def status_of(state: State, alive: bool) -> Status:
+    return "stopped" if state.stopped else "running" if alive else "killed"
+
+
+def load(folder: RunFolder) -> tuple[State, Status]:
+    # Asked first: a run that ends in between has by then written why, so it cannot look killed.
+    alive = folder.is_alive()
+    state = folder.load()
+    return state, status_of(state, alive)
+
+
+def overview(state: State, status: Status) -> Overview:
+    live, updated = status == "running", state.spans[-1][1]
+    now = max(time.time(), updated) if live else updated
+    budgets = _budgets(state, state.seconds + now - updated)
+    ahead = [budget for budget in budgets if live and budget.seconds_left is not None]
+    running = [
+        Slot(
+            slot=run.slot,
+            purpose=run.purpose,
+            expansion=run.expansion,
+            seconds=max(0, now - run.start),
+            plan=_plan(state, run.expansion),
+        )
+        for run in sorted(state.running.values(), key=lambda run: run.slot)
+        if live
+    ]
+    busy = {slot.expansion for slot in running}
+    in_flight = [e.id for e in state.expansions.values() if live and e.status == "in_flight"]
+    return Overview(
+        status=status,
+        model=models(state),
+        updated=updated,
+        budgets=budgets,
+        ends_by=min(ahead, key=lambda budget: budget.seconds_left or 0).name if ahead else None,
+        slots=state.slots if live else 0,
+        running=running,
+        waiting=[expansion for expansion in in_flight if expansion not in busy],
+    )
+
+
+def _plan(state: State, number: int | None) -> str:
+    expansion = state.expansions.get(number or 0)
+    return (expansion.plan or expansion.theme or expansion.action) if expansion else ""
+
+
+def _budgets(state: State, seconds: float) -> list[Budget]:
+    def budget(name: Limit, used: float, limit: float | None) -> Budget:
+        left = max(0, limit - used) * seconds / used if limit and used else None
+        return Budget(name=name, used=used, limit=limit, seconds_left=left)
+
+    limits, spending = state.settings.budget, state.spending
+    budgets = [budget("time", seconds, limits.time)]
+    if spending.usd or not spending.unpriced_tokens:
+        budgets.append(budget("usd", spending.usd, limits.usd))
+    if spending.unpriced_tokens:
+        budgets.append(budget("tokens", spending.unpriced_tokens, limits.tokens))
+    return [*budgets, budget("nodes", len(state.nodes), limits.nodes)]
+
+
+def models(state: State) -> str:
+    llm = state.settings.llm
+    return ", ".join(dict.fromkeys([llm.model, *filter(None, llm.roles.values())]))
+
+
+def outcome(state: State, status: Status) -> str:
+    if state.stopped:
+        return f"Stopped because {REASONS[state.stopped.reason]}. {state.stopped.detail}".strip()
+    return (
+        "Still running." if status == "running" else "Killed: its process ended without recording a reason."
+    )
+
+
+def submission(state: State) -> str | None:
+    """What the ending did to the best node's submission."""
+    if not (answer := state.answered):
+        return None
+    made = f"node {next(iter(answer.weights), '')}"
+    if "blend" in answer.source:
+        made = "a blend of nodes " + ", ".join(f"{n} ({w:.0%})" for n, w in answer.weights.items())
+    rerun = ", rerun on all labelled data" if "rerun" in answer.source else ""
+    scored = answer.blend_score is not None
+    check = f" The blend scored {text.score(answer.blend_score)} on rows that did not choose its weights."
+    return f"The submission is {made}{rerun}.{check if scored else ''}"
+
+
+def reproduce_command(state: State, run: str) -> str:
+    """`run` is the run folder's path with its closing slash, or nothing from inside it."""
+    if state.task and state.task.command:
+        return f"cd {shlex.quote(run + 'best')} && {state.task.command}"
+    return f"python {shlex.quote(run + 'best/reproduce.py')}"
+
+
+def resume_command(state: State, status: Status, run: str) -> str | None:
+    """A run that used a budget goes on only with a larger one."""
+    reason = state.stopped.reason if state.stopped else None
+    if status == "running" or reason == "input":
+        return None
+    limits = state.settings.budget
+    larger = {
+        "time": f" budget.time={_whole_units(2 * limits.time)}",
+        "nodes": f" budget.nodes={2 * (limits.nodes or len(state.nodes))}",
+        "usd": f" budget.usd={2 * limits.usd:g}",
+        "tokens": f" budget.tokens={2 * limits.tokens}",
+    }
+    return f"mars-ray resume {shlex.quote(run)}{larger.get(reason or '', '')}"
+
+
+def _whole_units(seconds: float) -> str:
+    size, unit = next(((s, u) for s, u in ((3600, "h"), (60, "m")) if seconds % s == 0), (1, "s"))
+    return f"{seconds / size:.0f}{unit}"

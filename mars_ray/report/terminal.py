@@ -1,0 +1,148 @@
+"""The picture of a run in a terminal."""
+
+from itertools import islice
+
+from rich.console import Console, Group, RenderableType
+from rich.progress_bar import ProgressBar
+from rich.rule import Rule
+from rich.table import Table
+from rich.text import Text
+
+from mars_ray.report import lines, text
+from mars_ray.report.overview import Overview
+from mars_ray.report.text import cell
+from mars_ray.store.state import State
+
+ACCENT = "dark_orange"
+STATUS = {"running": "green", "stopped": "blue", "killed": "red"}
+LIMITS = {"time": "Time", "usd": "Money", "tokens": "Tokens", "nodes": "Nodes"}
+BARS = "▁▂▃▄▅▆▇█"
+
+
+class Screen(Console):
+    def __init__(self) -> None:
+        super().__init__(markup=False, emoji=False, highlight=False)
+
+    def on_broken_pipe(self) -> None:
+        """Rich would exit here, but a reader that goes away must not end the run."""
+        try:
+            super().on_broken_pipe()
+        except SystemExit:
+            self.quiet = True
+
+    def line(self, line: str, style: str = "") -> None:
+        """Never wrapped, so that a path or a command can be copied, and a log searched."""
+        printable = text.inert(line).encode(self.encoding, "replace").decode(self.encoding)
+        self.print(Text(printable, style), soft_wrap=True)
+
+    def rows(self, rows: list[tuple[str, str]]) -> None:
+        for label, value in rows:
+            self.line(f"  {label:<11} " + value.strip().replace("\n", "\n" + " " * 14))
+
+
+def picture(name: str, state: State, now: Overview, height: int) -> Group:
+    """The lists shrink to fit `height` lines, since a live view cannot redraw what has scrolled away."""
+    title = Text.assemble(cell(name, "bold"), "  ", (now.status, STATUS[now.status]), "  ", cell(now.model))
+    parts: list[RenderableType] = [_rule(title), _best(state), _budgets(now)]
+    room = max(height - len(now.budgets) - 8, 3)
+    if now.status == "running":
+        slots = _slots(now, max(room // 2, 2))
+        parts += [_rule("Slots"), slots, _waiting(now)]
+        room -= slots.row_count
+    lessons = _lessons(state, min(max(room // 3, 1), 4))
+    if state.nodes:
+        parts += [_rule("Latest nodes"), _nodes(state, min(max(room - lessons.row_count, 1), 8))]
+    if lessons.row_count:
+        parts += [_rule("Latest lessons"), lessons]
+    return Group(*parts)
+
+
+def _rule(title: str | Text) -> Rule:
+    return Rule(Text(title, "bold") if isinstance(title, str) else title, align="left", style="bright_black")
+
+
+def _grid(*columns: str) -> Table:
+    """Columns by their alignment, and then one that takes the rest of the width."""
+    grid = Table.grid(padding=(0, 2), expand=True)
+    for column in columns:
+        grid.add_column(justify="right" if column == ">" else "left", no_wrap=True)
+    grid.add_column(ratio=1, no_wrap=True)
+    return grid
+
+
+def _best(state: State) -> Text:
+    task, best = state.task, state.best
+    if not task:
+        return cell("No task is prepared yet.", "dim")
+    if not best:
+        return cell(f"No valid solution yet ({task.metric}, {text.direction(task.higher_is_better)}).")
+    baseline = "" if task.baseline is None else f", baseline {text.score(task.baseline)}"
+    facts = f"  node {best.id}{baseline}, {text.direction(task.higher_is_better)}"
+    line = cell(f"Best {task.metric}")
+    return line.append(f" {text.score(best.score)}  {trend(state)}", f"bold {ACCENT}").append(facts, "dim")
+
+
+def trend(state: State, width: int = 14) -> str:
+    """The best score so far, from the first valid node to the latest node. Taller is better."""
+    merits = [(node.id, state.tree.reward.merit(node.score or 0)) for node in state.bests]
+    (first, low), (_, high) = merits[0], merits[-1]
+    stops = [first + (len(state.nodes) - first) * step / (width - 1) for step in range(width)]
+    reached = [max(merit for node, merit in merits if node <= stop) for stop in stops]
+    return "".join(BARS[round(7 * ((merit - low) / (high - low))) if high > low else 0] for merit in reached)
+
+
+def _budgets(now: Overview) -> Table:
+    grid = _grid("<", "<", "<")
+    for budget in now.budgets:
+        ends = budget.name == now.ends_by
+        colour = ACCENT if ends else "blue"
+        bar = ProgressBar(
+            budget.limit or 1, budget.used if budget.limit else 0, 18, False, "grey35", colour, colour
+        )
+        limit = f" of {budget.show(budget.limit)}" if budget.limit else ", no limit"
+        about = "" if budget.name == "time" else "about "
+        note = f"ends the run in {about}{text.duration(budget.seconds_left or 0)}" if ends else ""
+        grid.add_row(LIMITS[budget.name], bar, budget.show(budget.used) + limit, cell(note, ACCENT))
+    return grid
+
+
+def _slots(now: Overview, most: int) -> Table:
+    grid = _grid(">", "<", ">")
+    shown = now.running if len(now.running) <= most else now.running[: most - 1]
+    for slot in shown:
+        grid.add_row(
+            cell(str(slot.slot), "dim"),
+            cell(slot.purpose, "green"),
+            text.duration(slot.seconds),
+            cell(slot.plan),
+        )
+    if hidden := len(now.running) - len(shown):
+        grid.add_row("", "", "", cell(f"and {hidden} more", "dim"))
+    return grid
+
+
+def _waiting(now: Overview) -> Text:
+    busy = f"{len(now.running)} of {text.count(now.slots, 'slot')} busy"
+    return cell(f"{busy}; {text.count(len(now.waiting), 'expansion')} being written or waiting", "dim")
+
+
+def _nodes(state: State, most: int) -> Table:
+    grid = _grid(">", "<", ">", ">")
+    bests = {node.id for node in state.bests}
+    for node in islice(reversed(state.nodes.values()), most):
+        if node.score is None:
+            result, words = cell("buggy", "red"), cell(lines.why_buggy(node), "dim")
+        elif node.id in bests:
+            result, words = cell(f"★ {text.score(node.score)}", f"bold {ACCENT}"), cell(node.plan)
+        else:
+            result, words = cell(text.score(node.score)), cell(node.plan)
+        grid.add_row(cell(str(node.id), "dim"), node.action, result, text.duration(node.seconds), words)
+    return grid
+
+
+def _lessons(state: State, most: int) -> Table:
+    grid = _grid(">")
+    latest = [lesson for pool in state.lessons.values() for lesson in pool[-most:]]
+    for lesson in sorted(latest, key=lambda lesson: lesson.expansion, reverse=True)[:most]:
+        grid.add_row(cell(lesson.id, "cyan"), cell(lesson.text))
+    return grid

@@ -1,0 +1,68 @@
+"""Numbers and outside text, as every view shows them."""
+
+import re
+
+from rich.text import Text
+
+# Control characters, and the marks that reverse the direction of what follows.
+INVISIBLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+def inert(text: str) -> str:
+    """Text that can do nothing to a terminal."""
+    return INVISIBLE.sub("", COLOUR.sub("", text))
+
+
+def one_line(text: str, width: int | None = None) -> str:
+    line = " ".join(inert(text).split())
+    return line if width is None or len(line) <= width else line[: width - 1].rstrip() + "…"
+
+
+def cell(text: str, style: str = "") -> Text:
+    """Rich reads markup in a plain string, but not in a Text."""
+    return Text(one_line(text, 400), style, no_wrap=True, overflow="ellipsis")
+
+
+def score(value: float | None) -> str:
+    if value is None:
+        return "none"
+    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e12 else f"{value:.5g}"
+
+
+def change(value: float) -> str:
+    return f"{value:+,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:+.3g}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 9.95:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        hours, minutes = divmod(minutes, 60)
+        return f"{hours}h {minutes:02}m" if minutes else f"{hours}h"
+    return f"{rest}s" if not minutes else f"{minutes}m {rest:02}s" if rest else f"{minutes}m"
+
+
+def money(usd: float) -> str:
+    return "<$0.01" if 0 < usd < 0.005 else f"${usd:,.2f}"
+
+
+def amount(number: float) -> str:
+    return f"{number / 1e6:,.1f}M" if number >= 1e6 else f"{number:,.0f}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def cost(usd: float, unpriced_tokens: int) -> str:
+    """An unknown price is not a price of zero."""
+    if not unpriced_tokens:
+        return money(usd)
+    unpriced = f"{amount(unpriced_tokens)} unpriced tokens"
+    return f"{money(usd)} + {unpriced}" if usd else unpriced
+
+
+def direction(higher_is_better: bool | None) -> str:
+    return "higher is better" if higher_is_better else "lower is better"
