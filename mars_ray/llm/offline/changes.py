@@ -1,0 +1,249 @@
+"""Improvements and repairs: one change at a time, as a diff."""
+
+import random
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from mars_ray.llm import requests
+from mars_ray.llm.offline import constants, drafts
+from mars_ray.llm.offline.constants import Constant
+from mars_ray.llm.offline.reflection import Advice, keys_in
+from mars_ray.solution.blocks import Edit, Replace, Write, render
+from mars_ray.solution.files import Files
+
+# For each constant of the templates: its topic, and the values that it steps through.
+STEPS: dict[str, tuple[str, Sequence[float]]] = {
+    "MIN_CATEGORY_ROWS": ("feature", (2, 5, 15)),
+    "PAIRED_NUMBERS": ("feature", (0, 5, 8)),
+    "HINGES": ("feature", (1, 3, 6)),
+    "CLIP_DEVIATIONS": ("feature", (2.5, 4.0, 8.0)),
+    "WORD_NGRAMS": ("feature", (1, 2, 3)),
+    "CHAR_NGRAMS": ("feature", (3, 4, 5)),
+    "TEXT_COMPONENTS": ("feature", (15, 40, 100)),
+    "LOG_TARGET": ("target", (False, True)),
+    "TREND_SHARE": ("target", (0.0, 0.5, 1.0)),
+    "CLASS_BALANCE": ("target", (0.0, 0.25, 0.5, 0.75, 1.0)),
+    "SEEDS": ("ensemble", (1, 2, 4)),
+    "LINEAR_PENALTY": ("parameter", (0.1, 0.3, 1.0, 3.0, 10.0)),
+    "MARGIN_PENALTY": ("parameter", (0.1, 0.3, 1.0, 3.0, 10.0)),
+    "BOOSTING_ROUNDS": ("parameter", (50, 100, 200, 400, 700, 1200)),
+    "BOOSTING_RATE": ("parameter", (0.025, 0.04, 0.07, 0.12)),
+    "BOOSTING_LEAVES": ("parameter", (4, 8, 16, 31, 63)),
+    "BOOSTING_LEAF_ROWS": ("parameter", (3, 10, 30)),
+    "BOOSTING_FEATURE_SHARE": ("parameter", (0.1, 0.3, 0.6)),
+    "FOREST_TREES": ("parameter", (25, 60, 150, 300)),
+    "FOREST_LEAF_ROWS": ("parameter", (1, 3, 8)),
+    "FOREST_FEATURE_SHARE": ("parameter", (0.25, 0.5, 0.9)),
+    "KERNEL_CENTRES": ("parameter", (100, 300, 800, 1500)),
+    "KERNEL_SHARPNESS": ("parameter", (0.1, 0.3, 0.8, 2.0)),
+    "KERNEL_PENALTY": ("parameter", (0.03, 0.1, 0.3, 1.0)),
+    "NETWORK_WIDTH": ("parameter", (32, 64, 128)),
+    "NETWORK_EPOCHS": ("parameter", (10, 20, 40, 80)),
+    "NETWORK_PENALTY": ("parameter", (0.1, 0.3, 1.0, 3.0)),
+}
+# Raising these takes longer. The first few cost the least score to lower.
+COSTLY = (
+    "SEEDS", "FOREST_TREES", "BOOSTING_ROUNDS", "KERNEL_CENTRES", "NETWORK_EPOCHS", "CHAR_NGRAMS", "TEXT_COMPONENTS"
+)  # fmt: skip
+NOT_TO_TUNE = re.compile(r"seed|random|verbos|axis|jobs|workers|version|indent|port|^_|^.$", re.IGNORECASE)
+MODELS = re.compile(r"^MODELS = \[([a-z, ]+)\]$", re.MULTILINE)
+TRAINING_IMPORT = "from training import predict"
+
+
+@dataclass(frozen=True)
+class Change:
+    key: str
+    plan: str
+    edits: list[Edit]
+    topic: str = "parameter"
+
+    def reply(self, lessons: str) -> str:
+        return f"Change: {self.plan}\n{lessons}{''.join(map(render, self.edits))}"
+
+
+def improve(request: requests.Improve) -> str:
+    own = _is_own(request.files, request.context)
+    options = list(_own_changes(request) if own else _variations(request))
+    taken = " ".join(attempt.plan for attempt in request.siblings)
+    options = [change for change in options if f"Change: {change.plan}" not in taken]
+    if not options:
+        return "No numeric constant is left to vary in the files that may change."
+    advice, chance = Advice(request.lessons), random.Random(f"{request.seed} {request.angle}")
+    siblings = keys_in(taken)
+    # Do not walk back along the path that led here.
+    undoing = {_opposite(key) for attempt in request.history for key in keys_in(attempt.plan)}
+
+    def promise(change: Change) -> float:
+        known = advice.on(change.key) or -advice.on(_opposite(change.key)) / 2
+        return (
+            chance.random()
+            + (0.6 if known > 0 else 2) * known
+            + 0.25 * (change.topic == "ensemble")
+            + 0.25 * (change.topic in (request.angle or "").lower())
+            - (change.key in siblings)
+            - 0.5 * (change.key in undoing and advice.on(_opposite(change.key)) >= 0)
+        )
+
+    change = max(options, key=promise)
+    avoided = [other.key for other in options if advice.on(other.key) < 0]
+    return change.reply(advice.cite([change.key, _opposite(change.key), *avoided]))
+
+
+def debug(request: requests.Debug) -> str:
+    diagnosis, options = _repairs(request)
+    if not options:
+        return f"{diagnosis} The offline model has no repair for it."
+    advice = Advice(request.lessons)
+    tried = [key for attempt in request.earlier for key in keys_in(attempt.plan)]
+    change = min(options, key=lambda change: (-advice.on(change.key), tried.count(change.key)))
+    avoided = [other.key for other in options if advice.on(other.key) < 0]
+    return f"{diagnosis} {change.reply(advice.cite([change.key, *avoided]))}"
+
+
+def _own_changes(request: requests.Improve) -> Iterator[Change]:
+    files, context = request.files, request.context
+    models = _models(files)
+    # Twice the time would still leave room for a rerun on more rows.
+    has_time = request.parent.seconds < 0.4 * context.seconds
+    for constant in constants.find(files, context.task.protected):
+        if constant.name in STEPS and _matters(constant.name, models, context):
+            topic, steps = STEPS[constant.name]
+            lower = [step for step in steps if step < constant.value][-1:]
+            higher = [
+                step for step in steps if step > constant.value and (has_time or constant.name not in COSTLY)
+            ]
+            yield from (_set(constant, value, files, topic) for value in lower + higher[:1])
+    for name in drafts.families_for(context):
+        if name not in models and has_time:
+            edits = _with_models([*models, name], files, context)
+            yield Change(f"add {name}", f"add {name} to the average.", edits, "ensemble")
+
+
+def _matters(name: str, models: list[str], context: requests.Context) -> bool:
+    """Whether a constant has any effect on this solution."""
+    assert context.task.layout is not None
+    prediction, text = context.task.layout.prediction, drafts.families_for(context) == drafts.TEXT_FAMILIES
+    lines = {"linear", "margin"}
+    return {
+        "WORD_NGRAMS": text,
+        "CHAR_NGRAMS": text,
+        "TEXT_COMPONENTS": text and not lines >= {*models},
+        "MIN_CATEGORY_ROWS": "\n0 category columns" not in context.analysis,
+        "HINGES": bool(lines & {*models}),
+        "CLIP_DEVIATIONS": not {"boosting", "forest"} >= {*models},
+        "SEEDS": not lines >= {*models},
+        "LOG_TARGET": prediction == "number" and "msle" not in context.task.metric,
+        "TREND_SHARE": prediction == "number" and context.task.split == "time",
+        "CLASS_BALANCE": prediction == "label",
+    }.get(name, name.split("_")[0].lower() not in {*drafts.FAMILIES} - {*models})
+
+
+def _variations(request: requests.Improve) -> Iterator[Change]:
+    """In code that it did not write, it knows nothing of what a constant means."""
+    found = constants.find(request.files, request.context.task.protected)
+    found = [c for c in found if not isinstance(c.value, bool) and not NOT_TO_TUNE.search(c.name)]
+    for constant in random.Random(request.seed).sample(found, min(len(found), 100)):
+        old = constant.value
+        values = [old * factor for factor in (0.5, 0.8, 1.25, 2)] if old else [0.1, 1.0]
+        if isinstance(old, int):
+            values = [round(value) for value in values if abs(value) >= 1] + [old + 1]
+        else:  # a share stays a share
+            values = [float(f"{min(value, (old + 1) / 2) if 0 < old < 1 else value:.3g}") for value in values]
+        yield from (_set(constant, value, request.files) for value in sorted(set(values) - {old}))
+
+
+def _repairs(request: requests.Debug) -> tuple[str, list[Change]]:
+    files, context = request.files, request.context
+    found = constants.find(files, context.task.protected)
+    if not _is_own(files, context):
+        return "The new value is more than the code can take.", _halfway_back(request, found)
+    assert context.task.layout is not None
+    named, models = {constant.name: constant for constant in found}, _models(files)
+    rows = min(named["MAX_ROWS"].value, context.task.layout.train_rows)
+    fewer_rows = [_set(named["MAX_ROWS"], int(rows // 3), files)] if rows >= 300 else []
+    fewer_models = []
+    if len(models) > 1:
+        edits = _with_models(models[:-1], files, context)
+        fewer_models = [Change(f"drop {models[-1]}", f"drop {models[-1]} from the average.", edits)]
+    lighter = [
+        _set(named[name], max(lower), files)
+        for name in COSTLY
+        if name in named and _matters(name, models, context)
+        if (lower := [step for step in STEPS[name][1] if step < named[name].value])
+    ]
+    problem, log = request.problem.lower(), request.log[-2000:]
+    if "memory" in problem or "MemoryError" in log:
+        return "It ran out of memory.", fewer_rows + fewer_models
+    if re.search(r"time limit|timed? ?out|too long|ran past", problem):
+        return "It ran out of time.", lighter[:1] + fewer_models + fewer_rows
+    if re.search(r"finite|\bnan\b|\binf(inity)?\b|overflow|negative", f"{problem} {log.lower()}"):
+        unlogged = [_set(named["LOG_TARGET"], False, files)] if named["LOG_TARGET"].value else []
+        tighter = [_set(named["CLIP_DEVIATIONS"], 2.5, files)] if named["CLIP_DEVIATIONS"].value > 2.5 else []
+        return "Extreme values overflowed.", unlogged + tighter + fewer_models
+    # The innermost model in a traceback is the one that cannot fit this data.
+    if (blamed := [name for name in re.findall(r", in (\w+)$", request.log, re.M) if name in models]) and (
+        others := [name for name in models if name != blamed[-1]]
+        or [name for name in drafts.families_for(context) if f"def {name}(" not in "".join(files.values())][
+            :1
+        ]
+    ):
+        plan = f"drop {blamed[-1]}, and use {' + '.join(others)}."
+        change = Change(f"drop {blamed[-1]}", plan, _with_models(others, files, context))
+        return f"The {blamed[-1]} model cannot fit this data.", [change]
+    return "The cause is not one that the rules know.", []
+
+
+def _halfway_back(request: requests.Debug, found: list[Constant]) -> list[Change]:
+    """Toward the value that last worked. Going all the way would only repeat the parent."""
+    last = re.search(r"Change: \w+ (\w+) from (\S+) to \S+ \((.+):(\d+)\)", request.plan)
+    if not last or (worked := constants.parse(last[2])) is None:
+        return []
+    changes = []
+    for constant in found:
+        if (constant.name, constant.path, constant.line + 1) == (last[1], last[3], int(last[4])):
+            middle = (constant.value + worked) / 2
+            middle = round(middle) if isinstance(worked, int) else float(f"{middle:.3g}")
+            changes += (
+                [_set(constant, middle, request.files)] if middle not in (worked, constant.value) else []
+            )
+    return changes
+
+
+def _set(constant: Constant, value: float, files: Files, topic: str = "parameter") -> Change:
+    key = f"{'raise' if value > constant.value else 'lower'} {constant.name}"
+    plan = f"{key} from {constant.value} to {value} ({constant.path}:{constant.line + 1})."
+    return Change(key, plan, [constant.set_to(value, files)], topic)
+
+
+def _with_models(models: list[str], files: Files, context: requests.Context) -> list[Edit]:
+    edits: list[Edit] = []
+    before = ""
+    for name in models:
+        if any(f"\ndef {name}(" in text for text in files.values()):
+            continue
+        text = drafts.source(context.task, name)
+        if "features.py" in files:
+            edits.append(Write(f"{name}.py", text))
+            edits.append(Replace("main.py", TRAINING_IMPORT, f"{TRAINING_IMPORT}\nfrom {name} import {name}"))
+        else:
+            before += drafts.OWN_IMPORT.sub("", text) + "\n\n"
+    old, new = (f"MODELS = [{', '.join(names)}]" for names in (_models(files), models))
+    return [*edits, Replace("main.py", old, before + new)]
+
+
+def _models(files: Files) -> list[str]:
+    listed = MODELS.search(files.get("main.py", ""))
+    return listed[1].split(", ") if listed else []
+
+
+def _is_own(files: Files, context: requests.Context) -> bool:
+    if context.task.command or context.task.protected or not context.task.layout:
+        return False
+    names = {constant.name for constant in constants.find(files, ())}
+    return {"MAX_ROWS", "LOG_TARGET", "CLIP_DEVIATIONS"} <= names
+
+
+def _opposite(key: str) -> str:
+    verb, name = key.split()
+    return {"raise": "lower", "lower": "raise", "add": "drop", "drop": "add"}[verb] + " " + name

@@ -1,0 +1,109 @@
+"""New solutions, filled in from the templates. An idea's first line names its models for the later requests."""
+
+import re
+from collections.abc import Iterable, Sequence
+from importlib.resources import files
+from itertools import combinations
+from string import Template
+
+from mars_ray.llm import requests
+from mars_ray.llm.offline.reflection import Advice
+from mars_ray.llm.replies import Decomposition, FamilyList, ModulePlan
+from mars_ray.solution.blocks import Write, render
+from mars_ray.task.facts import TaskFacts
+
+# Each family, and each other module, is a template whose docstring says what it is.
+TABLE_FAMILIES = ("linear", "boosting", "kernel", "forest", "network")
+TEXT_FAMILIES = ("linear", "margin", "kernel", "boosting")
+FAMILIES = tuple(dict.fromkeys(TABLE_FAMILIES + TEXT_FAMILIES))
+SHARED = ("data", "columns", "features", "training")
+OWN_IMPORT = re.compile(rf"^from ({'|'.join(SHARED + FAMILIES)}) import .*\n", re.MULTILINE)
+
+
+def families_for(context: requests.Context) -> tuple[str, ...]:
+    text = re.search(r"^[1-9]\d* text columns", context.analysis, re.MULTILINE)
+    return TEXT_FAMILIES if text else TABLE_FAMILIES
+
+
+def explore(request: requests.Explore) -> str:
+    return render(Write("explore.py", _joined(request.context.task, ["data", "columns", "explore"])))
+
+
+def list_families(request: requests.ListFamilies) -> FamilyList:
+    return FamilyList(families=[f"{name}: {_purpose(name)}" for name in families_for(request.context)])
+
+
+def propose_idea(request: requests.ProposeIdea) -> str:
+    """The family alone as a baseline; later, averaged with those that the lessons favour."""
+    known, advice = families_for(request.context), Advice(request.lessons)
+    family = next(
+        (name for name in FAMILIES if request.family.startswith(name)), known[request.seed % len(known)]
+    )
+    others = sorted((name for name in known if name != family), key=lambda name: -advice.on(f"add {name}"))
+    sizes = (0, 1, 2) if request.baseline else (1, 0, 2)
+    ideas = [[family, *more] for size in sizes for more in combinations(others, size)]
+    tried = [set(_models(attempt.plan)) for attempt in request.tried]
+    models = min(ideas, key=lambda idea: tried.count(set(idea)))
+    cited = advice.cite(f"add {name}" for name in (known if len(models) > 1 else models))
+    return (
+        f"Models: {' + '.join(models)}. {' '.join(map(_purpose, models))} "
+        "Columns are encoded by kind: number, category, date or text. "
+        f"Training uses every labelled row, with the target prepared for {request.context.task.metric}.\n{cited}"
+    )
+
+
+def decompose(request: requests.Decompose) -> Decomposition:
+    names = [*SHARED, *_models(request.idea)]
+    return Decomposition(modules=[ModulePlan(path=f"{name}.py", purpose=_purpose(name)) for name in names])
+
+
+def write_module(request: requests.WriteModule) -> str:
+    path = request.module.path
+    if (name := path.removesuffix(".py")) not in SHARED + FAMILIES:
+        return f"The offline model has no template for {path}."
+    return render(Write(path, source(request.context.task, name)))
+
+
+def write_check(request: requests.WriteCheck) -> str:
+    models = [name for name in FAMILIES if f"{name}.py" in request.files]
+    return render(Write("check.py", source(request.context.task, "check", models)))
+
+
+def write_main(request: requests.WriteMain) -> str:
+    task, models = request.context.task, _models(request.idea)
+    text = (
+        source(task, "main", models) if request.files else _joined(task, [*SHARED, *models, "main"], models)
+    )
+    return render(Write("main.py", text))
+
+
+def source(task: TaskFacts, name: str, models: Sequence[str] = ()) -> str:
+    assert task.layout is not None
+    metric = task.metric.lower()
+    facts = task.layout.model_dump() | {
+        "log_target": metric in ("rmsle", "msle", "mape", "smape"),
+        "balance": 1.0 if "balanced" in metric else 0.0 if "accuracy" in metric or "micro" in metric else 0.5,
+        "leaves": 8 if task.layout.train_rows < 5000 else 31,
+    }
+    return Template(_template(name)).substitute(
+        {key: repr(value) for key, value in facts.items()},
+        imports="\n".join(f"from {model} import {model}" for model in models),
+        models=", ".join(models),
+    )
+
+
+def _joined(task: TaskFacts, names: Iterable[str], models: Sequence[str] = ()) -> str:
+    return "\n\n".join(OWN_IMPORT.sub("", source(task, name, models)) for name in names)
+
+
+def _template(name: str) -> str:
+    return (files(__package__) / "templates" / f"{name}.txt").read_text(encoding="utf-8")
+
+
+def _purpose(name: str) -> str:
+    return _template(name).split('"""')[1]
+
+
+def _models(idea: str) -> list[str]:
+    named = re.search(r"Models: ([a-z +]+)\.", idea)
+    return [name for name in (named[1].split() if named else []) if name in FAMILIES]
