@@ -55,7 +55,7 @@ class Tree:
         self.best: Vertex | None = None
         self.stalled = 0  # valid nodes since the last new best, or the last draft
         self.drafts_in_flight = 0
-        # The root gains a child at every stall, so its children's sums are mirrored where numpy can rank them.
+        # The root gains a child at every stall, so its children's sums are mirrored for numpy to rank.
         self._rows: dict[int, int] = {}
         self._drafts: list[Vertex] = []
         self._table = np.zeros((6, 64))
@@ -181,5 +181,5 @@ class Tree:
 
 
 def _offers(vertex: Vertex, may_draft: bool) -> bool:
-    """A subtree with only work in flight is passed over, and so is a failed chain while no draft may start."""
+    """Work in flight is passed over, and so is a failed chain while no draft may start."""
     return vertex.open > 0 or (may_draft and vertex.failed > 0)

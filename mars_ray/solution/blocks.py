@@ -12,11 +12,11 @@ Markers, not code fences, delimit a block, so fences around it or inside it do n
 import re
 from dataclasses import dataclass
 
-OPEN = re.compile(r"(\s*)<{5,9} ?(FILE|EDIT|DELETE):? +(\S.*?)\s*")
+OPEN = re.compile(r"(\s*)<{5,9} ?(FILE|EDIT|DELETE):? +(\S.*)")
 CLOSE = re.compile(r"\s*>{5,9}( ?(END|REPLACE|FILE|EDIT).*)?\s*")
 DIVIDER = re.compile(r"\s*={5,9} ?REPLACE\s*")
 BARE_DIVIDER = re.compile(r"\s*={7}\s*")
-FENCE = re.compile(r"\s*`{3,}[\w+-]*\s*")
+FENCE = re.compile(r"(\s*)`{3,}[\w+-]*\s*")
 
 
 class EditError(ValueError):
@@ -66,12 +66,14 @@ def parse(reply: str) -> tuple[str, list[Edit]]:
     lines = iter(reply.replace("\r\n", "\n").split("\n"))
     for line in lines:
         if not (opened := OPEN.fullmatch(line)):
-            if DIVIDER.fullmatch(line) or line.lstrip().startswith("<<<<<<<"):
+            # A second END means that a line of the file was taken for the first, and the file cut short.
+            stray_end = CLOSE.fullmatch(line) and edits and not isinstance(edits[-1], Delete)
+            if stray_end or DIVIDER.fullmatch(line) or line.lstrip().startswith("<<<<<"):
                 raise EditError(f"`{line.strip()[:80]}` is not part of a FILE, EDIT or DELETE block.")
             if not FENCE.fullmatch(line) and not CLOSE.fullmatch(line):
                 prose.append(line)
             continue
-        indent, kind, path = opened[1], opened[2], opened[3].strip("`'\"").removeprefix("./")
+        indent, kind, path = opened[1], opened[2], opened[3].rstrip().strip("`'\"").removeprefix("./")
         if kind == "DELETE":
             edits.append(Delete(path))
             continue
@@ -79,11 +81,17 @@ def parse(reply: str) -> tuple[str, list[Edit]]:
         for line in lines:
             if CLOSE.fullmatch(line) or OPEN.fullmatch(line):
                 break
-            body.append(line.removeprefix(indent))
+            body.append(line)
         if not CLOSE.fullmatch(line):
             raise EditError(f"The block for {path} has no `>>>>>>> END` line.")
-        edits.append(Write(path, _text(path, body)) if kind == "FILE" else _replacement(path, body))
+        edits.append((_write if kind == "FILE" else _replacement)(path, _dedent(body, indent)))
     return "\n".join(prose).strip(), edits
+
+
+def _write(path: str, body: list[str]) -> Write:
+    if any(map(DIVIDER.fullmatch, body)):
+        raise EditError(f"The FILE block for {path} has a `======= REPLACE` line. Use EDIT to replace lines.")
+    return Write(path, _text(path, body))
 
 
 def _replacement(path: str, body: list[str]) -> Replace:
@@ -95,7 +103,15 @@ def _replacement(path: str, body: list[str]) -> Replace:
 
 
 def _text(path: str, lines: list[str]) -> str:
-    fenced = len(lines) > 1 and FENCE.fullmatch(lines[0]) and FENCE.fullmatch(lines[-1])
-    if fenced and not path.endswith(".md"):
-        lines = lines[1:-1]
+    filled = [i for i, line in enumerate(lines) if line.strip()]
+    if len(filled) > 1 and not path.endswith(".md"):
+        first, last = filled[0], filled[-1]
+        if (fence := FENCE.fullmatch(lines[first])) and FENCE.fullmatch(lines[last]):
+            lines = _dedent(lines[first + 1 : last], fence[1])
     return "".join(line + "\n" for line in lines)
+
+
+def _dedent(lines: list[str], indent: str) -> list[str]:
+    """Remove a marker's or a fence's indentation, if the lines share it."""
+    shared = all(line.startswith(indent) for line in lines if line.strip())
+    return [line.removeprefix(indent) for line in lines] if shared else lines

@@ -9,6 +9,8 @@ from mars_ray.solution.blocks import Delete, Edit, EditError, Replace, Write
 from mars_ray.solution.files import Files
 
 MAX_CHARACTERS = 1_000_000
+# Not inside a word or a number: `n = 1` must not rewrite `min = 1`, `n = 100` or `n = 1.5`.
+EDGE = r"(?!(?<=\w)\w|(?<=\d)\.\d|(?<=\d\.)\d)"
 
 
 def apply(files: Files, edits: Sequence[Edit], locked: Collection[str] = ()) -> dict[str, str]:
@@ -37,8 +39,8 @@ def apply(files: Files, edits: Sequence[Edit], locked: Collection[str] = ()) -> 
 
 def _check_path(path: str, files: Files, locked: Collection[str]) -> None:
     parts = path.split("/")
-    odd = any(part.lower() in ("", ".", "..", ".git") or len(part.encode()) > 200 for part in parts)
-    if odd or len(parts) > 20 or not path.isprintable() or "\\" in path:
+    odd = not path.isprintable() or "\\" in path or len(parts) > 20
+    if odd or any(part.lower() in ("", ".", "..", ".git") or len(part.encode()) > 200 for part in parts):
         raise EditError(f"{path[:200]!r} is not a plain relative path inside the repository.")
     place = PurePosixPath(path)
     for other in locked:
@@ -50,6 +52,8 @@ def _check_path(path: str, files: Files, locked: Collection[str]) -> None:
 
 
 def _with_line_ends_of(old: str, new: str) -> str:
+    if new == old.replace("\r\n", "\n"):
+        return old  # evening out mixed line ends is no change worth running
     return new.replace("\n", "\r\n") if "\r\n" in old else new
 
 
@@ -65,14 +69,15 @@ def _replace(path: str, source: str, find: str, text: str) -> str:
         if starts:
             start, end = starts[0], starts[0] + len(want)
             return "\n".join(lines[:start] + _reindent(path, new, wanted, lines[start:end]) + lines[end:])
-    # Only whole words and numbers: `n = 1` must not rewrite `n = 100` or `min = 1`.
     part = find.strip()
-    before = r"(?<!\w)" if re.match(r"\w", part[0]) else ""
-    after = r"(?!\w|\.\d)" if re.match(r"\w", part[-1]) else ""
-    matches = list(re.finditer(before + re.escape(part) + after, source))
-    _refuse_several(path, len(matches))
-    if matches:
-        return source[: matches[0].start()] + text.strip() + source[matches[0].end() :]
+    starts = [match.start() for match in re.finditer(f"(?={EDGE}{re.escape(part)}{EDGE})", source)]
+    _refuse_several(path, len(starts))
+    if starts:
+        start = starts[0]
+        if "\n" not in part and "\n" in text.strip():
+            line = lines[source.count("\n", 0, start)]
+            text = "\n".join(_reindent(path, new, list(filter(str.strip, wanted)), [line]))
+        return source[:start] + text.strip() + source[start + len(part) :]
     raise EditError(f"The lines to find are not in {path}. The nearest are:\n{_nearest(lines, wanted)}")
 
 
