@@ -77,7 +77,7 @@ def closing(folder: RunFolder, state: State, status: overview.Status) -> list[tu
     if task and best:
         baseline = f"{text.score(task.baseline)} for a constant prediction"
         rows.append(("Baseline", None if task.baseline is None else baseline))
-        given = state.nodes[1] if state.nodes[1].action == "given" else None
+        given = overview.given(state)
         rows.append(("Unchanged", f"{text.score(given.score)} for your repository" if given else None))
         rows += [("Measured", summary.score_note), ("Ending", overview.submission(state))]
     elif state.nodes:

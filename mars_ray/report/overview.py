@@ -2,12 +2,13 @@
 
 import shlex
 import time
-from typing import Literal
+from collections.abc import Iterator
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from mars_ray.report import text
-from mars_ray.store.events import Purpose, StopReason
+from mars_ray.store.events import Node, Purpose, StopReason
 from mars_ray.store.folder import RunFolder
 from mars_ray.store.state import State
 
@@ -120,6 +121,21 @@ def _budgets(state: State, seconds: float) -> list[Budget]:
 def models(state: State) -> str:
     llm = state.settings.llm
     return ", ".join(dict.fromkeys([llm.model, *filter(None, llm.roles.values())]))
+
+
+def flat_settings(state: State) -> dict[str, Any]:
+    """By the dotted names that set them on the command line."""
+
+    def walk(prefix: str, section: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        for key, value in section.items():
+            yield from walk(f"{prefix}{key}.", value) if isinstance(value, dict) else [(prefix + key, value)]
+
+    return dict(walk("", state.settings.model_dump(mode="json")))
+
+
+def given(state: State) -> Node | None:
+    """The user's repository, run unchanged."""
+    return next((node for node in state.nodes.values() if node.action == "given"), None)
 
 
 def outcome(state: State, status: Status) -> str:

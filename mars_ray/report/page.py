@@ -1,19 +1,94 @@
-"""report.html."""
+"""report.html. The template holds the words; the page's scripts draw what `_index` gives them."""
 
-import html
+from collections import defaultdict
+from dataclasses import astuple
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
-from mars_ray.report import lines
-from mars_ray.report.overview import Status, load
-from mars_ray.store.folder import RunFolder, write_atomically
-from mars_ray.store.state import State
+from mars_ray.report import overview, text
+from mars_ray.report.details import details
+from mars_ray.report.html import pack, write_html
+from mars_ray.report.overview import Status
+from mars_ray.report.story import ancestry, rates, story
+from mars_ray.store.events import Node
+from mars_ray.store.folder import RunFolder
+from mars_ray.store.spending import Usage
+from mars_ray.store.state import Execution, State
+from mars_ray.store.summary import summarise
+
+TITLE = 90  # characters of a node's plan in a tooltip
 
 
 def write_report(folder: RunFolder) -> Path:
-    return write_page(folder, *load(folder))
+    return write_page(folder, *overview.load(folder))
 
 
 def write_page(folder: RunFolder, state: State, status: Status) -> Path:
-    page = f"<!doctype html><meta charset=utf-8><h1>{html.escape(lines.headline(state))}</h1>{status}"
-    write_atomically(folder.report, page.encode())
-    return folder.report
+    usage = state.spending.by_role
+    return write_html(
+        folder.report,
+        "report.html",
+        ["charts.js", "node.js", "tree.js", "report.js"],
+        name=folder.path.name,
+        state=state,
+        now=overview.overview(state, status),
+        updated=datetime.fromtimestamp(state.spans[-1][1], UTC),
+        summary=summarise(state),
+        given=overview.given(state),
+        outcome=overview.outcome(state, status),
+        submission=overview.submission(state),
+        reproduce=overview.reproduce_command(state, ""),
+        resume=overview.resume_command(state, status, "."),
+        outputs=[path.name for path in (folder.submission, folder.patch) if path.exists()],
+        story=story(state),
+        rates=rates(state),
+        usage=sorted(usage.items(), key=lambda item: (-item[1].usd, -item[1].input_tokens)),
+        total=Usage(*map(sum, zip(*map(astuple, usage.values()), strict=True))),
+        settings=overview.flat_settings(state),
+        data={"index": pack(_index(state))} | details(folder, state),
+    )
+
+
+def _index(state: State) -> dict[str, Any]:
+    cited_by = defaultdict(list)
+    for node in state.nodes.values():
+        for lesson in node.cited:
+            cited_by[lesson].append(node.id)
+    return {
+        "higher": bool(state.task and state.task.higher_is_better),
+        "baseline": state.task.baseline if state.task else None,
+        "seconds": state.seconds,
+        "nodes": [_node(state, node) for node in state.nodes.values()],
+        "bests": [node.id for node in state.bests],
+        "line": ancestry(state, state.best) if state.best else [],
+        "executions": [_execution(state, run) for run in state.executions.values()],
+        "lessons": [
+            lesson.model_dump() | {"text": text.inert(lesson.text), "cited_by": cited_by[lesson.id]}
+            for pool in state.lessons.values()
+            for lesson in pool
+        ],
+    }
+
+
+def _node(state: State, node: Node) -> dict[str, Any]:
+    return node.model_dump(include={"id", "parent", "action", "score", "seconds", "cited"}) | {
+        "at": state.seconds_at(node.exec_end),
+        "reward": None if node.score is None else state.tree.reward.of(node.score, node.seconds),
+        "title": text.one_line(node.plan, TITLE),
+    }
+
+
+def _execution(state: State, run: Execution) -> dict[str, Any]:
+    end = run.end or state.spans[-1][1]
+    chain = state.expansions[run.expansion].nodes if run.expansion in state.expansions else []
+    made = (
+        n for n in map(state.nodes.__getitem__, chain) if run.start <= (n.exec_start + n.exec_end) / 2 <= end
+    )
+    return {
+        "slot": run.slot,
+        "purpose": run.purpose,
+        "start": state.seconds_at(run.start),
+        "end": state.seconds_at(end),
+        "node": next((node.id for node in made), None),
+    }

@@ -23,7 +23,7 @@ def show_status(folder: RunFolder, as_json: bool) -> None:
         return
     screen = Screen()
     screen.print(picture(folder.path.name, state, now, HEIGHT))
-    screen.line("")
+    screen.say("")
     rows = [("Notice", f"{_ago(notice.time)}: {text.one_line(notice.text)}") for notice in notices]
     rows.append(("Last event", _ago(now.updated)))
     if status != "running":

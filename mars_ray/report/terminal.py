@@ -30,14 +30,14 @@ class Screen(Console):
         except SystemExit:
             self.quiet = True
 
-    def line(self, line: str, style: str = "") -> None:
+    def say(self, line: str, style: str = "") -> None:
         """Never wrapped, so that a path or a command can be copied, and a log searched."""
         printable = text.inert(line).encode(self.encoding, "replace").decode(self.encoding)
         self.print(Text(printable, style), soft_wrap=True)
 
     def rows(self, rows: list[tuple[str, str]]) -> None:
         for label, value in rows:
-            self.line(f"  {label:<11} " + value.strip().replace("\n", "\n" + " " * 14))
+            self.say(f"  {label:<11} " + value.strip().replace("\n", "\n" + " " * 14))
 
 
 def picture(name: str, state: State, now: Overview, height: int) -> Group:

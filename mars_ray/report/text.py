@@ -1,5 +1,6 @@
 """Numbers and outside text, as every view shows them."""
 
+import json
 import re
 
 from rich.text import Text
@@ -56,7 +57,7 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def cost(usd: float, unpriced_tokens: int) -> str:
+def cost(usd: float, unpriced_tokens: float) -> str:
     """An unknown price is not a price of zero."""
     if not unpriced_tokens:
         return money(usd)
@@ -66,3 +67,10 @@ def cost(usd: float, unpriced_tokens: int) -> str:
 
 def direction(higher_is_better: bool | None) -> str:
     return "higher is better" if higher_is_better else "lower is better"
+
+
+def setting(value: object) -> str:
+    """As it would be typed on the command line."""
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return value if isinstance(value, str) else json.dumps(value)

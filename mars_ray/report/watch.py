@@ -45,7 +45,7 @@ def _contained(screen: Screen, what: str = "The view") -> Iterator[None]:
         yield
     except Exception as error:
         with suppress(Exception):
-            screen.line(f"{what} failed, which does not affect the search: {error!r}", "yellow")
+            screen.say(f"{what} failed, which does not affect the search: {error!r}", "yellow")
 
 
 class View:
@@ -86,8 +86,8 @@ class View:
             with _contained(self._screen, "Writing the report"):
                 report = str(write_page(self._folder, self._state, status))
         if reason != "input" and not isinstance(failure, InputError):
-            self._screen.line("")
-            self._screen.line(lines.headline(self._state), f"bold {ACCENT}")
+            self._screen.say("")
+            self._screen.say(lines.headline(self._state), f"bold {ACCENT}")
             self._screen.rows([*lines.closing(self._folder, self._state, status), ("Report", report)])
 
     def _follow(self) -> None:
@@ -116,4 +116,4 @@ class View:
 
     def _say(self, line: str, style: str = "") -> None:
         minutes, seconds = divmod(int(self._state.seconds), 60)
-        self._screen.line(f"[{minutes // 60}:{minutes % 60:02}:{seconds:02}] {text.one_line(line)}", style)
+        self._screen.say(f"[{minutes // 60}:{minutes % 60:02}:{seconds:02}] {text.one_line(line)}", style)

@@ -1,0 +1,39 @@
+"""Pages as single files that need no network."""
+
+import base64
+import gzip
+import hashlib
+import json
+from importlib import resources
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from mars_ray.report import text
+from mars_ray.store.folder import write_atomically
+
+TEMPLATES = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.globals["text"] = text
+TEMPLATES.filters["change"] = text.change
+
+
+def pack(value: object) -> str:
+    """Gzipped JSON in base64: small, and nothing in it can close the script element that holds it."""
+    return base64.b64encode(gzip.compress(json.dumps(value).encode(), 6, mtime=0)).decode()
+
+
+def write_html(path: Path, template: str, scripts: list[str], **values: object) -> Path:
+    own = resources.files(__package__) / "templates"
+    files = [resources.files("plotly") / "package_data/plotly.min.js", *(own / name for name in scripts)]
+    sources = [file.read_text(encoding="utf-8") for file in files]
+    # The page's content security policy lets just these scripts run, and lets nothing be fetched.
+    hashes = [base64.b64encode(hashlib.sha256(source.encode()).digest()).decode() for source in sources]
+    page = TEMPLATES.get_template(template).render(scripts=sources, hashes=hashes, **values)
+    write_atomically(path, page.encode(errors="replace"))
+    return path
