@@ -1,0 +1,52 @@
+"""The device files behind a job's GPUs."""
+
+import re
+import subprocess
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: str
+    uuid: str
+    name: str
+    minor: int | None  # the N of /dev/nvidiaN, which is not the index
+
+
+@cache
+def installed() -> tuple[Gpu, ...]:
+    with suppress(OSError, subprocess.SubprocessError):
+        query = ["nvidia-smi", "--query-gpu=index,uuid,name", "--format=csv,noheader"]
+        listing = subprocess.run(query, capture_output=True, text=True, timeout=60, check=True).stdout
+        return parse(
+            listing, [path.read_text() for path in Path("/proc/driver/nvidia/gpus").glob("*/information")]
+        )
+    return ()
+
+
+def parse(listing: str, descriptions: list[str]) -> tuple[Gpu, ...]:
+    matches = (
+        re.search(r"GPU UUID:\s*(\S+).*Device Minor:\s*(\d+)", text, re.DOTALL) for text in descriptions
+    )
+    minors = {match[1]: int(match[2]) for match in matches if match}
+    rows = re.findall(r"^(\d+), (\S+), (.+)$", listing, re.MULTILINE)
+    return tuple(Gpu(index, uuid, name, minors.get(uuid)) for index, uuid, name in rows)
+
+
+def named(ids: tuple[str, ...], gpus: tuple[Gpu, ...]) -> list[Gpu]:
+    return [gpu for name in ids for gpu in gpus if name in (gpu.index, gpu.uuid)]
+
+
+def grant(ids: tuple[str, ...], gpus: tuple[Gpu, ...], dev: Path = Path("/dev")) -> tuple[str, list[str]]:
+    """CUDA_VISIBLE_DEVICES and the device files, for a sandboxed job that holds these GPUs."""
+    files = sorted([*dev.glob("nvidia*"), *dev.glob("dxg")])
+    own = named(ids, gpus)
+    if len(own) != len(ids) or any(gpu.minor is None for gpu in own):  # MIG slices, or WSL
+        return ",".join(ids), list(map(str, files))
+    names = {f"nvidia{gpu.minor}" for gpu in own}
+    files = [path for path in files if path.name in names or not re.fullmatch(r"nvidia\d+", path.name)]
+    # CUDA numbers only the GPUs that it can open, so an index would now name the wrong one.
+    return ",".join(gpu.uuid for gpu in own), list(map(str, files))

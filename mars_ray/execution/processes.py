@@ -1,0 +1,57 @@
+"""A job's processes, read from /proc. The supervisor imports this, so psutil is not at hand."""
+
+import os
+import signal
+from collections import defaultdict
+from contextlib import suppress
+
+SHARED = "/dev/shm"
+LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+
+
+def read(pid: int | str, name: str) -> bytes:
+    """Empty when the process has gone."""
+    with suppress(OSError), open(f"/proc/{pid}/{name}", "rb") as file:
+        return file.read()
+    return b""
+
+
+def entries(pid: int, name: str) -> list[str]:
+    with suppress(OSError):
+        return os.listdir(f"/proc/{pid}/{name}")
+    return []
+
+
+def descendants(root: int) -> list[int]:
+    """Parents first. The cost follows the size of the tree, where the kernel lists children."""
+    children = defaultdict(list)
+    if not LISTS_CHILDREN:
+        for name in filter(str.isdigit, os.listdir("/proc")):
+            if fields := read(name, "stat").rpartition(b")")[2].split():
+                children[int(fields[1])].append(int(name))
+    tree = [root]
+    for pid in tree:
+        tree += children.pop(pid, [])
+        for thread in entries(pid, "task") if LISTS_CHILDREN else ():
+            tree += map(int, read(pid, f"task/{thread}/children").split())
+    return list(dict.fromkeys(tree[1:]))
+
+
+def kill(tree: list[int]) -> None:
+    for pid in tree:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, signal.SIGKILL)
+
+
+def shared_files() -> dict[int, str]:
+    """The machine's shared memory files, by inode."""
+    with suppress(OSError):
+        return {entry.inode(): entry.path for entry in os.scandir(SHARED)}
+    return {}
+
+
+def mapped_shared_files(tree: list[int]) -> set[int]:
+    device = os.stat(SHARED).st_dev
+    name = b"%02x:%02x" % (os.major(device), os.minor(device))
+    mappings = (line.split() for pid in tree for line in read(pid, "maps").splitlines())
+    return {int(fields[4]) for fields in mappings if fields[3] == name}

@@ -1,0 +1,112 @@
+"""The limits on a running job's memory, disk and log."""
+
+import os
+import re
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from mars_ray.execution import processes
+from mars_ray.execution.outputs import MAX_DEPTH, walk
+
+GROWTH = 4e9  # bytes a second: about as fast as a process can touch new memory or fill the page cache
+SHORTEST, LONGEST = 0.02, 0.5  # seconds between two measurements
+FULL = 1 << 20  # a disk with less than this free is full
+LINE = 1 << 16
+
+
+class Watchdog:
+    """Measures more often as a job nears a limit, and never for more than a twentieth of the time."""
+
+    def __init__(self, supervisor: int, folder: Path, memory: int | None, disk: int) -> None:
+        self.supervisor, self.folder, self.memory, self.disk = supervisor, folder, memory, disk
+        self.disk_was_full = False
+        self.tree: list[int] = []  # the job's processes when last seen
+        self._due = dict.fromkeys(("memory", "disk") if memory else ("disk",), time.monotonic() + SHORTEST)
+
+    def wait(self) -> float:
+        return max(0.0, min(self._due.values()) - time.monotonic())
+
+    def broken_limit(self) -> Literal["memory", "disk"] | None:
+        for limit, due in self._due.items():
+            if time.monotonic() < due:
+                continue
+            began = time.thread_time()
+            left = self.memory_left() if limit == "memory" else self.disk_left()
+            if left < 0:
+                return "memory" if limit == "memory" else "disk"
+            pause = max(SHORTEST, min(LONGEST, left / GROWTH), 20 * (time.thread_time() - began))
+            self._due[limit] = time.monotonic() + pause
+        return None
+
+    def memory_left(self) -> int:
+        assert self.memory
+        # Resident sizes are cheap, but count a shared page once per process. Exact ones are taken twice,
+        # because a child between vfork and exec shows all its parent's memory as its own.
+        for exact in (False, True, True):
+            if (left := self.memory - _memory(processes.descendants(self.supervisor), exact)) >= 0:
+                break
+        return left
+
+    def disk_left(self) -> int:
+        self.disk_was_full |= shutil.disk_usage(self.folder.parent).free < FULL
+        sizes = {}
+        for name, found in walk(self.folder):
+            if name.count("/") >= MAX_DEPTH:  # what lies deeper is not measured
+                return -1
+            sizes[found.st_ino] = max(found.st_size, found.st_blocks * 512)
+        device = self.folder.parent.stat().st_dev
+        self.tree = processes.descendants(self.supervisor)
+        for pid in self.tree:
+            for descriptor in processes.entries(pid, "fd"):
+                with suppress(OSError):
+                    found = os.stat(f"/proc/{pid}/fd/{descriptor}")
+                    if found.st_nlink == 0 and found.st_dev == device:  # deleted, but still open
+                        sizes[found.st_ino] = found.st_blocks * 512
+        return self.disk - sum(sizes.values())
+
+
+def _memory(tree: list[int], exact: bool) -> int:
+    """Anonymous and shared memory. Mapped files are left out: the kernel can drop them."""
+    own = shared = 0
+    for pid in tree:
+        text = processes.read(pid, "smaps_rollup") if exact else b""
+        text = text if b"Pss_Anon" in text else processes.read(pid, "status")
+        sizes = dict(re.findall(rb"^(?:Rss|Pss_|Vm)(Anon|Shmem|RSS):\s*(\d+)", text, re.MULTILINE))
+        own += int(sizes.get(b"Anon", sizes.get(b"RSS", 0))) * 1024
+        shared += int(sizes.get(b"Shmem", 0)) * 1024
+    with suppress(OSError, IndexError):  # under bubblewrap, all that is in /dev/shm is the job's
+        private = f"/proc/{tree[-1]}/root{processes.SHARED}"
+        if os.stat(private).st_dev != os.stat(processes.SHARED).st_dev:
+            shared = max(shared, shutil.disk_usage(private).used)
+    return own + shared
+
+
+class Log:
+    """The head and the tail of a job's output, in bounded memory."""
+
+    def __init__(self, limit: int) -> None:
+        self._half = limit // 2
+        self._head, self._tail, self._stdout = bytearray(), bytearray(), b""
+        self._cut = 0
+
+    def add(self, data: bytes, is_stdout: bool) -> None:
+        room = self._half - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        excess = max(0, len(self._tail) - self._half)
+        self._cut += excess
+        del self._tail[:excess]
+        if is_stdout:
+            recent = self._stdout + data
+            end = len(recent.rstrip())
+            self._stdout = recent[max(0, end - LINE) : end] + recent[end:][-LINE:]
+
+    def text(self) -> str:
+        gap = f"\n[... {self._cut:,} bytes left out ...]\n".encode() if self._cut else b""
+        return (self._head + gap + self._tail).decode(errors="replace")
+
+    def last_line(self) -> str:
+        return (self._stdout.rstrip().splitlines() or [b""])[-1].decode(errors="replace").strip()
