@@ -17,6 +17,9 @@ class Decisions(BaseModel):
     split: Split
     split_column: str | None = None
     reason: str = ""
+    positive_class: str | None = None  # of two classes, the one that a probability or F1 is about
+    # What a metric that is not built in takes from solutions. None: judge by the targets and the sample.
+    prediction: Literal["number", "label", "probability", "other"] | None = None
 
 
 class Layout(BaseModel):
@@ -53,3 +56,5 @@ class TaskFacts(BaseModel):
     layout: Layout | None = None  # None where a splitter script or the user's command defines the task
     command: str | None = None  # task.evaluate, whose last line of output is the score
     protected: list[str] = []  # files of the user's repository that may not change
+    has_test: bool = True  # False: the data has no test rows, so the submission holds the validation rows
+    notes: list[str] = []  # for the user, at the start: rows and files that solutions do not get

@@ -1,0 +1,145 @@
+"""The user's files by name. An archive counts as a folder, so `train.zip/1.png` names a file."""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Literal
+
+from mars_ray.errors import InputError
+from mars_ray.task.archives import MAX_FILES, is_archive, unpack
+
+MADE = "<made>.zip"  # what a splitter script wrote, as one more archive
+MAX_ARCHIVE_DEPTH = 2
+MAX_FOLDER_DEPTH = 32
+JUNK = {"__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini"}
+NOT_DATA = {"journal.jsonl", "pyvenv.cfg"}  # these mark a run folder and a virtual environment
+Part = Literal["train", "validation", "test"]
+PART_WORDS: dict[str, Part] = {
+    **dict.fromkeys(("train", "training", "trainset"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "holdout"), "validation"),
+    **dict.fromkeys(("test", "testing", "testset"), "test"),
+}
+
+
+def words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
+@lru_cache(maxsize=4096)
+def part_of(name: str) -> Part | None:
+    """The part of the data that a path names. Its innermost unambiguous component decides."""
+    for component in reversed(name.split("/")):
+        if len(parts := {PART_WORDS[word] for word in words(component) if word in PART_WORDS}) == 1:
+            return parts.pop()
+    return None
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
+
+
+def once(target: Path, make: Callable[[Path], object]) -> Path:
+    """Make a file or folder unless it exists. Nobody sees it half made, and only one process makes it."""
+    if target.exists():
+        return target
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f"{target.name}.partial")
+    with open(f"{target}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not target.exists():
+            shutil.rmtree(partial, ignore_errors=True)
+            make(partial)
+            partial.rename(target)
+    return target
+
+
+class Files:
+    def __init__(self, data: Path, scratch: Path, made: bytes | None = None) -> None:
+        self.data, self.scratch, self.made = data, scratch, made
+        self._root = str(data if data.is_dir() else data.parent)
+        self._folders = {"": self._root}
+
+    @cached_property
+    def names(self) -> list[str]:
+        top = self._walk(self._root, "", 0) if self.data.is_dir() else self._expand(self.data.name, 0)
+        names = []
+        for name in top:
+            names.append(name)
+            if len(names) > MAX_FILES:
+                raise InputError(f"task.data holds more than {MAX_FILES:,} files")
+        if self.made:
+            names += self._expand(MADE, 0)
+        return sorted(names)
+
+    def path(self, name: str) -> str:
+        # Strings, because pathlib would cost more than linking the file does.
+        folder, _, base = name.rpartition("/")
+        return f"{self._folder(folder)}/{base}"
+
+    def is_unpacked(self, name: str) -> bool:
+        folder = name.rpartition("/")[0]
+        return self._folder(folder) != f"{self._root}/{folder}".removesuffix("/" * (not folder))
+
+    def key(self, name: str) -> str:
+        """Names what is derived from a file, so that a cache never outlives the file's content."""
+        path = self.path(name)
+        status = os.stat(path)
+        return digest(path, status.st_size, status.st_mtime_ns)
+
+    def fingerprint(self, names: Iterable[str]) -> str:
+        """Every name and size, and up to 8 MB of each of up to 200 files. Times and places do not count."""
+        listed = sorted(set(names))
+        found = hashlib.sha256()
+        for index, name in enumerate(listed):
+            size = os.stat(self.path(name)).st_size
+            found.update(f"{name!r}{size}".encode())
+            if index % (len(listed) // 200 + 1) == 0:
+                with open(self.path(name), "rb") as file:
+                    for start in range(0, size, max(2**20, size // 8)):
+                        file.seek(start)
+                        found.update(file.read(2**20))
+        return found.hexdigest()[:20]
+
+    def _folder(self, name: str) -> str:
+        if name not in self._folders:
+            if name == MADE and (made := self.made):
+                key = hashlib.sha256(made).hexdigest()[:20]
+                path = str(once(self.scratch / "made" / key, lambda to: to.write_bytes(made)))
+            else:
+                path = self.path(name)
+            if is_archive(name) and os.path.isfile(path):
+                archive, status = Path(path), os.stat(path)
+                folder = self.scratch / "unpacked" / digest(path, status.st_size, status.st_mtime_ns)
+                path = str(once(folder, lambda to: unpack(archive, name, to)))
+            self._folders[name] = path
+        return self._folders[name]
+
+    def _expand(self, name: str, depth: int) -> Iterator[str]:
+        if not is_archive(name):
+            yield name
+        elif depth >= MAX_ARCHIVE_DEPTH:
+            raise InputError(f"{name}: archives are nested more than {MAX_ARCHIVE_DEPTH} deep")
+        else:
+            yield from self._walk(self._folder(name), f"{name}/", depth + 1)
+
+    def _walk(self, folder: str, prefix: str, depth: int) -> Iterator[str]:
+        if prefix.count("/") > MAX_FOLDER_DEPTH:
+            raise InputError(f"{prefix[:80]}...: folders are nested more than {MAX_FOLDER_DEPTH} deep")
+        with os.scandir(folder) as scan:
+            entries = [entry for entry in scan if not entry.name.startswith((".", "~$"))]
+        if prefix and any(entry.name in NOT_DATA for entry in entries):
+            return
+        for entry in entries:
+            if entry.name in JUNK:
+                continue
+            if entry.is_file():
+                yield from self._expand(prefix + entry.name, depth)
+            elif entry.is_dir() and entry.path != str(self.scratch):
+                if entry.is_symlink() and Path(folder).resolve().is_relative_to(Path(entry.path).resolve()):
+                    continue  # a link back up the tree
+                yield from self._walk(entry.path, f"{prefix}{entry.name}/", depth)

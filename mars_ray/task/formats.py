@@ -1,0 +1,204 @@
+"""Reading each table format as a stream of batches in which every cell is text, so that ids survive."""
+
+import csv
+import io
+import json
+import re
+import zipfile
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from itertools import chain, islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from mars_ray.errors import InputError
+from mars_ray.task.dialect import NUMBER, dialect_of, encoding_of, number_marks, plain_numbers
+
+SUFFIX = re.compile(r"\.((csv|tsv)(\.gz|\.bz2)?|parquet|pq|jsonl|ndjson|json|xlsx)$", re.IGNORECASE)
+BLOCK = 2**23  # also the longest row
+MAX_COLUMNS = 20_000
+MAX_UNSTREAMED_BYTES = 500 * 10**6  # .json and unzipped .xlsx are read whole
+
+
+def read(path: str, name: str) -> Iterator[pa.RecordBatch]:
+    """At least one batch, which may be empty."""
+    suffix = name.lower().rpartition(".")[2]
+    try:
+        if suffix in ("parquet", "pq"):
+            yield from _parquet(path)
+        elif suffix in ("json", "jsonl", "ndjson"):
+            yield from _json(path, name)
+        elif suffix == "xlsx":
+            yield from _delimited(pa.py_buffer(_sheet(path, name)), name)
+        else:
+            yield from _delimited(path, name)
+    except (pa.ArrowException, ValueError, OSError, RecursionError, zipfile.BadZipFile) as error:
+        raise InputError(f"{name} cannot be read: {str(error)[:300]}") from None
+
+
+def _encoding(source: Any, name: str) -> str:
+    """Judged on the first block that is not plain ASCII, cut between characters."""
+    with pa.input_stream(source) as stream:
+        while block := stream.read(2**18):
+            if not block.isascii():
+                if len(block) == 2**18 and b"\0" not in block:
+                    block = (block + stream.read(2**10)).rstrip(bytes(range(128, 256)))
+                return encoding_of(block, name)
+    return "utf_8"
+
+
+def _delimited(source: Any, name: str) -> Iterator[pa.RecordBatch]:
+    encoding = _encoding(source, name)
+    with pa.input_stream(source) as stream:
+        head = stream.read(2**20).decode(encoding, "ignore").removeprefix("\ufeff")
+    if "\0" in head[:1000]:
+        raise InputError(f"{name} is not a text table: save it as UTF-8 CSV")
+    dialect = dialect_of(head, name)
+    names = _column_names(dialect.header, name)
+    if not "".join(islice(io.StringIO(head, newline=""), dialect.header_lines, None)).strip():
+        yield pa.record_batch({column: pa.array([], pa.string()) for column in names})
+        return
+    reader = pyarrow.csv.open_csv(
+        pa.input_stream(source),
+        pyarrow.csv.ReadOptions(
+            use_threads=False,
+            block_size=BLOCK,
+            column_names=names,
+            skip_rows=dialect.header_lines,
+            encoding="utf8" if encoding == "utf_8" else encoding,
+        ),
+        pyarrow.csv.ParseOptions(
+            delimiter=dialect.separator,
+            newlines_in_values=True,
+            invalid_row_handler=lambda row: (
+                "error" if row.text.strip(f" \t\x1a{dialect.separator}") else "skip"
+            ),
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    )
+    batches = (_without_filler(batch, dialect.header) for batch in reader)
+    first = next(batches)
+    marks = number_marks(first.slice(0, 5000), dialect.separator, name)
+    padded = {column for column in names if _is_padded(first[column].slice(0, 200))}
+    # Spreadsheets leave empty, unnamed columns at the edges.
+    kept = [c for c, given in zip(names, dialect.header, strict=True) if given or pc.max(first[c]).as_py()]
+    for batch in chain([first], batches):
+        columns = {c: pc.utf8_trim_whitespace(batch[c]) if c in padded else batch[c] for c in kept}
+        yield pa.record_batch(
+            {c: plain_numbers(v, marks[c]) if c in marks else v for c, v in columns.items()}
+        )
+        if len(batch):
+            last = batch[0][-1].as_py()
+    if len(first) and re.fullmatch(r"(grand )?totals?:?|sum", last.strip().lower()):
+        raise InputError(f"{name} ends with a {last.strip()!r} row, which is not an example: delete that row")
+
+
+def _is_padded(cells: pa.Array) -> bool:
+    values = [value for value in cells.to_pylist() if value]
+    return bool(values) and all(value != value.strip() for value in values)
+
+
+def _column_names(header: list[str], name: str) -> list[str]:
+    if len(header) > MAX_COLUMNS:
+        raise InputError(f"{name} has more than {MAX_COLUMNS:,} columns")
+    names = [" ".join(cell.split()) or f"Unnamed: {index}" for index, cell in enumerate(header)]
+    seen = set()
+    for column in names:
+        if column in seen:
+            hint = " (is its header missing?)" if re.match(NUMBER, column) else ""
+            raise InputError(f"{name} has two columns named {column!r}{hint}")
+        seen.add(column)
+    return names
+
+
+def _without_filler(batch: pa.RecordBatch, header: list[str]) -> pa.RecordBatch:
+    """Drop empty rows, and repeats of the header where files were joined end to end."""
+    for filler in ([""] * len(header), header):
+        same = pa.scalar(True)
+        for cells, value in zip(batch.columns, filler, strict=True):
+            same = pc.and_(same, pc.equal(pc.utf8_trim_whitespace(cells), value))
+            if not same.true_count:
+                break
+        else:
+            batch = batch.filter(pc.invert(same))
+    return batch
+
+
+def _text(value: object) -> str:
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, bytes):
+        raise ValueError("it has a column of raw bytes: save those as files, and list their names")
+    if isinstance(value, datetime):
+        return value.isoformat(" ")
+    return "" if value is None else str(value)
+
+
+def _parquet(path: str) -> Iterator[pa.RecordBatch]:
+    def text(cells: pa.Array) -> pa.Array:
+        kind = cells.type
+        if pa.types.is_nested(kind) or pa.types.is_timestamp(kind) or "binary" in str(kind):
+            return pa.array([_text(value) for value in cells.to_pylist()], pa.string())
+        return cells.cast(pa.string()).fill_null("")
+
+    with pq.ParquetFile(path) as file:
+        names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+        yield pa.record_batch({name.strip(): pa.array([], pa.string()) for name in names})
+        for batch in file.iter_batches(max(100, 10**6 // len(names))):
+            yield pa.record_batch({name.strip(): text(batch[name]) for name in names})
+
+
+def _json(path: str, name: str) -> Iterator[pa.RecordBatch]:
+    encoding = _encoding(path, name).replace("utf_8", "utf_8_sig")
+
+    def records() -> Iterator[dict[str, object]]:
+        with open(path, encoding=encoding) as file:
+            is_list = file.read(1000).lstrip().startswith("[")
+            if is_list and file.seek(0, io.SEEK_END) > MAX_UNSTREAMED_BYTES:
+                raise ValueError("it is over 500 MB: save it as JSON Lines")
+            file.seek(0)
+            rows: Iterable[object] = json.load(file) if is_list else map(json.loads, filter(str.strip, file))
+            for row in rows:
+                if not isinstance(row, dict):
+                    raise ValueError("it is not a list of records")
+                yield row
+
+    names = list(dict.fromkeys(key for row in records() for key in row))
+    columns = _column_names(names, name)
+    if not names:
+        raise InputError(f"{name} is empty")
+    rows = records()
+    while chunk := list(islice(rows, max(100, 10**6 // len(names)))):
+        yield pa.record_batch([[_text(row.get(key)) for row in chunk] for key in names], columns)
+
+
+def _sheet(path: str, name: str) -> bytes:
+    """A workbook's one sheet of data, as CSV."""
+    import openpyxl  # late: it takes 0.2 s
+
+    with zipfile.ZipFile(path) as zipped:
+        if sum(entry.file_size for entry in zipped.infolist()) > MAX_UNSTREAMED_BYTES:
+            raise ValueError("it unpacks to over 500 MB: save it as CSV")
+    sheets = {}
+    try:
+        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()  # some programs record them wrongly
+            rows = [row for row in sheet.values if any(cell is not None for cell in row)]
+            if rows and sheet.sheet_state == "visible":
+                sheets[sheet.title] = rows
+        book.close()
+    except (KeyError, SyntaxError) as error:
+        raise ValueError(f"it is not a valid workbook ({error})") from None
+    tables = {title: rows for title, rows in sheets.items() if len(rows) > 2 and max(map(len, rows)) > 1}
+    if len(tables) > 1:
+        raise InputError(f"{name} has several sheets of data ({', '.join(tables)}): give each its own file")
+    rows = next(iter((tables or sheets).values()), [])
+    width = max(map(len, rows), default=0)
+    text = io.StringIO()
+    csv.writer(text).writerows([*map(_text, row), *[""] * (width - len(row))] for row in rows)
+    return text.getvalue().encode()

@@ -1,0 +1,89 @@
+"""A first look at the user's data, before anything is spent."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mars_ray.errors import InputError
+from mars_ray.settings import TaskSettings
+from mars_ray.task import decide, describe
+from mars_ray.task.dataset import Dataset
+from mars_ray.task.dialect import encoding_of
+from mars_ray.task.facts import Decisions
+from mars_ray.task.files import Files
+from mars_ray.task.metrics import METRICS
+from mars_ray.task.recipe import UnknownLayout, listed
+from mars_ray.task.references import is_document
+from mars_ray.task.settle import reconcile
+from mars_ray.task.sides import find_sides
+
+DESCRIPTIONS = ("description.md", "description.txt", "readme.md", "readme.txt")
+MAX_DESCRIPTION_BYTES = 200_000
+
+
+@dataclass(frozen=True)
+class Survey:
+    settings: TaskSettings
+    goal: str
+    preview: str
+    guess: Decisions
+    files: Files
+    dataset: Dataset | None
+
+    @property
+    def needs_splitter(self) -> bool:
+        return self.dataset is None
+
+
+def survey(settings: TaskSettings, scratch: Path) -> Survey:
+    data = settings.data
+    if data is None or not data.exists():
+        raise InputError(f"task.data: there is no folder or file at {data}")
+    if settings.scorer and not settings.scorer.is_file():
+        raise InputError(f"task.scorer: there is no file at {settings.scorer}")
+    try:
+        found = _look(settings, Files(data, scratch))
+    except OSError as error:
+        raise InputError(f"task.data cannot be read: {error}") from None
+    try:
+        return replace(found, guess=reconcile(settings, found.dataset, found.goal, found.guess))
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def read_dataset(files: Files, target: str | list[str] | None) -> Dataset:
+    dataset = Dataset.discover(files, target)
+    dataset.recipe = dataset.recipe.model_copy(update={"sides": find_sides(dataset)})
+    return dataset
+
+
+def _look(settings: TaskSettings, files: Files) -> Survey:
+    if all(map(is_document, files.names)):
+        raise InputError(f"task.data: {files.data} holds no data")
+    goal = settings.goal or _description(files)
+    try:
+        dataset = read_dataset(files, settings.target)
+    except UnknownLayout as why:
+        if not goal:
+            raise InputError(
+                f"the layout of {files.data} is not a known one ({why}). Describe the task in description.md "
+                "or task.goal, and the model will write a script to read it"
+            ) from None
+        metric = next(iter(decide.named_metrics(goal)), METRICS["accuracy"])
+        guess = Decisions(metric=metric.name, higher_is_better=metric.higher_is_better, split="random")
+        return Survey(settings, goal, describe.preview_unknown(files, str(why)), guess, files, None)
+    goal = goal or f"Predict {listed(dataset.recipe.targets)}."
+    preview = describe.preview(dataset, decide.time_columns(dataset))
+    return Survey(
+        settings, goal, preview, decide.guess(dataset, goal, settings.split is None), files, dataset
+    )
+
+
+def _description(files: Files) -> str:
+    by_name = {os.path.basename(n).lower(): n for n in sorted(files.names, key=lambda name: -name.count("/"))}
+    for name in filter(None, map(by_name.get, DESCRIPTIONS)):
+        if os.path.getsize(files.path(name)) > MAX_DESCRIPTION_BYTES:
+            raise InputError(f"{name} is over 200 kB: shorten it, or set task.goal")
+        if text := Path(files.path(name)).read_bytes():
+            return "\n".join(text.decode(encoding_of(text, name)).lstrip("\ufeff").strip().splitlines())
+    return ""
