@@ -17,6 +17,7 @@ from rich.text import Text
 from mars_ray.errors import InputError
 from mars_ray.report import overview, text
 from mars_ray.report.html import pack, write_html
+from mars_ray.report.story import best_curve
 from mars_ray.report.terminal import Screen
 from mars_ray.store.folder import RunFolder, write_atomically
 from mars_ray.store.summary import Summary, summarise
@@ -36,7 +37,7 @@ class Run:
     model: str
     outcome: str
     summary: Summary
-    curve: list[tuple[float, float | None]]  # the time and score of each new best
+    curve: list[tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -90,9 +91,8 @@ def _load(folder: RunFolder) -> Run:
         key: json.dumps(value) if isinstance(value, list) else value
         for key, value in overview.flat_settings(state).items()
     }
-    curve = [(state.seconds_at(node.exec_end), node.score) for node in state.bests]
     outcome = state.stopped.reason if state.stopped else status
-    return Run(folder.path, settings, overview.models(state), outcome, summarise(state), curve)
+    return Run(folder.path, settings, overview.models(state), outcome, summarise(state), best_curve(state))
 
 
 def _differing(runs: list[Run]) -> list[str]:

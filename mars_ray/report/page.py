@@ -10,7 +10,7 @@ from mars_ray.report import overview, text
 from mars_ray.report.details import details
 from mars_ray.report.html import pack, write_html
 from mars_ray.report.overview import Status
-from mars_ray.report.story import ancestry, rates, story
+from mars_ray.report.story import ancestry, best_curve, rates, story
 from mars_ray.store.events import Node
 from mars_ray.store.folder import RunFolder
 from mars_ray.store.spending import Usage
@@ -61,6 +61,7 @@ def _index(state: State) -> dict[str, Any]:
         "seconds": state.seconds,
         "nodes": [_node(state, node) for node in state.nodes.values()],
         "bests": [node.id for node in state.bests],
+        "curve": best_curve(state),
         "line": ancestry(state, state.best) if state.best else [],
         "executions": [_execution(state, run) for run in state.executions.values()],
         "lessons": [

@@ -1,6 +1,7 @@
 """Why the winner won, and what the lessons did."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Literal
 
 from mars_ray.store.events import Node
@@ -52,6 +53,12 @@ def ancestry(state: State, node: Node) -> list[int]:
     while (parent := state.nodes[line[-1]].parent) is not None:
         line.append(parent)
     return line[::-1]
+
+
+def best_curve(state: State) -> list[tuple[float, float]]:
+    """Seconds into the run, and the best score from then on. Nodes can be scored out of order."""
+    times = accumulate((state.seconds_at(node.exec_end) for node in state.bests), max)
+    return [(time, node.score or 0) for time, node in zip(times, state.bests, strict=True)]
 
 
 def rates(state: State) -> list[Rate]:

@@ -47,7 +47,8 @@ function drawScores(run) {
   const when = (node) => node.at / size;
   const steps = {
     mode: "lines", hoverinfo: "skip", line: { shape: "hv", color: colour("accent"), width: 2 },
-    x: [...bests.map(when), run.seconds / size], y: [...bests.map(y), y(bests.at(-1))],
+    x: [...run.curve.map(([seconds]) => seconds / size), run.seconds / size],
+    y: [...bests.map(y), y(bests.at(-1))],
   };
   const took = (node) => Math.max(node.seconds, 0.001);
   const times = run.ranked.map(took).sort((a, b) => a - b);
@@ -64,7 +65,7 @@ function drawSlots(run) {
     if (!node) return purpose === "solution" ? "unscored" : purpose === "rerun" ? "rerun" : "check, trial or analysis";
     return run.node(node).score === null ? "buggy" : "valid";
   };
-  const colours = { valid: "mid", buggy: "bad", "check, trial or analysis": "faint", unscored: "series-4", rerun: "accent" };
+  const colours = { valid: "mid", buggy: "buggy", "check, trial or analysis": "faint", unscored: "series-4", rerun: "accent" };
   const traces = Object.entries(colours).map(([kind, look]) => {
     const spans = run.executions.filter((span) => kindOf(span) === kind);
     return {

@@ -64,7 +64,7 @@ function drawTree(run, chosen) {
   const traces = [
     edges(nodes, { color: colour("faint"), width: size > 6 ? 1 : 0.5 }),
     edges(line, { color: colour("accent"), width: 2.5 }),
-    markers(nodes.filter((node) => node.score === null), x, y, { symbol: "x", size: size * 0.8, color: colour("bad"), opacity: 0.75 }),
+    markers(nodes.filter((node) => node.score === null), x, y, { symbol: "x", size: size * 0.8, color: colour("buggy") }),
     markers(valid, x, y, { size, ...scale, line: { width: size > 6 ? 1 : 0, color: colour("card") } }),
     ...line.slice(-1).map((winner) => ring(winner, "circle-open", colour("accent"), 4)),
     ring(chosen, "square-open", colour("ink"), 12),

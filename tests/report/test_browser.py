@@ -1,0 +1,126 @@
+import os
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect
+from report.chromium import PATH, chart_point, chromium
+from report.scripted_run import ScriptedRun
+
+from mars_ray.report.compare import write_comparison
+from mars_ray.report.page import write_report
+from mars_ray.store import events as e
+
+MARKUP = '</script><script>document.title="ran"</script><img src=x><a href="x">link</a><!-- {{ 7 * 7 }}'
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not PATH:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not on PATH")
+    with chromium() as browser:
+        yield browser
+
+
+@contextmanager
+def opened(browser, path, **options):
+    """Every page must work with no console error and no request but its own."""
+    page, faults, requests = browser.new_page(offline=True, **options), [], []
+    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(path.as_uri())
+    page.wait_for_selector("body[data-ready]")
+    yield page
+    page.close()
+    assert (faults, requests) == ([], [path.as_uri()])
+
+
+def open_tab(page, name):
+    page.get_by_role("tab", name=name).click()
+    return page.locator("#pane")
+
+
+def go_to(page, node):
+    page.fill("#goto", str(node))
+    page.press("#goto", "Enter")
+    expect(page.locator("#node h3")).to_have_text(f"Node {node}")
+
+
+def test_the_answer_the_story_and_a_buggy_node_on_a_phone(browser, searched):
+    phone = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "color_scheme": "dark"}
+    with opened(browser, write_report(searched.stop()), **phone) as page:
+        for words in ("0.81", "best is +0.31", "On 200 withheld rows.", "$1.25", "python best/reproduce.py"):
+            expect(page.locator("#answer")).to_contain_text(words)
+        expect(page.locator(".effect").nth(1)).to_have_text("0.8 +0.1 better +0.05 to +0.15")
+        expect(page.locator("#lessons")).to_contain_text("From node 1 · cited by nodes 2, 3")
+        expect(page.locator("#usage tfoot")).to_contain_text("6,000")
+        page.locator("#story").get_by_text("node 3").tap()
+        expect(page.locator("#pane")).to_contain_text("Scale the features.")
+        expect(open_tab(page, "Log")).to_contain_text("Traceback")
+        page.check("#branch")
+        expect(page.locator("#tree .point")).to_have_count(
+            4 + 2
+        )  # and the rings of the winner and the choice
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_files_rebuilt_from_diffs_are_the_files_that_ran(browser, run):
+    long = [f"line {number}\n" for number in range(40)]
+    odd = 'a b/é "q".py'
+    versions = [
+        {"main.py": "".join(long), "empty.py": "", "gone.py": "x\n", odd: "no line end"},
+        {
+            "main.py": "".join(["top\n", *long[:20], *long[22:], "end"]),
+            "empty.py": "\n\nx\n",
+            odd: "a\r\nb\0\n",
+        },
+        {
+            "main.py": "diff --git a/x b/x\n@@ -1 +1 @@\n\\ No newline\n--- a\n\n",
+            "empty.py": "",
+            odd: "a\r\nc\n",
+        },
+    ]
+    run.prepare()
+    for parent, files in enumerate(versions):
+        run.node(0.6, parent or None, files=files)
+    with opened(browser, write_report(run.stop())) as page:
+        for node, files in enumerate(versions, 1):
+            go_to(page, node)
+            pane = open_tab(page, "Files")
+            expect(pane.locator("summary")).to_have_text(sorted(files))
+            pane.locator("details").evaluate_all("all => all.forEach(one => one.open = true)")
+            expect(pane.locator("pre")).to_have_count(len(files))
+            assert pane.locator("pre").all_text_contents() == [
+                files[n].removesuffix("\n") for n in sorted(files)
+            ]
+
+
+def test_markup_stays_text(browser, tmp_path):
+    run = ScriptedRun(tmp_path / "<b>run", llm={"model": MARKUP})
+    run.prepare(goal=MARKUP, metric=MARKUP, measured=MARKUP, command=MARKUP).add(e.Notice, text=MARKUP)
+    run.reflect(run.node(0.6, plan=MARKUP, files={"main.py": MARKUP}, log=f"\x1b[31m{MARKUP}"), MARKUP)
+    folders = [run.stop("error", MARKUP), ScriptedRun(tmp_path / "other").folder]
+    planted = 'img, a[href="x"], a[*|href="x"], h1 b'
+    with opened(browser, write_report(run.folder)) as page:
+        for tab, part in (("Idea", "p"), ("Diff", ".added"), ("Files", "pre"), ("Log", "pre")):
+            expect(open_tab(page, tab).locator(part).first).to_have_text("+" * (tab == "Diff") + MARKUP)
+        page.mouse.move(*chart_point(page, "#tree", 1))
+        expect(page.locator("#tree .hovertext")).to_contain_text("</script>")
+        assert page.evaluate("selector => document.querySelectorAll(selector).length", planted) == 0
+        assert page.title() == "<b>run · mars_ray"
+    with opened(browser, write_comparison(folders, tmp_path)) as page:
+        expect(page.locator("h2").first).to_contain_text(MARKUP)
+        expect(page.locator("#spread-0 .point")).to_have_count(2)
+        assert page.evaluate("selector => document.querySelectorAll(selector).length", planted) == 0
+
+
+def test_an_empty_run_and_a_failed_one_say_what_happened(browser, run):
+    with run.folder.owned(), opened(browser, write_report(run.folder)) as page:
+        expect(page.locator("#answer")).to_contain_text("No valid solution yet")
+    run.prepare().call("idea", usd=None)
+    run.node(None, run.node(None))
+    with opened(browser, write_report(run.folder)) as page:
+        expect(page.locator("#status")).to_have_text("killed")
+        expect(page.locator("#pane")).to_contain_text("KeyError: 'age'")
+        assert "$" not in page.inner_text("main")
