@@ -8,6 +8,7 @@ from statistics import fmean
 from mars_ray.search.tree import ROOT, Choice, Tree
 
 IN_FLIGHT_PER_SLOT = 4  # beyond this, a slow model turns the search into blind, costly sampling
+ROUNDS = 5  # a node budget is spent in about this many rounds or more, so that results can guide it
 WINDOW = 32  # the search drifts toward faster solutions, so only recent times count
 
 
@@ -34,9 +35,12 @@ class Scheduler:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self.timings: deque[Timing] = deque(maxlen=WINDOW)
+        # A draft takes several calls and anything else one, so neither's time predicts the other's.
+        self._writing = {draft: deque[float](maxlen=WINDOW) for draft in (True, False)}
 
     def observe(self, timing: Timing) -> None:
         self.timings.append(timing)
+        self._writing[timing.draft].append(timing.writing)
 
     def next(self, room: Room) -> Choice | None:
         """The next expansion, or None to wait. With nothing in flight, None means that the search is over."""
@@ -44,7 +48,7 @@ class Scheduler:
         # Each expansion in flight is owed one node.
         if room.node_budget is not None and room.nodes + in_flight >= room.node_budget:
             return None
-        if in_flight >= self.wanted_in_flight(room.slots):
+        if room.seconds <= 0 or in_flight >= self.wanted_in_flight(room.slots, room.node_budget):
             return None
         may_draft = self._may_draft(room)
         choice = self.tree.select(may_draft or not in_flight)
@@ -52,11 +56,15 @@ class Scheduler:
             return choice
         return self._quick_choice(room, may_draft)
 
-    def wanted_in_flight(self, slots: int) -> int:
+    def wanted_in_flight(self, slots: int, node_budget: int | None = None) -> int:
         """One for each slot, plus those being written meanwhile (Little's law), plus a margin for chance."""
-        cap = self.tree.settings.max_in_flight or IN_FLIGHT_PER_SLOT * slots
-        writing = slots * self._mean_writing() / max(self._mean_running(), 0.01) if self.timings else slots
-        return min(cap, slots + math.ceil(writing + math.sqrt(writing)))
+        cap = IN_FLIGHT_PER_SLOT * slots
+        if node_budget is not None:
+            cap = min(cap, max(slots + 1, node_budget // ROUNDS))
+        # Before any timing is known, writing is taken to last as long as running.
+        ratio = fmean([t.writing for t in self.timings] or [1]) / max(self._mean_running(unknown=1), 0.01)
+        writing = slots * ratio
+        return min(self.tree.settings.max_in_flight or cap, slots + math.ceil(writing + math.sqrt(writing)))
 
     def _may_draft(self, room: Room) -> bool:
         share_spent = room.node_budget is not None and 3 * len(self.tree.root.children) >= room.node_budget
@@ -72,7 +80,7 @@ class Scheduler:
         """The time left once an expansion started now is written and has a slot."""
         ahead = max(0, self.tree.in_flight + 1 - room.slots)
         queueing = ahead * self._mean_running() / room.slots
-        return room.seconds - max(self._mean_writing(draft), queueing)
+        return room.seconds - max(fmean(self._writing[draft] or [0]), queueing)
 
     def _quick_choice(self, room: Room, may_draft: bool) -> Choice | None:
         """Near the deadline: the best open node that is quick enough, or else a draft."""
@@ -81,12 +89,8 @@ class Scheduler:
         if quick:
             return Choice(max(quick, key=lambda vertex: tree.reward.merit(vertex.score)).id)
         # With no answer yet, a draft that may not finish is better than none.
-        worth_it = self._fits(Choice(ROOT), room) or (tree.best is None and room.seconds > 0)
+        worth_it = self._fits(Choice(ROOT), room) or tree.best is None
         return Choice(ROOT) if worth_it and (may_draft or not tree.in_flight) else None
 
-    def _mean_writing(self, draft: bool | None = None) -> float:
-        alike = [timing.writing for timing in self.timings if timing.draft == draft]
-        return fmean(alike or [timing.writing for timing in self.timings] or [0])
-
-    def _mean_running(self) -> float:
-        return fmean([timing.running for timing in self.timings] or [0])
+    def _mean_running(self, unknown: float = 0) -> float:
+        return fmean([timing.running for timing in self.timings] or [unknown])

@@ -56,7 +56,7 @@ class Tree:
         self.stalled = 0  # valid nodes since the last new best, or the last draft
         self.drafts_in_flight = 0
         # The root gains a child at every stall, so its children's sums are mirrored for numpy to rank.
-        self._rows: dict[int, int] = {}
+        self._rows: dict[Vertex, int] = {}
         self._drafts: list[Vertex] = []
         self._table = np.zeros((6, 64))
 
@@ -162,13 +162,13 @@ class Tree:
                 self._mirror(vertex)
 
     def _mirror(self, draft: Vertex) -> None:
-        if draft.id not in self._rows:
-            self._rows[draft.id] = len(self._drafts)
+        if draft not in self._rows:
+            self._rows[draft] = len(self._drafts)
             self._drafts.append(draft)
             if len(self._drafts) > self._table.shape[1]:
                 self._table = np.hstack([self._table, np.zeros_like(self._table)])
         sums = draft.visits + draft.virtual, draft.efficiency, draft.raw, draft.clipped
-        self._table[:, self._rows[draft.id]] = *sums, draft.open, draft.failed
+        self._table[:, self._rows[draft]] = *sums, draft.open, draft.failed
 
     def _best_draft(self, may_draft: bool) -> Vertex:
         """`uct` and `_offers`, for all of the root's children at once."""
