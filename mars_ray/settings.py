@@ -77,9 +77,16 @@ class TaskSettings(Section):
             raise ValueError("task.evaluate and task.protect need task.repo=DIR")
         if self.evaluate and self.higher_is_better is None:
             raise ValueError("task.evaluate needs task.higher_is_better=true or false")
-        if not self.data and not self.evaluate:
-            raise ValueError("give task.data=DIR, or task.repo=DIR with task.evaluate, or try task=example")
+        if self.evaluate and self.data:
+            raise ValueError(
+                "task.evaluate does the scoring, so give its data as execution.read, not task.data"
+            )
         return self
+
+    def require_source(self) -> None:
+        """For a run. A check needs no task."""
+        if not self.data and not self.evaluate:
+            raise InputError("Give task.data=DIR, or task.repo=DIR with task.evaluate, or try task=example.")
 
 
 class LlmSettings(Section):

@@ -13,6 +13,7 @@ from mars_ray.settings import LlmSettings
 class Prompt:
     stable: str  # the same for many calls: sent first, and marked for the provider's cache
     request: str
+    max_tokens: int | None = None  # the longest reply that the budget has set money aside for
 
 
 @dataclass(frozen=True)

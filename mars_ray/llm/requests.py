@@ -66,7 +66,7 @@ class Decide(Request):
 class WriteSplitter(Request):
     """Reply: a FILE block for split.py."""
 
-    role = "splitter"
+    role: ClassVar[Role] = "splitter"
     goal: str
     preview: str
     decisions: Decisions
@@ -200,6 +200,8 @@ class Comparison:
     related: bool  # whether this one was made by editing it
     diff: str  # from the best's code to this one's
     interval: tuple[float, float] | None  # 95%, paired bootstrap, of this score minus the best's
+    parent: Result | None = None  # the node that this one improves, where that is not the best
+    parent_interval: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)

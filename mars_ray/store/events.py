@@ -189,10 +189,10 @@ class Reviewed(Event):
 
 
 class Answered(Event):
-    """The ending replaced the best node's submission."""
+    """Where submission.csv comes from, until a node sets a new best."""
 
     event: Literal["answered"] = "answered"
-    source: Literal["rerun", "blend", "blend_rerun"]
+    source: Literal["search", "rerun", "blend", "blend_rerun"]
     weights: dict[int, float]
     blend_score: float | None = None  # on rows that did not choose the weights
 

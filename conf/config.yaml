@@ -1,0 +1,106 @@
+# Every setting, with its default. Override any of them as key=value.
+defaults:
+  - _self_
+  - task: null       # example
+  - llm: gemini      # openai, anthropic, local, offline
+  - search: mars     # vanilla, greedy
+  - resources: auto  # cpu, a100, mars_plus
+  - experiment: null  # the paper's ablations, as sweeps: see conf/experiment
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+run_dir: runs/${now:%Y-%m-%d_%H-%M-%S}
+seed: 0  # for the offline model's choices; a language model's replies vary anyway
+
+task:
+  data: null              # a folder, or one table
+  goal: null              # in place of the folder's description.md
+  # Preparation finds these where they are null.
+  metric: null
+  higher_is_better: null
+  target: null            # a column, or [a,b]
+  split: null             # random, stratified, group or time
+  split_column: null
+  folds: null
+  validation_share: 0.2
+  split_seed: 0           # apart from `seed`, so that the runs of a sweep share one split
+  scorer: null            # your own scoring script
+  repo: null              # your own repository, as the first node
+  evaluate: null          # the command that scores it, by the last line that it prints
+  protect: []             # more files, folders or patterns that may not be edited
+
+llm:
+  client: mars_ray.llm.client.LiteLlmModel
+  model: ???
+  api_base: null
+  key_variable: null      # the environment variable that holds the key
+  max_tokens: null
+  temperature: null
+  reasoning_effort: null
+  timeout: 15m            # for one call
+  web_search: false       # the provider's, for listing model families
+  usd_per_million_input: null
+  usd_per_million_output: null
+  roles:                  # a model of its own for a role; null means llm.model
+    decide: null
+    splitter: null
+    scorer: null
+    explore: null
+    families: null
+    idea: null
+    decompose: null
+    module: null
+    check: null
+    main: null
+    improve: null
+    debug: null
+    findings: null
+    solution_lesson: null
+    debug_lesson: null
+    review: null
+
+search:
+  rule: uct               # or greedy
+  w: -0.07                # the exponent of run time in the reward
+  c: 0.25                 # exploration
+  n_i: 2                  # improvements of one node
+  n_d: 10                 # repairs in one chain
+  n_s: 5                  # valid nodes without a new best, before a new draft
+  modular: true           # false writes one file
+  max_in_flight: null     # expansions at once; null is 4 for each slot
+  trial_above: 2m         # solutions expected to run this long are first tried on a sample; null is never
+
+memory:
+  k_m: 30                 # lessons in a prompt; 0 makes none
+  comparative: true       # false draws each lesson from one solution alone
+
+resources:
+  gpus: null              # for each execution, whole or a fraction; null is 1 where there are any
+  cpus: null              # for each execution; null shares each machine's among its slots
+  slots: null             # executions at once; null is all that fit
+  address: null           # a Ray cluster to join; a Ray job joins its own
+
+budget:
+  time: 24h
+  node_time: null         # for one execution; null is a sixth of budget.time
+  nodes: null
+  usd: 100
+  tokens: 30000000        # in place of budget.usd, for models with no known price
+
+execution:
+  sandbox: auto           # bubblewrap, landlock or none
+  python: null            # the solutions' interpreter; null is the engine's own
+  read: []                # more paths that solutions may read
+  network: false
+  hub: true               # fetch the Hugging Face models that a solution names
+  memory: null            # for one execution; null is its slot's share
+  disk: 20GB
+  log: 200KB
+  scratch: null           # for views and running solutions; null is the temporary folder
+
+ending:
+  blend: 4                # nodes that may be blended; 1 is none
+  rerun: true             # rerun the answer on all the labelled data
+
+hydra:
+  output_subdir: null

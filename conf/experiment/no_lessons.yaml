@@ -1,0 +1,7 @@
+# @package _global_
+# Ablation: no lessons. Run it with -m.
+hydra:
+  sweeper:
+    params:
+      memory.k_m: 30,0
+      seed: 0,1,2

@@ -1,0 +1,7 @@
+# @package _global_
+# Ablation: the weight of run time in the reward. Run it with -m.
+hydra:
+  sweeper:
+    params:
+      search.w: 0,-0.07,-0.15
+      seed: 0,1,2

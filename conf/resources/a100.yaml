@@ -1,0 +1,2 @@
+# One GPU for each execution, as in the paper.
+gpus: 1

@@ -1,0 +1,2 @@
+# One GPU for each execution where there are any.
+gpus: null

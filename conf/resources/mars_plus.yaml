@@ -1,0 +1,2 @@
+# Two GPUs for each execution.
+gpus: 2

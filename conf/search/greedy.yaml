@@ -1,0 +1,2 @@
+# Always improve the best valid node.
+rule: greedy

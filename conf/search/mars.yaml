@@ -1,0 +1,2 @@
+# The paper's search: UCT with the efficiency-guided reward.
+rule: uct

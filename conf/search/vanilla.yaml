@@ -1,0 +1,2 @@
+# UCT on the score alone.
+w: 0

@@ -1,0 +1,2 @@
+# The bundled example.
+data: ${mars_ray:example}

@@ -1,0 +1,3 @@
+from mars_ray.cli import main
+
+main()

@@ -1,0 +1,184 @@
+"""The command line. Heavy imports wait inside each verb, so that help and status are quick."""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mars_ray.errors import InputError
+
+if TYPE_CHECKING:
+    from mars_ray.api import RunRecord
+
+RUN_HELP = """\
+settings, as key=value (docs/configuration.md lists them all):
+  task.data=DIR           the data; its description.md is the goal (or task=example)
+  task.target=COLUMN      where task.data is one table
+  task.repo=DIR task.evaluate='python eval.py' task.higher_is_better=false
+                          improve your own repository instead
+  llm=gemini              or openai, anthropic, local, offline
+  budget.time=24h budget.usd=100 budget.nodes=N
+                          the first limit reached ends the search
+  resources=auto          or cpu, a100, mars_plus; resources.slots=N runs N solutions at once
+  run_dir=DIR             where results go; by default a new folder in runs/
+
+exit status: 0 with a valid solution, 2 for bad input or settings, 1 otherwise"""
+
+
+def main() -> None:
+    began = time.time()
+    options, rest = _parser().parse_known_args()
+    if rest:  # argparse takes no more settings once a flag has come between them
+        if "settings" not in options or any(word.startswith("-") for word in rest):
+            _parser().parse_args()
+        options.settings += rest
+    try:
+        status = options.verb(options, began)
+    except InputError as error:
+        status = _complain(error)
+    except KeyboardInterrupt:
+        status = 1
+    sys.exit(status)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="mars-ray", description="Search for the code that solves a machine-learning task best."
+    )
+    verbs = parser.add_subparsers(required=True, metavar="VERB")
+
+    def verb(
+        function: Callable[[argparse.Namespace, float], int], text: str, epilog: str | None = None
+    ) -> argparse.ArgumentParser:
+        name, form = function.__name__.removeprefix("_"), argparse.RawDescriptionHelpFormatter
+        sub = verbs.add_parser(name, help=text, description=text, epilog=epilog, formatter_class=form)
+        sub.set_defaults(verb=function)
+        return sub
+
+    run = verb(_run, "start a search", RUN_HELP)
+    run.add_argument(
+        "-m", "--multirun", action="store_true", help="sweep, as in -m search.w=0,-0.07 seed=0,1"
+    )
+    run.add_argument("settings", nargs="*", metavar="key=value")
+    check = verb(_check, "show what a run would use, and whether it works")
+    check.add_argument("settings", nargs="*", metavar="key=value", help="as for run")
+    resume = verb(_resume, "go on with a run that was stopped or killed")
+    resume.add_argument("run", type=Path, metavar="RUN")
+    resume.add_argument(
+        "settings", nargs="*", metavar="budget.time=48h", help="new totals: time, nodes, usd, tokens"
+    )
+    status = verb(_status, "show how a run is doing, from any shell")
+    status.add_argument("run", type=Path, metavar="RUN")
+    status.add_argument("--json", action="store_true", help="for programs")
+    report = verb(_report, "rebuild a run's report.html, or compare several runs or a sweep")
+    report.add_argument("runs", type=Path, nargs="+", metavar="RUN")
+    return parser
+
+
+def _run(options: argparse.Namespace, began: float) -> int:
+    from mars_ray.config import settings_from
+
+    if options.multirun:
+        return _sweep(options.settings)
+    settings = settings_from(options.settings)
+    from mars_ray.api import start
+
+    return _exit_status(start(settings, began))
+
+
+def _sweep(overrides: list[str]) -> int:
+    """Hydra's multirun. A run that fails does not end it; a signal does."""
+    import hydra
+    from hydra.core.hydra_config import HydraConfig
+    from omegaconf import DictConfig
+
+    from mars_ray.api import start
+    from mars_ray.config import CONF, as_typed, explained, settings_of
+
+    statuses: list[int] = []
+    root: list[Path] = []
+
+    @hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")
+    def job(config: DictConfig) -> float | None:
+        try:
+            settings = settings_of(config)
+            if not root or "now:" not in str(
+                config._get_node("run_dir")
+            ):  # the default differs by the second
+                root[:] = [settings.run_dir]
+            run_dir = root[0] / str(HydraConfig.get().job.num)
+            print(f"\nSweep: {' '.join(HydraConfig.get().overrides.task)}", flush=True)
+            record = start(settings.model_copy(update={"run_dir": run_dir}), time.time())
+        except InputError as error:
+            statuses.append(_complain(error))
+            return None
+        except Exception:
+            traceback.print_exc()
+            statuses.append(1)
+            return None
+        if record.result.stop_reason == "signal":
+            raise KeyboardInterrupt
+        statuses.append(_exit_status(record))
+        return record.result.best_score  # for sweepers that optimise
+
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise, not print and exit
+    # Each run keeps its validated settings. Hydra's own copy would hold whatever was typed, even a key.
+    with tempfile.TemporaryDirectory() as unwanted, explained():
+        sys.argv[1:] = ["--multirun", *map(as_typed, overrides), f"hydra.sweep.dir='{unwanted}'"]
+        job()
+    if 0 in statuses:
+        print(
+            f"\n{statuses.count(0)} of {len(statuses)} runs have a valid solution. Compare them: mars-ray report {root[0]}"
+        )
+    return max(statuses, default=1)
+
+
+def _resume(options: argparse.Namespace, began: float) -> int:
+    from mars_ray.api import resume
+
+    return _exit_status(resume(options.run, *options.settings, began=began))
+
+
+def _check(options: argparse.Namespace, began: float) -> int:
+    from mars_ray.config import settings_from
+    from mars_ray.engine.check import check
+
+    lines, works = check(settings_from(options.settings)).account()
+    print("\n".join(lines))
+    return 0 if works else 1
+
+
+def _status(options: argparse.Namespace, began: float) -> int:
+    from mars_ray.report.status import show_status
+    from mars_ray.store.folder import RunFolder
+
+    show_status(RunFolder(options.run), options.json)
+    return 0
+
+
+def _report(options: argparse.Namespace, began: float) -> int:
+    from mars_ray.report.compare import find_runs, write_comparison
+    from mars_ray.report.page import write_report
+
+    runs = find_runs(options.runs)
+    if len(runs) == 1:
+        print(write_report(runs[0]))
+    else:
+        print(write_comparison(runs, options.runs[0] if len(options.runs) == 1 else Path.cwd()))
+    return 0
+
+
+def _exit_status(record: "RunRecord") -> int:
+    return 1 if record.result.best_node is None else 0
+
+
+def _complain(error: InputError) -> int:
+    from mars_ray.report.text import inert
+
+    print(f"mars-ray: {inert(str(error))}", file=sys.stderr)
+    return 2

@@ -1,0 +1,128 @@
+"""What the driver needs to know of the search for one piece of work, read from the state at a bounded size."""
+
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+from statistics import median
+
+from mars_ray.llm.requests import Attempt, Result
+from mars_ray.search.lessons import Lesson, Pool, window
+from mars_ray.search.tree import ROOT
+from mars_ray.solution.files import Files
+from mars_ray.store.events import Node
+from mars_ray.store.state import Expansion, State
+
+SHOWN = 8  # attempts in one list of a prompt
+ANGLES = (
+    "the inputs: features, cleaning, encoding or augmentation",
+    "the model's structure, capacity or regularisation",
+    "the training and the output: loss, schedule, averaging of fits, calibration or thresholds",
+)
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """One expansion to carry out."""
+
+    expansion: Expansion
+    parent: Result | None  # the valid node that it changes
+    files: Files  # of that node or, where a chain is taken up again, of the chain's last node
+    chain: list[Node]  # its nodes so far
+    best_score: float | None
+    history: list[Attempt]
+    others: list[Attempt]  # its siblings
+    lessons: list[Lesson]
+    baseline: bool
+    expected_seconds: float
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A node as reflection sees it."""
+
+    node: Node
+    result: Result | None
+    files: Files
+    log: str
+
+
+@dataclass(frozen=True)
+class Study:
+    subject: Evidence
+    repaired: Evidence | None  # the buggy node that it tried to repair
+    best: Evidence | None  # the best node before it
+    parent: Result | None  # the valid node that its expansion set out from
+
+
+def lessons(state: State, pool: Pool) -> list[Lesson]:
+    return window(state.lessons[pool], state.settings.memory.k_m)
+
+
+def result(state: State, node: Node) -> Result | None:
+    if node.score is None:
+        return None
+    reflection = state.reflections.get(node.id)
+    plan = state.expansions[node.expansion].plan
+    return Result(node.id, plan, node.score, node.seconds, reflection.findings if reflection else "")
+
+
+def origin(state: State, expansion: Expansion) -> Node | None:
+    """The node that an expansion edits. With task.evaluate, even a draft starts from the user's code."""
+    if expansion.parent != ROOT:
+        return state.last_node(expansion.parent)
+    return state.nodes[1] if state.settings.task.evaluate and expansion.action == "draft" else None
+
+
+def theme(state: State, parent: int) -> str | None:
+    """What sets a new expansion apart from siblings whose plans are not written yet."""
+    siblings = [state.expansions[child.id] for child in state.tree.vertices[parent].children]
+    if parent == ROOT:
+        assert state.explored is not None
+        used = Counter(sibling.theme for sibling in siblings)
+        return min(state.explored.families, key=lambda family: used[family])
+    unwritten = Counter(sibling.theme for sibling in siblings if not sibling.plan)
+    return min(ANGLES, key=lambda angle: unwritten[angle]) if unwritten else None
+
+
+def assignment(state: State, expansion: Expansion, source: Node | None, files: Files) -> Assignment:
+    siblings = [child for child in state.tree.vertices[expansion.parent].children if child.id != expansion.id]
+    older = [child for child in siblings[:-SHOWN] if child.status == "valid"]
+    older.sort(key=lambda child: state.tree.reward.merit(child.score))
+    shown = lessons(state, "solution")
+    recent = [node.seconds for node in islice(reversed(state.nodes.values()), 50) if node.score is not None]
+    usual = median(recent or [state.settings.budget.node_seconds])
+    return Assignment(
+        expansion=expansion,
+        parent=result(state, source) if source else None,
+        files=files,
+        chain=[state.nodes[node] for node in expansion.nodes],
+        best_score=state.best.score if state.best else None,
+        history=[_attempt(state, step) for step in state.lineage(expansion.parent)[-SHOWN:]],
+        others=[_attempt(state, state.expansions[child.id]) for child in older[-3:] + siblings[-SHOWN:]],
+        lessons=shown,
+        baseline=not shown if state.settings.memory.k_m else state.best is None,
+        expected_seconds=source.seconds if source else usual,
+    )
+
+
+def _attempt(state: State, expansion: Expansion) -> Attempt:
+    plan = expansion.plan or f"Not written yet: {expansion.theme or 'the most promising change'}"
+    if expansion.status == "valid":
+        return Attempt(plan, f"scored {state.last_node(expansion.id).score:.5g}")
+    return Attempt(plan, "in progress" if expansion.status == "in_flight" else "failed")
+
+
+def leaders(state: State) -> list[Node]:
+    """The nodes that the ending may blend, best first. Each branch's best goes before any runner-up."""
+    valid = [vertex for vertex in state.tree.vertices.values() if vertex.status == "valid"]
+    valid.sort(key=lambda vertex: (vertex is not state.tree.best, -state.tree.reward.merit(vertex.score)))
+    taken: Counter[int] = Counter()
+    ranked = []
+    for vertex in valid[:1] + [
+        v for v in valid[1:] if state.tree.reward.merit(v.score) > state.tree.reward.floor
+    ]:
+        branch = state.expansions[vertex.id].branch
+        ranked.append((taken[branch], vertex.id))
+        taken[branch] += 1
+    ranked.sort(key=lambda pair: pair[0])
+    return [state.last_node(expansion) for _, expansion in ranked[: state.settings.ending.blend]]

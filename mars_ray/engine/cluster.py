@@ -1,0 +1,143 @@
+"""Starting or joining Ray, and the engine's two kinds of actor."""
+
+import logging
+import os
+import secrets
+import shutil
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+
+import psutil
+import ray
+from ray._private import ray_constants
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from mars_ray.config import in_ray_job
+from mars_ray.errors import InputError
+from mars_ray.settings import ResourceSettings
+
+A = TypeVar("A")
+P = ParamSpec("P")
+T = TypeVar("T")
+
+OBJECT_STORE = 512 * 2**20  # only code and predictions pass through it, and containers have little /dev/shm
+_TOKEN = secrets.token_hex(32)  # Ray reads it once in a process, so the runs of a sweep share it
+
+
+def cluster_address(resources: ResourceSettings) -> str | None:
+    """None means a private Ray on this machine."""
+    return resources.address or (os.environ.get("RAY_ADDRESS", "auto") if in_ray_job() else None)
+
+
+@contextmanager
+def connected(resources: ResourceSettings, run: str) -> Iterator[None]:
+    quiet: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
+    # Not under TMPDIR: the paths of Ray's sockets must be short.
+    temporary = Path("/tmp", f"mars-ray-{run}.ray")
+    if ray.is_initialized():
+        raise InputError(
+            "A search starts or joins Ray itself: call ray.shutdown(), and set resources.address."
+        )
+    try:
+        if address := cluster_address(resources):
+            try:
+                ray.init(address, **quiet)
+            except ConnectionError as error:
+                raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
+        else:
+            _start_private(resources, temporary, quiet)
+        yield
+    finally:
+        ray.shutdown()
+        shutil.rmtree(temporary, ignore_errors=True)
+
+
+def _start_private(resources: ResourceSettings, temporary: Path, quiet: dict[str, Any]) -> None:
+    shutil.rmtree(temporary, ignore_errors=True)
+    temporary.mkdir(mode=0o700)
+    # Without this file in HOME, Ray asks cloud metadata addresses even with usage stats off.
+    (temporary / "ray_bootstrap_config.yaml").write_text("{}")
+    environment = {
+        "HOME": str(temporary),
+        "MARS_RAY_HOME": str(Path.home()),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds loopback, not the outward-facing address
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
+    }
+    # Both were read when Ray was imported. Under `uv run`, the second keeps workers from starting.
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+    cpus = gpus = None
+    if resources.slots:
+        cpus = max(len(psutil.Process().cpu_affinity() or ()), resources.slots * (resources.cpus or 1))
+        if resources.gpus and not any(Path("/dev").glob("nvidia[0-9]*")):
+            gpus = -int(-resources.slots * resources.gpus // 1)  # logical ones: the probe says that they are
+    with _environment(environment):
+        ray.init(
+            "local",
+            num_cpus=cpus,
+            num_gpus=gpus,
+            include_dashboard=False,
+            object_store_memory=OBJECT_STORE,
+            _temp_dir=str(temporary),
+            **quiet,
+        )
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+def restore_home() -> None:
+    """Undo the private HOME in a worker: credentials for models and for Hugging Face are in the real one."""
+    if home := os.environ.get("MARS_RAY_HOME"):
+        os.environ["HOME"] = home
+
+
+def on_machine(node_id: str) -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(node_id, soft=False)
+
+
+class Actor(Generic[A]):
+    """A typed handle on an actor on the driver's machine, which has the run folder and the keys."""
+
+    def __init__(self, kind: type[A], *args: object, repeat_calls: bool) -> None:
+        remote: Any = ray.remote(kind)
+        self._actor = remote.options(
+            num_cpus=0,
+            max_restarts=-1,
+            max_task_retries=-1 if repeat_calls else 0,
+            scheduling_strategy=on_machine(ray.get_runtime_context().get_node_id()),
+        ).remote(*args)
+
+    @overload
+    def __call__(
+        self, method: Callable[Concatenate[A, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> Awaitable[T]: ...
+
+    @overload
+    def __call__(
+        self, method: Callable[Concatenate[A, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> Awaitable[T]: ...
+
+    def __call__(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """The call is sent at once, and calls arrive in order, whether or not they are awaited."""
+        return getattr(self._actor, method.__name__).remote(*args, **kwargs)
+
+    def wait(self, method: Callable[[A], object], seconds: float) -> None:
+        ray.get(getattr(self._actor, method.__name__).remote(), timeout=seconds)
+
+    def kill(self) -> None:
+        ray.kill(self._actor)

@@ -1,0 +1,39 @@
+"""What the parts of the driver share during one run."""
+
+from collections.abc import Awaitable
+from dataclasses import dataclass
+
+from mars_ray.engine.cluster import Actor
+from mars_ray.engine.executor import Executor
+from mars_ray.engine.models import Models
+from mars_ray.engine.publishing import Publisher
+from mars_ray.engine.tree_actor import TreeActor
+from mars_ray.llm.requests import Context
+from mars_ray.settings import Settings
+from mars_ray.store import events as e
+from mars_ray.store.folder import RunFolder
+from mars_ray.task.repository import Repository
+from mars_ray.task.task import Task
+
+
+@dataclass(frozen=True)
+class Run:
+    settings: Settings
+    folder: RunFolder
+    tree: Actor[TreeActor]
+    models: Models
+    executor: Executor
+    publisher: Publisher
+    context: Context
+    task: Task | None  # None with task.evaluate, where the user's command does the scoring
+    repository: Repository | None
+
+    def record(self, event: e.AnyEvent) -> Awaitable[None]:
+        return self.tree(TreeActor.record, event)
+
+    def notice(self, text: str) -> Awaitable[None]:
+        return self.record(e.Notice(text=text))
+
+    def seed(self, expansion: int) -> int:
+        """Far enough from the next expansion's for each try at a request to have its own."""
+        return self.settings.seed * 1_000_003 + expansion * 101
