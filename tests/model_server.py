@@ -30,7 +30,7 @@ class Received:
 
 
 class ModelServer(ThreadingHTTPServer):
-    """Calls `answer(system, user)` on a thread per connection. It returns a str or an Answer, and may block."""
+    """Calls `answer(system, user)` on a thread per call. It gives a str or an Answer, and may block."""
 
     request_queue_size = 512
     block_on_close = False

@@ -6,6 +6,7 @@ import hashlib
 import logging
 import os
 import re
+import warnings
 from typing import Any
 
 from mars_ray.llm.faults import classify
@@ -13,10 +14,11 @@ from mars_ray.llm.model import Fault, Price, Prompt, Reply
 from mars_ray.llm.requests import Request
 from mars_ray.llm.routes import NO_KEY, Route, route
 from mars_ray.settings import LlmSettings
+from mars_ray.store.redaction import Redactor
 
 # Room for long reasoning and a file. Some models allow a million, which no budget could set aside per call.
 OUTPUT_TOKENS = 32_000
-PING_TOKENS = 16  # the least that OpenAI accepts
+PING_TOKENS = 256  # for a model with no cap of its own, which could ramble. Reasoning needs some room.
 CHARACTERS_PER_TOKEN = 3  # low, so that an estimate errs toward too many tokens
 CLAUDE_HOSTS = ("bedrock", "vertex_ai", "azure_ai", "openrouter")
 # Some chat templates put the opening tag in the prompt. A reply cut off while reasoning has no closing tag.
@@ -31,6 +33,7 @@ def _litellm() -> Any:
     os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
     os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"
     os.environ["LITELLM_MODE"] = "PRODUCTION"
+    warnings.filterwarnings("ignore", "Item.* on TypedDict class .* `ReadOnly` qualifier")
     import litellm
 
     litellm.suppress_debug_info = True
@@ -44,12 +47,8 @@ class LiteLlmModel:
         self._settings = settings
         names = [settings.model, *filter(None, settings.roles.values())]
         self._routes = {name: route(settings, name) for name in names}
-        given = {way.key for way in self._routes.values() if way.key and way.key != NO_KEY}
-        # litellm may find credentials that we never handle.
-        found = {
-            v.strip() for k, v in os.environ.items() if re.search("(KEY|TOKEN|SECRET)$", k) and len(v) > 15
-        }
-        self._keys = sorted(filter(None, given | found), key=len, reverse=True)
+        self._keys = {way.key for way in self._routes.values() if way.key and way.key != NO_KEY}
+        self._redact = Redactor(settings.key_variable)  # also the credentials that litellm finds by itself
         self._imported = False
 
     def price(self, name: str) -> Price | None:
@@ -67,30 +66,34 @@ class LiteLlmModel:
         return await self._call(self._settings.model_for(request.role), prompt, search=search)
 
     async def ping(self, name: str) -> Reply | Fault:
-        return await self._call(name, Prompt("", "Reply with OK."), max_tokens=PING_TOKENS)
+        return await self._call(name, Prompt("", "Reply with OK."), cap=PING_TOKENS)
 
     async def _call(
-        self, name: str, prompt: Prompt, search: bool = False, max_tokens: int | None = None
+        self, name: str, prompt: Prompt, search: bool = False, cap: int | None = None
     ) -> Reply | Fault:
         if not self._imported:
             await asyncio.to_thread(_litellm)
             self._imported = True
         settings, way = self._settings, self._routes[name]
-        options = {
+        options: dict[str, Any] = {
             "api_base": way.api_base,
             "api_key": way.key,
-            "max_tokens": max_tokens or self._max_tokens(_listed(way)),
+            "max_tokens": prompt.max_tokens or self._max_tokens(_listed(way)) or cap,
             "temperature": settings.temperature,
             "reasoning_effort": settings.reasoning_effort,
             "web_search_options": {"search_context_size": "medium"} if search else None,
         }
-        if settings.reasoning_effort and way.provider == "openai" and not _listed(way):
+        api = ""
+        if way.provider == "openai" and not _listed(way):
             options["allowed_openai_params"] = ["reasoning_effort"]  # the server decides, not litellm
+        elif way.provider == "openai" and search:
+            api = "responses/"  # only there can OpenAI's general models search
+            options["allowed_openai_params"] = ["web_search_options"]
         try:
             # litellm's timeout is per read, so a server that trickles would never meet it.
             async with asyncio.timeout(settings.timeout):
                 response = await _litellm().acompletion(
-                    model=f"{way.provider}/{way.model}",
+                    model=f"{way.provider}/{api}{way.model}",
                     timeout=settings.timeout,
                     num_retries=0,
                     max_retries=0,
@@ -126,7 +129,7 @@ class LiteLlmModel:
             text = text[reasoning.end() :]
         return Reply(
             # Local servers take words such as `test` as keys. Those are no secret, and code needs them.
-            text=self._without_keys(text, shortest=8),
+            text=self._without_keys(text.lstrip("\n"), shortest=8),
             truncated=choice.finish_reason == "length",
             input_tokens=input_tokens,
             cached_tokens=getattr(usage.prompt_tokens_details, "cached_tokens", None) or 0,
@@ -151,9 +154,10 @@ class LiteLlmModel:
         return int(min(OUTPUT_TOKENS, listed["max_output_tokens"], share))
 
     def _without_keys(self, text: str, shortest: int = 1) -> str:
+        text = self._redact(text)
         for key in self._keys:
             if len(key) >= shortest:
-                text = text.replace(key, "[key]")
+                text = text.replace(key, "[redacted]")
         return text
 
 

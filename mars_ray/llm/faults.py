@@ -13,8 +13,8 @@ from mars_ray.llm.model import Fault
 # Not "exceeded your current quota": Gemini says that of its per-minute limits too.
 EXHAUSTED = re.compile(
     r"insufficient[_ ](quota|balance|credits)|credit balance is too low|credits are depleted"
-    r"|specified (workspace )?API usage limits|billing_hard_limit|spend(ing)?[_ ](cap|limit)"
-    r"|PerDay|per[_ -]day|\blimit: 0\b",
+    r"|API usage limits|billing_hard_limit|spend(ing)?[_ ](cap|limit)"
+    r"|PerDay|models-per-day|\blimit: 0\b",
     re.IGNORECASE,
 )
 TOO_LONG = re.compile(
@@ -23,8 +23,12 @@ TOO_LONG = re.compile(
     re.IGNORECASE,
 )
 REFUSED = re.compile(
-    r"content[_ ](management |filtering )?(policy|filter)|invalid_prompt|usage polic|safety system|moderation",
+    r"content[_ ](management |filtering )?(policy|filter)|invalid_prompt"
+    r"|usage polic|safety system|moderation",
     re.IGNORECASE,
+)
+GARBLED = (
+    "Error converting to valid response block"  # litellm calls a damaged reply from Gemini a bad request
 )
 
 
@@ -34,13 +38,15 @@ def classify(error: Exception, message: str) -> Fault:
     # litellm's own status can be its guess from the wording, so the provider's comes first.
     status = getattr(error, "litellm_provider_origin_status", None) or getattr(error, "status_code", 0)
     text = f"{message} {getattr(error, 'body', '')}"
-    short = " ".join(message.split())[:1000]
+    short = " ".join(message.partition("Traceback (most")[0].split())[:1000]
     if status in (401, 402) or (status < 500 and EXHAUSTED.search(text)):
         return Fault("fatal", short)
     if status == 413 or "ContextWindowExceededError" in classes or TOO_LONG.search(text):
         return Fault("too_long", short)
     if "ContentPolicyViolationError" in classes or (status in (400, 403) and REFUSED.search(text)):
         return Fault("refused", short)
+    if 200 <= status < 300 or GARBLED in message:
+        return Fault("transient", short, maybe_billed=True)
     if status in (408, 409, 425, 429, 499) or (status >= 500 and status != 501):
         return Fault("transient", short, _retry_after(error, text), maybe_billed=status in (408, 504, 524))
     return Fault("fatal", short)

@@ -1,17 +1,16 @@
 """`llm=offline`: a rule-based author, not a language model. It reads the typed request, never the prompt."""
 
-import re
-
 from pydantic import BaseModel
 
 from mars_ray.llm import requests
 from mars_ray.llm.model import Fault, Price, Prompt, Reply
 from mars_ray.llm.offline import changes, drafts, reflection
+from mars_ray.llm.replies import FamilyList
 from mars_ray.llm.requests import Request
 from mars_ray.settings import LlmSettings
 from mars_ray.task.facts import TaskFacts
 
-MEDIA = re.compile(r"\.(png|jpe?g|tiff?|bmp|gif|webp|dcm|wav|mp3|flac|ogg|aiff?|mp4|npy)\b", re.IGNORECASE)
+FILE_COLUMN = "holds the path of each row's"  # how TaskFacts.contents says that the data is in files
 
 
 class OfflineModel:
@@ -53,6 +52,8 @@ def _answer(request: Request) -> str | BaseModel | Fault:
             return reflection.review(request)
         case requests.Explore():
             return _cannot_draft(request.context.task) or drafts.explore(request)
+        case requests.ListFamilies() if request.context.task.command:
+            return FamilyList(families=["The repository's own method, with other numeric constants."])
         case requests.ListFamilies():
             return _cannot_draft(request.context.task) or drafts.list_families(request)
         case requests.ProposeIdea():
@@ -73,8 +74,8 @@ def _cannot_draft(task: TaskFacts) -> Fault | None:
         return Fault("refused", "In your own repository, the offline model only varies numeric constants.")
     if task.layout is None or task.layout.prediction == "other":
         return _no_rules("this kind of task")
-    if MEDIA.search(task.contents):
-        return _no_rules("images, audio or arrays")
+    if FILE_COLUMN in task.contents:
+        return _no_rules("images, audio or other data with a file per row")
     return None
 
 

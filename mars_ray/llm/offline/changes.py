@@ -12,39 +12,40 @@ from mars_ray.llm.offline.reflection import Advice, keys_in
 from mars_ray.solution.blocks import Edit, Replace, Write, render
 from mars_ray.solution.files import Files
 
-# For each constant of the templates: its topic, and the values that it steps through.
+# For each constant of the templates: its topic (a word to find in an angle), and the values that it steps through.
 STEPS: dict[str, tuple[str, Sequence[float]]] = {
     "MIN_CATEGORY_ROWS": ("feature", (2, 5, 15)),
     "PAIRED_NUMBERS": ("feature", (0, 5, 8)),
-    "HINGES": ("feature", (1, 3, 6)),
+    "HINGES": ("feature", (0, 1, 3, 6)),
     "CLIP_DEVIATIONS": ("feature", (2.5, 4.0, 8.0)),
     "WORD_NGRAMS": ("feature", (1, 2, 3)),
     "CHAR_NGRAMS": ("feature", (3, 4, 5)),
     "TEXT_COMPONENTS": ("feature", (15, 40, 100)),
-    "LOG_TARGET": ("target", (False, True)),
-    "TREND_SHARE": ("target", (0.0, 0.5, 1.0)),
-    "CLASS_BALANCE": ("target", (0.0, 0.25, 0.5, 0.75, 1.0)),
-    "SEEDS": ("ensemble", (1, 2, 4)),
-    "LINEAR_PENALTY": ("parameter", (0.1, 0.3, 1.0, 3.0, 10.0)),
-    "MARGIN_PENALTY": ("parameter", (0.1, 0.3, 1.0, 3.0, 10.0)),
-    "BOOSTING_ROUNDS": ("parameter", (50, 100, 200, 400, 700, 1200)),
-    "BOOSTING_RATE": ("parameter", (0.025, 0.04, 0.07, 0.12)),
-    "BOOSTING_LEAVES": ("parameter", (4, 8, 16, 31, 63)),
-    "BOOSTING_LEAF_ROWS": ("parameter", (3, 10, 30)),
-    "BOOSTING_FEATURE_SHARE": ("parameter", (0.1, 0.3, 0.6)),
-    "FOREST_TREES": ("parameter", (25, 60, 150, 300)),
-    "FOREST_LEAF_ROWS": ("parameter", (1, 3, 8)),
-    "FOREST_FEATURE_SHARE": ("parameter", (0.25, 0.5, 0.9)),
-    "KERNEL_CENTRES": ("parameter", (100, 300, 800, 1500)),
-    "KERNEL_SHARPNESS": ("parameter", (0.1, 0.3, 0.8, 2.0)),
-    "KERNEL_PENALTY": ("parameter", (0.03, 0.1, 0.3, 1.0)),
-    "NETWORK_WIDTH": ("parameter", (32, 64, 128)),
-    "NETWORK_EPOCHS": ("parameter", (10, 20, 40, 80)),
-    "NETWORK_PENALTY": ("parameter", (0.1, 0.3, 1.0, 3.0)),
+    "LOG_TARGET": ("training", (False, True)),
+    "TREND_SHARE": ("training", (0.0, 0.5, 1.0)),
+    "CLASS_BALANCE": ("training", (0.0, 0.25, 0.5, 0.75, 1.0)),
+    "SEEDS": ("training", (1, 2, 4)),
+    "LINEAR_PENALTY": ("model", (0.1, 0.3, 1.0, 3.0, 10.0)),
+    "MARGIN_PENALTY": ("model", (0.1, 0.3, 1.0, 3.0, 10.0)),
+    "BOOSTING_ROUNDS": ("model", (50, 100, 200, 400, 700, 1200)),
+    "BOOSTING_RATE": ("model", (0.025, 0.04, 0.07, 0.12)),
+    "BOOSTING_LEAVES": ("model", (4, 8, 16, 31, 63)),
+    "BOOSTING_LEAF_ROWS": ("model", (3, 10, 30)),
+    "BOOSTING_FEATURE_SHARE": ("model", (0.05, 0.2, 0.5)),
+    "FOREST_TREES": ("model", (25, 60, 150, 300)),
+    "FOREST_LEAF_ROWS": ("model", (1, 3, 8)),
+    "FOREST_FEATURE_SHARE": ("model", (0.25, 0.5, 0.9)),
+    "KERNEL_CENTRES": ("model", (100, 300, 800, 1500)),
+    "KERNEL_SHARPNESS": ("model", (0.1, 0.3, 0.8, 2.0)),
+    "KERNEL_PENALTY": ("model", (0.03, 0.1, 0.3, 1.0)),
+    "NETWORK_WIDTH": ("model", (32, 64, 128)),
+    "NETWORK_EPOCHS": ("model", (10, 20, 40, 80)),
+    "NETWORK_PENALTY": ("model", (0.1, 0.3, 1.0, 3.0)),
 }
 # Raising these takes longer. The first few cost the least score to lower.
 COSTLY = (
-    "SEEDS", "FOREST_TREES", "BOOSTING_ROUNDS", "KERNEL_CENTRES", "NETWORK_EPOCHS", "CHAR_NGRAMS", "TEXT_COMPONENTS"
+    "SEEDS", "FOREST_TREES", "BOOSTING_ROUNDS", "KERNEL_CENTRES", "NETWORK_EPOCHS",
+    "CHAR_NGRAMS", "TEXT_COMPONENTS",
 )  # fmt: skip
 NOT_TO_TUNE = re.compile(r"seed|random|verbos|axis|jobs|workers|version|indent|port|^_|^.$", re.IGNORECASE)
 MODELS = re.compile(r"^MODELS = \[([a-z, ]+)\]$", re.MULTILINE)
@@ -56,7 +57,7 @@ class Change:
     key: str
     plan: str
     edits: list[Edit]
-    topic: str = "parameter"
+    topic: str = "model"
 
     def reply(self, lessons: str) -> str:
         return f"Change: {self.plan}\n{lessons}{''.join(map(render, self.edits))}"
@@ -75,17 +76,17 @@ def improve(request: requests.Improve) -> str:
     undoing = {_opposite(key) for attempt in request.history for key in keys_in(attempt.plan)}
 
     def promise(change: Change) -> float:
-        known = advice.on(change.key) or -advice.on(_opposite(change.key)) / 2
+        known = advice.on(change.key) or -advice.on(_opposite(change.key)) / 4
         return (
             chance.random()
-            + (0.6 if known > 0 else 2) * known
-            + 0.25 * (change.topic == "ensemble")
-            + 0.25 * (change.topic in (request.angle or "").lower())
-            - (change.key in siblings)
+            + 2 * known
+            + 0.25 * change.key.startswith("add ")
+            + 0.5 * (change.topic in (request.angle or "").lower())
+            - 3 * (change.key in siblings)
             - 0.5 * (change.key in undoing and advice.on(_opposite(change.key)) >= 0)
         )
 
-    change = max(options, key=promise)
+    change = _pick(sorted(options, key=promise, reverse=True), request.seed)
     avoided = [other.key for other in options if advice.on(other.key) < 0]
     return change.reply(advice.cite([change.key, _opposite(change.key), *avoided]))
 
@@ -96,9 +97,15 @@ def debug(request: requests.Debug) -> str:
         return f"{diagnosis} The offline model has no repair for it."
     advice = Advice(request.lessons)
     tried = [key for attempt in request.earlier for key in keys_in(attempt.plan)]
-    change = min(options, key=lambda change: (-advice.on(change.key), tried.count(change.key)))
+    options.sort(key=lambda change: (-advice.on(change.key), tried.count(change.key)))
+    change = _pick(options, request.seed)
     avoided = [other.key for other in options if advice.on(other.key) < 0]
     return f"{diagnosis} {change.reply(advice.cite([change.key, *avoided]))}"
+
+
+def _pick(ranked: list[Change], seed: int) -> Change:
+    """One seed in three takes the runner-up: a reply that has run before is refused, and asked for again."""
+    return ranked[seed % 3 == 2 and len(ranked) > 1]
 
 
 def _own_changes(request: requests.Improve) -> Iterator[Change]:
@@ -117,7 +124,7 @@ def _own_changes(request: requests.Improve) -> Iterator[Change]:
     for name in drafts.families_for(context):
         if name not in models and has_time:
             edits = _with_models([*models, name], files, context)
-            yield Change(f"add {name}", f"add {name} to the average.", edits, "ensemble")
+            yield Change(f"add {name}", f"add {name} to the average.", edits, "training")
 
 
 def _matters(name: str, models: list[str], context: requests.Context) -> bool:
@@ -133,7 +140,7 @@ def _matters(name: str, models: list[str], context: requests.Context) -> bool:
         "HINGES": bool(lines & {*models}),
         "CLIP_DEVIATIONS": not {"boosting", "forest"} >= {*models},
         "SEEDS": not lines >= {*models},
-        "LOG_TARGET": prediction == "number" and "msle" not in context.task.metric,
+        "LOG_TARGET": prediction == "number" and context.task.metric != "rmsle",
         "TREND_SHARE": prediction == "number" and context.task.split == "time",
         "CLASS_BALANCE": prediction == "label",
     }.get(name, name.split("_")[0].lower() not in {*drafts.FAMILIES} - {*models})
@@ -210,7 +217,7 @@ def _halfway_back(request: requests.Debug, found: list[Constant]) -> list[Change
     return changes
 
 
-def _set(constant: Constant, value: float, files: Files, topic: str = "parameter") -> Change:
+def _set(constant: Constant, value: float, files: Files, topic: str = "model") -> Change:
     key = f"{'raise' if value > constant.value else 'lower'} {constant.name}"
     plan = f"{key} from {constant.value} to {value} ({constant.path}:{constant.line + 1})."
     return Change(key, plan, [constant.set_to(value, files)], topic)

@@ -47,8 +47,8 @@ def find(files: Files, protected: Collection[str]) -> list[Constant]:
         lines = _lines(text)
         code = _token_ends(lines) if path.endswith(".py") else None
         for number, line in enumerate(lines):
-            for match in NAMED.finditer(line):
-                is_code = "#" not in line[: match.start()] if code is None else (number, match.end()) in code
+            for match in NAMED.finditer(line.partition("#")[0]):
+                is_code = code is None or (number, match.end()) in code
                 if is_code and (value := parse(match[2])) is not None:
                     found.append(Constant(match[1], value, path, number, match.span(2)))
     return found

@@ -1,4 +1,4 @@
-"""New solutions, filled in from the templates. An idea's first line names its models for the later requests."""
+"""New solutions, filled in from the templates. An idea starts by naming its models, for later requests."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -14,9 +14,10 @@ from mars_ray.task.facts import TaskFacts
 
 # Each family, and each other module, is a template whose docstring says what it is.
 TABLE_FAMILIES = ("linear", "boosting", "kernel", "forest", "network")
-TEXT_FAMILIES = ("linear", "margin", "kernel", "boosting")
+TEXT_FAMILIES = ("linear", "boosting", "margin", "kernel")
 FAMILIES = tuple(dict.fromkeys(TABLE_FAMILIES + TEXT_FAMILIES))
 SHARED = ("data", "columns", "features", "training")
+CLASS_BALANCE = {"accuracy": 0.0, "weighted_f1": 0.0, "precision": 0.0, "balanced_accuracy": 1.0}
 OWN_IMPORT = re.compile(rf"^from ({'|'.join(SHARED + FAMILIES)}) import .*\n", re.MULTILINE)
 
 
@@ -48,7 +49,7 @@ def propose_idea(request: requests.ProposeIdea) -> str:
     return (
         f"Models: {' + '.join(models)}. {' '.join(map(_purpose, models))} "
         "Columns are encoded by kind: number, category, date or text. "
-        f"Training uses every labelled row, with the target prepared for {request.context.task.metric}.\n{cited}"
+        f"The target is prepared for {request.context.task.metric}.\n{cited}"
     )
 
 
@@ -61,7 +62,7 @@ def write_module(request: requests.WriteModule) -> str:
     path = request.module.path
     if (name := path.removesuffix(".py")) not in SHARED + FAMILIES:
         return f"The offline model has no template for {path}."
-    return render(Write(path, source(request.context.task, name)))
+    return render(Write(path, source(request.context.task, name, seed=request.seed)))
 
 
 def write_check(request: requests.WriteCheck) -> str:
@@ -72,18 +73,21 @@ def write_check(request: requests.WriteCheck) -> str:
 def write_main(request: requests.WriteMain) -> str:
     task, models = request.context.task, _models(request.idea)
     text = (
-        source(task, "main", models) if request.files else _joined(task, [*SHARED, *models, "main"], models)
+        source(task, "main", models)
+        if request.files
+        else _joined(task, [*SHARED, *models, "main"], models, request.seed)
     )
     return render(Write("main.py", text))
 
 
-def source(task: TaskFacts, name: str, models: Sequence[str] = ()) -> str:
+def source(task: TaskFacts, name: str, models: Sequence[str] = (), seed: int = 0) -> str:
     assert task.layout is not None
-    metric = task.metric.lower()
+    metric, rows = task.metric.lower(), task.layout.train_rows
     facts = task.layout.model_dump() | {
-        "log_target": metric in ("rmsle", "msle", "mape", "smape"),
-        "balance": 1.0 if "balanced" in metric else 0.0 if "accuracy" in metric or "micro" in metric else 0.5,
-        "leaves": 8 if task.layout.train_rows < 5000 else 31,
+        "seed": seed % 2**31,
+        "log_target": metric in ("rmsle", "mape", "smape"),
+        "balance": CLASS_BALANCE.get(metric, 0.5),
+        "leaves": 8 if rows < 5000 else 16 if rows < 20_000 else 31,
     }
     return Template(_template(name)).substitute(
         {key: repr(value) for key, value in facts.items()},
@@ -92,8 +96,8 @@ def source(task: TaskFacts, name: str, models: Sequence[str] = ()) -> str:
     )
 
 
-def _joined(task: TaskFacts, names: Iterable[str], models: Sequence[str] = ()) -> str:
-    return "\n\n".join(OWN_IMPORT.sub("", source(task, name, models)) for name in names)
+def _joined(task: TaskFacts, names: Iterable[str], models: Sequence[str] = (), seed: int = 0) -> str:
+    return "\n\n".join(OWN_IMPORT.sub("", source(task, name, models, seed)) for name in names)
 
 
 def _template(name: str) -> str:

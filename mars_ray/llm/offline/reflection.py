@@ -39,9 +39,8 @@ def keys_in(plan: str) -> list[str]:
 def read_log(request: requests.ReadLog) -> LogFindings:
     warnings = ", ".join(sorted(set(re.findall(r"\b[A-Z]\w{0,40}Warning\b", request.log))))
     result = request.result
-    return LogFindings(
-        findings=f"It scored {result.score:.5g} in {result.seconds:.1f} s. Warnings in the log: {warnings or 'none'}."
-    )
+    measured = f"It scored {result.score:.5g} in {result.seconds:.1f} s."
+    return LogFindings(findings=f"{measured} Warnings in the log: {warnings or 'none'}.")
 
 
 def learn_from_solution(request: requests.LearnFromSolution) -> SolutionInsight:
@@ -49,10 +48,13 @@ def learn_from_solution(request: requests.LearnFromSolution) -> SolutionInsight:
     if comparison is None:
         keys = [f"add {name}" for name in _models("\n".join(request.files.values()))]
         reference, against, interval = task.baseline, "a constant prediction", None
+    elif comparison.parent:  # the one change is measured against what it changed
+        keys = keys_in(request.result.plan)
+        reference, against, interval = comparison.parent.score, "its parent", comparison.parent_interval
     else:
         keys = _keys_of(comparison.diff)
         reference, against, interval = comparison.best.score, "the best so far", comparison.interval
-    change = f"The solution's changes: {', '.join(keys[:8]) or 'none that has a name'}."
+    change = f"{', '.join(keys[:8]) or 'None that has a name'}."
     if reference is None:
         return SolutionInsight(change=change, effect=f"It scored {task.metric} {score:.5g}.")
     effect = f"It scored {task.metric} {score:.5g}, and {against} {reference:.5g}"
@@ -74,7 +76,7 @@ def learn_from_repair(request: requests.LearnFromRepair) -> DebugInsight:
     verdict, outcome = ("Repeat", "worked") if request.after is None else ("Avoid", "was not enough")
     rules = "".join(f" {verdict}: {key}." for key in keys_in(request.diagnosis))
     cause = request.diagnosis.strip().split(" Change:")[0][:200] or problem
-    return DebugInsight(cause=cause, detection=f"It shows as: {problem} The repair {outcome}.{rules}")
+    return DebugInsight(cause=cause, detection=f"The repair {outcome}.{rules} The problem was: {problem}")
 
 
 def review(request: requests.Review) -> Verdict:
@@ -102,5 +104,7 @@ def _keys_of(diff: str) -> list[str]:
     keys = [f"add {name}" for name in _models(new) if name not in _models(old)]
     keys += [f"drop {name}" for name in _models(old) if name not in _models(new)]
     before, after = ({name: parse(text) or 0 for name, text in NAMED.findall(side)} for side in (old, new))
-    changed = [name for name in after if before.get(name, after[name]) != after[name]]
+    changed = [
+        name for name in after if before.get(name, after[name]) != after[name] and name != "FIRST_SEED"
+    ]
     return keys + [f"{'raise' if after[name] > before[name] else 'lower'} {name}" for name in changed]
