@@ -12,7 +12,7 @@ from mars_ray.llm.offline.reflection import Advice, keys_in
 from mars_ray.solution.blocks import Edit, Replace, Write, render
 from mars_ray.solution.files import Files
 
-# For each constant of the templates: its topic (a word to find in an angle), and the values that it steps through.
+# For each constant of the templates: its topic (a word to find in an angle) and the values that it may take.
 STEPS: dict[str, tuple[str, Sequence[float]]] = {
     "MIN_CATEGORY_ROWS": ("feature", (2, 5, 15)),
     "PAIRED_NUMBERS": ("feature", (0, 5, 8)),
@@ -152,7 +152,7 @@ def _variations(request: requests.Improve) -> Iterator[Change]:
     found = [c for c in found if not isinstance(c.value, bool) and not NOT_TO_TUNE.search(c.name)]
     for constant in random.Random(request.seed).sample(found, min(len(found), 100)):
         old = constant.value
-        values = [old * factor for factor in (0.5, 0.8, 1.25, 2)] if old else [0.1, 1.0]
+        values: list[float] = [old * factor for factor in (0.5, 0.8, 1.25, 2)] if old else [0.1, 1.0]
         if isinstance(old, int):
             values = [round(value) for value in values if abs(value) >= 1] + [old + 1]
         else:  # a share stays a share
