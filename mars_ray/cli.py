@@ -132,9 +132,8 @@ def _sweep(overrides: list[str]) -> int:
         sys.argv[1:] = ["--multirun", *map(as_typed, overrides), f"hydra.sweep.dir='{unwanted}'"]
         job()
     if 0 in statuses:
-        print(
-            f"\n{statuses.count(0)} of {len(statuses)} runs have a valid solution. Compare them: mars-ray report {root[0]}"
-        )
+        print(f"\n{statuses.count(0)} of {len(statuses)} runs have a valid solution.")
+        print(f"To compare them: mars-ray report {root[0]}")
     return max(statuses, default=1)
 
 

@@ -17,7 +17,7 @@ class Solutions:
 
     @staticmethod
     def create(path: Path) -> None:
-        git.Repo.init(path, bare=True, initial_branch="best", template="").close()
+        git.Repo.init(path, bare=True, initial_branch="best").close()
 
     def commit(self, node: Node, files: Files, parent: str | None) -> str:
         result = "buggy" if node.score is None else f"score {node.score:.6g}"
