@@ -1,7 +1,5 @@
 """Which rows each view holds, in what order, and under which ids."""
 
-import re
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,6 +8,7 @@ from mars_ray.settings import Split
 from mars_ray.task.dataset import Dataset
 from mars_ray.task.dialect import all_match
 from mars_ray.task.metrics import ranks
+from mars_ray.task.sides import spells_out
 from mars_ray.task.split import looks_like_dates, times
 from mars_ray.task.tables import Array, codes, mask, numbers, shuffled
 
@@ -49,7 +48,7 @@ def _sorted_within(dataset: Dataset, rows: Array, groups: Array) -> bool:
 
 
 def must_renumber(dataset: Dataset, column: str | None) -> bool:
-    """Ids stay with their rows only where they may be a real feature: dates, and compound keys like 0013_02."""
+    """Ids stay with their rows only where they may be a feature: dates, and compound keys like 0013_02."""
     ids = dataset.ids.take(dataset.labelled)
     if column == dataset.recipe.id_column or looks_like_dates(ids[:100]):
         return False
@@ -59,10 +58,8 @@ def must_renumber(dataset: Dataset, column: str | None) -> bool:
     ids = ids[::step]
     for name in dataset.targets:
         labels = dataset.labels(name)[::step]
-        tokens = (re.split(r"[\W_]+", cell.lower()) for cell in ids.to_pylist())
-        spelled = [label.lower() in own for label, own in zip(labels.to_pylist(), tokens, strict=True)]
         in_id_order = ranks(_label_order(labels))[mask(pc.sort_indices(ids))]
-        if np.mean(spelled) > 0.9 or np.mean(np.diff(in_id_order) ** 2) < in_id_order.var():
+        if spells_out(ids, labels) or np.mean(np.diff(in_id_order) ** 2) < in_id_order.var():
             return True
     return False
 

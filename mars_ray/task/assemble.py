@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from mars_ray.errors import InputError
 from mars_ray.task.files import PART_WORDS, Files, part_of
-from mars_ray.task.recipe import Sources, UnknownLayout, find_fold_column, listed
+from mars_ray.task.recipe import TEST_FOLDER, Sources, UnknownLayout, find_fold_column, listed
 from mars_ray.task.references import Index
 from mars_ray.task.tables import Array, Table, open_table, positions, store, texts
 
@@ -32,13 +32,14 @@ def assemble(files: Files, sources: Sources, index: Index) -> tuple[Table, Table
             raise InputError(f"{train.name} and {test.name} share no column. Is a header row missing?")
     elif not sample:
         train, test = _marked_test_rows(files, train)
+        test = test or _unlisted_test_files(files, index, train)
     if sample:
         sample = sample.spelled_like([*train.columns, *(test.columns if test else [])])
     return train, test, sample
 
 
 def require_unique(ids: pa.Array, table: str, column: str) -> None:
-    if len(pc.unique(ids)) < len(ids):
+    if pc.count_distinct(ids).as_py() < len(ids):
         counts = pc.value_counts(ids)
         repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
         raise InputError(
@@ -78,8 +79,22 @@ def _class_folders(files: Files, index: Index, sample: Table | None) -> tuple[Ta
     unlabelled = index.of_part("test")
     short = [os.path.basename(name) for name in unlabelled]
     ids = short if len(set(short)) == len(short) else unlabelled
-    test = _in_memory(files, "the test folder", {key: ids}) if ids else None
+    test = _in_memory(files, TEST_FOLDER, {key: ids}) if ids else None
     return _in_memory(files, "the class folders", columns), test
+
+
+def _unlisted_test_files(files: Files, index: Index, train: Table) -> Table | None:
+    """A folder of test files that no table lists. They are named as the training table names its own."""
+    if not (names := index.of_part("test")):
+        return None
+    key = train.columns[0]
+    cells = train.head[key][:50].to_pylist()
+    if not index.names_files(cells, "train") or not (first := index.resolve(cells[0], "train")):
+        raise UnknownLayout(f"no table lists the test files, such as {names[0]}")
+    if "/" not in cells[0]:
+        names = [os.path.basename(name) for name in names]
+        names = names if first.endswith(cells[0]) else [os.path.splitext(name)[0] for name in names]
+    return _in_memory(files, TEST_FOLDER, {key: names})
 
 
 def _join(files: Files, train: Table, labels: Table) -> Table:

@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import re
+import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -14,11 +16,20 @@ from mars_ray.task.assemble import assemble, require_unique
 from mars_ray.task.combine import canonical
 from mars_ray.task.dialect import all_match
 from mars_ray.task.files import PART_WORDS, Files, Part
-from mars_ray.task.recipe import Recipe, Sources, UnknownLayout, find_columns, find_sources, listed
+from mars_ray.task.recipe import (
+    Recipe,
+    Sources,
+    UnknownLayout,
+    filled_columns,
+    find_columns,
+    find_sources,
+    listed,
+)
 from mars_ray.task.references import Index
 from mars_ray.task.tables import Array, Table, is_missing, numbers, open_table, positions, raw_bytes, texts
 
 MIN_ROWS = 5
+MAX_RESPELLED = 50
 
 
 def _index(files: Files, sources: Sources) -> Index:
@@ -31,16 +42,16 @@ class Dataset:
         self.index = index or _index(files, recipe.sources)
         self.train, self.test, self.sample = assemble(files, recipe.sources, self.index)
         self.size = self.train.rows
-        self.targets = {name: self.train.column(name) for name in recipe.targets}
+        self.targets = {name: _one_spelling(self.train.column(name)) for name in recipe.targets}
         self.labelled = np.flatnonzero(
             ~np.any([is_missing(cells) for cells in self.targets.values()], axis=0)
         )
         self.test_order = self._test_order()  # the test table's row for each row of the submission
         self.test_size = len(self.test_order)
 
-        hidden = {recipe.id_column, recipe.fold_column, *recipe.targets}
+        hidden = {recipe.id_column, recipe.fold_column, *recipe.targets, *recipe.row_numbers}
         columns = [column for column in self.train.columns if column not in hidden]
-        in_test = set(self.test.columns if self.test else [] if self.sample else columns)
+        in_test = filled_columns(self.train, self.test) if self.test else set([] if self.sample else columns)
         self.features = [column for column in columns if column in in_test]
         self.train_only = [column for column in columns if column not in in_test]
 
@@ -50,11 +61,10 @@ class Dataset:
         index = _index(files, sources)
         train, test, sample = assemble(files, sources, index)
         recipe = find_columns(train, test, sample, target, sources)
-        if not test and not sample and (unlisted := index.of_part("test")):
-            raise UnknownLayout(f"no table lists the test files, such as {unlisted[0]}")
         dataset = cls(files, recipe, index)
         dataset.recipe = recipe.model_copy(update={"file_columns": dataset._find_file_columns()})
         dataset._check()
+        dataset.recipe = dataset.recipe.model_copy(update={"fresh_ids": dataset._needs_fresh_ids()})
         return dataset
 
     def labels(self, target: str) -> pa.Array:
@@ -76,18 +86,10 @@ class Dataset:
 
     @cached_property
     def ids(self) -> pa.Array:
-        """Distinct ids for views: the test rows' own, and new ones for training rows whose own will not do."""
-        train, test = self.own_ids[: self.size], self.own_ids[self.size :]
-        collide = (positions(test, train) >= 0).any()
-        # A file's name may hold its class (cat.1.jpg). Counters and hashes do not.
-        telling = self.recipe.id_column in self.recipe.file_columns.values() and not (
-            all_match(train, r"^[0-9a-fA-F-]+(\.\w+)?$")
-            or pc.count_distinct(pc.replace_substring_regex(train, r"\d+", "", max_replacements=1)).as_py()
-            == 1
-        )
-        repeated = len(self.labelled) < self.size and len(pc.unique(train)) < self.size
-        if not collide and not telling and not repeated:
+        """Distinct ids for views: the test rows' own, and new ones for training rows where need be."""
+        if not self.recipe.fresh_ids:
             return self.own_ids
+        test = self.own_ids[self.size :]
         taken = numbers(test)
         start = int(taken[taken < 10**15].max(initial=0)) + 1
         fresh = texts(np.arange(self.size) + start)
@@ -126,11 +128,20 @@ class Dataset:
         entries = [*tables, *self.recipe.shared, *(path for paths in self.paths.values() for path in paths)]
         return [name for entry in entries if entry for name in self.index.folders.get(entry, [entry])]
 
+    def _needs_fresh_ids(self) -> bool:
+        train, test = self.own_ids[: self.size], self.own_ids[self.size :]
+        if not self.recipe.sources.train or pc.is_in(train, test).true_count:
+            return True
+        if self.recipe.sources.validation and pc.count_distinct(train).as_py() < self.size:
+            return True
+        if self.recipe.id_column not in self.recipe.file_columns.values():
+            return False
+        # A file's name may hold its class (cat.1.jpg). Hashes and counters do not.
+        shapes = pc.replace_substring_regex(train, r"\d+", "", max_replacements=1)
+        return not all_match(train, r"^[0-9a-fA-F-]+(\.\w+)?$") and pc.count_distinct(shapes).as_py() > 1
+
     def _test_order(self) -> Array:
         keys, test, sample = self.recipe.keys, self.test, self.sample
-        for table in (test, sample):
-            if table and keys and set(keys) <= set(table.columns):
-                require_unique(_joined(table, keys), table.name, ", ".join(keys))
         if not test or not sample:
             return np.arange(table.rows if (table := test or sample) else 0)
         if not keys or not set(keys) <= set(test.columns):
@@ -140,6 +151,10 @@ class Dataset:
                 raise InputError(f"{sample.name} has {sample.rows:,} rows, but {test.name} has {test.rows:,}")
             return np.arange(test.rows)
         wanted, given = _joined(sample, keys), _joined(test, keys)
+        if wanted.equals(given):
+            return np.arange(test.rows)
+        require_unique(wanted, sample.name, ", ".join(keys))
+        require_unique(given, test.name, ", ".join(keys))
         order = positions(wanted, given)
         if (order < 0).any():  # a spreadsheet may have dropped leading zeros from one of the two
             order = positions(*(texts(map(canonical, ids.to_pylist())) for ids in (wanted, given)))
@@ -185,8 +200,15 @@ class Dataset:
         if all(pc.count_distinct(self.labels(name)).as_py() == 1 for name in recipe.targets):
             only = self.labels(recipe.targets[0])[0].as_py()
             raise InputError(f"the target {recipe.targets[0]!r} in {train.name} has only one class, {only!r}")
+        if table := self.test or self.sample:
+            for keys in {tuple(recipe.keys), (recipe.id_column,)} - {()}:
+                ids = pc.binary_join_element_wise(*map(self.test_column, keys), "|")
+                require_unique(ids, table.name, ", ".join(keys))
+        # A validation table may number its rows from 1 again.
+        first = open_table(self.files, train.name).rows if recipe.sources.validation else self.size
         try:
-            require_unique(self.own_ids.take(self.labelled), train.name, recipe.id_column)
+            for rows in (self.labelled[self.labelled < first], self.labelled[self.labelled >= first]):
+                require_unique(self.own_ids.take(rows), train.name, recipe.id_column)
         except InputError:
             if recipe.file_columns and not self.test and self.train_only:
                 raise UnknownLayout(f"{train.name} has several rows for one file") from None
@@ -194,12 +216,16 @@ class Dataset:
         for name, paths in self.paths.items():
             source = recipe.file_columns[name]
             cells = pa.concat_arrays([train.column(source), self.test_column(source)]).to_pylist()
-            rows = [*self.labelled, *range(self.size, len(paths))]
-            if lost := [cells[row] for row in rows if cells[row] and not paths[row]]:
+            needed = [*self.labelled, *range(self.size, len(paths))]
+            if lost := [cells[row] for row in needed if cells[row] and not paths[row]]:
                 raise InputError(
                     f"column {source!r} names files that are not in task.data: {listed(lost, 3)}"
                 )
-        if self.sample and not self.test and not recipe.file_columns and not self.index.names:
+        if self.sample and not self.test and not recipe.file_columns and not self._id_is_a_feature():
+            if self.index.names:
+                raise UnknownLayout(
+                    f"there is no test table, and the rows of {self.sample.name} name no files"
+                )
             raise InputError(
                 f"there is a {self.sample.name}, but no test table or test files to predict from"
             )
@@ -212,6 +238,24 @@ class Dataset:
         """A plain series has a date and a target, and a table of ids may have its features beside it."""
         dated = all_match(self.own_ids[:100], r"^\d{1,4}[-/.]\d{1,2}")
         return dated or any(os.path.splitext(name)[1] != ".json" for name in self.recipe.sources.others)
+
+
+def _one_spelling(labels: pa.Array) -> pa.Array:
+    """Among a few classes, `Yes` and `yes` are one, as are 1 and 1.0. Single letters keep their case."""
+    if pc.count_distinct(labels[:1000]).as_py() > MAX_RESPELLED:
+        return labels
+    encoded = labels.dictionary_encode()
+    if len(names := encoded.dictionary.to_pylist()) > MAX_RESPELLED:
+        return labels
+    keys = [unicodedata.normalize("NFC", canonical(n) if len(n) > 1 else n) for n in names]
+    # 01 and 1, or 1.1 and 1.10, may be different codes.
+    keys = [
+        n if re.fullmatch(r"0\d+|\d+\.\d*[1-9]0*", n) else key for n, key in zip(names, keys, strict=True)
+    ]
+    commonest = {
+        keys[i]: names[i] for i in np.argsort(np.bincount(encoded.indices.to_numpy()), kind="stable")
+    }
+    return texts(commonest[key] for key in keys).take(encoded.indices)
 
 
 def _joined(table: Table, columns: Sequence[str]) -> pa.Array:

@@ -60,7 +60,11 @@ def _is_categorical(dataset: Dataset) -> bool:
     values = numbers(_distinct(dataset))
     if np.isnan(values).mean() > 0.5:
         return True
-    return len(values) <= min(20, max(2, len(dataset.labelled) / 5)) and not (values % 1 > 0).any()
+    if (values % 1 > 0).any():
+        return False
+    is_named = {"label", "class", "category"} & set(words(dataset.recipe.targets[0]))
+    most = max(2, len(dataset.labelled) / 5)
+    return not dataset.recipe.sources.train or len(values) <= (most if is_named else min(20, most))
 
 
 def _sample_is_fractional(dataset: Dataset) -> bool:
@@ -86,7 +90,7 @@ def form_for(dataset: Dataset, decisions: Decisions, metric: Metric | None, goal
         if not np.isfinite(values).all():
             odd = distinct.filter(~np.isfinite(values))[:3].to_pylist()
             raise ValueError(f"{what}, which holds values that are not numbers: {listed(odd)}")
-        if metric and metric.name == "rmsle" and values.min() < 0:
+        if metric and metric.takes_logarithms and values.min() < 0:
             raise ValueError(f"{what}, which holds negative values")
     elif needs == "label" and not classes:
         if metric and metric.name != "accuracy":
@@ -100,6 +104,10 @@ def form_for(dataset: Dataset, decisions: Decisions, metric: Metric | None, goal
         classes = []
     if metric and metric.binary and len(classes) != 2:
         raise ValueError(f"{what}, which has {len(classes)} classes. Use macro_f1 or weighted_f1")
+    if metric and metric.name == "micro_f1" and len(recipe.targets) > 1:
+        raise ValueError(f"{what}: the built-in one takes one target. Name it otherwise, and write a scorer")
+    if metric and metric.name == "quadratic_kappa" and np.isnan(numbers(texts(classes))).any():
+        raise ValueError(f"{what}: its classes are not numbers, so their order is unknown")
     if len(classes) == 2 and decisions.positive_class is not None and kind != "probabilities":
         positive = [name for name in classes if canonical(name) == canonical(decisions.positive_class)]
         if not positive:
@@ -145,6 +153,8 @@ def guess(dataset: Dataset, goal: str, with_split: bool) -> Decisions:
         METRICS["macro_f1"] if m.name == "f1" and len(classes or []) > 2 else m for m in named_metrics(goal)
     ]
     split, column, why = _guess_split(dataset, goal) if with_split else (None, None, "task.split is set.")
+    if not _is_categorical(dataset) and len(_distinct(dataset)) > len(dataset.labelled) / 5:
+        named = [metric for metric in named if metric.needs == "number"]  # "prices, with high accuracy"
     for metric in [*named, fallback]:
         source = (
             "The description names"
@@ -206,8 +216,10 @@ def _guess_split(dataset: Dataset, goal: str) -> tuple[Split | None, str | None,
                     return "time", column, f"The test rows come after the training rows in {column!r}."
     if candidates and not test and re.search(r"forecast|future|time series|\blater\b", goal, re.I):
         return "time", candidates[0], "The description asks for a forecast."
-    if column := _unseen_groups(dataset) or _named_group(dataset, goal):
-        return "group", column, f"The test rows are taken to come from other groups of {column!r}."
+    if groups := unseen_groups(dataset):
+        return "group", groups[0], f"The test rows have other values of {groups[0]!r} than the training rows."
+    if group := _named_group(dataset, goal):
+        return "group", group, f"New rows are taken to come from other groups of {group!r}."
     return None, None, "Nothing suggests that the test rows differ from the training rows."
 
 
@@ -216,11 +228,11 @@ def _repeats(cells: pa.Array) -> bool:
     return len(counts) >= 2 and (counts == 1).sum() < len(cells) / 2
 
 
-def _unseen_groups(dataset: Dataset) -> str | None:
-    """A column whose values repeat in training, so that a random test row would have a known one."""
+def unseen_groups(dataset: Dataset) -> list[str]:
+    """Columns whose test values are new, though a random row would repeat a known one. Coarsest first."""
     if not (test := dataset.test):
-        return None
-    found = []
+        return []
+    found: list[tuple[bool, int, str]] = []
     for column in dataset.features:
         ours, theirs = dataset.train.head[column], present(test.head[column])
         is_name = (
@@ -232,7 +244,7 @@ def _unseen_groups(dataset: Dataset) -> str | None:
             ours, theirs = dataset.train.column(column), test.column(column)
             usable = _repeats(ours) and (positions(theirs, ours) < 0).mean() > 0.9
             found.append((not usable, len(pc.unique(ours)), column))
-    return next((column for unusable, _, column in sorted(found) if not unusable), None)
+    return [column for unusable, _, column in sorted(found) if not unusable]
 
 
 def _named_group(dataset: Dataset, goal: str) -> str | None:
@@ -241,7 +253,8 @@ def _named_group(dataset: Dataset, goal: str) -> str | None:
     for column in dataset.train_only if dataset.test_size else dataset.features:
         own = set(words(column)) - {"id"}
         is_told = own and any(all({word, f"{word}s"} & sentence for word in own) for sentence in told)
-        if (is_told or (own and own <= GROUP_WORDS)) and _repeats(dataset.train.column(column)):
-            if is_told or len(pc.unique(dataset.train.column(column))) >= 5:
+        if is_told or (own and own <= GROUP_WORDS):
+            cells = dataset.train.column(column)
+            if _repeats(cells) and (is_told or len(pc.unique(cells)) >= 5):
                 return column
     return None

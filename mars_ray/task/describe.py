@@ -10,14 +10,15 @@ import pyarrow.compute as pc
 
 from mars_ray.errors import InputError
 from mars_ray.task.dataset import Dataset
+from mars_ray.task.decide import time_columns, unseen_groups
 from mars_ray.task.dialect import present
-from mars_ray.task.files import Files
+from mars_ray.task.files import MADE, Files
 from mars_ray.task.form import Form
 from mars_ray.task.formats import SUFFIX
 from mars_ray.task.recipe import listed
 from mars_ray.task.references import is_document
 from mars_ray.task.split import looks_like_dates, times
-from mars_ray.task.tables import numbers, open_table, positions
+from mars_ray.task.tables import numbers, open_table
 from mars_ray.task.view import View, file_names, unpack, view_columns
 
 PREVIEW_CHARS, CONTENTS_CHARS = 6000, 4000
@@ -110,7 +111,7 @@ def preview_unknown(files: Files, why: str) -> str:
     return fit(parts, PREVIEW_CHARS)
 
 
-def preview(dataset: Dataset, time_columns: Sequence[str]) -> str:
+def preview(dataset: Dataset) -> str:
     recipe, train, test = dataset.recipe, dataset.train, dataset.test
     lines = [
         fit(_listing(dataset.files), 1000),
@@ -124,7 +125,7 @@ def preview(dataset: Dataset, time_columns: Sequence[str]) -> str:
         lines.append(f"Columns that the test rows lack: {listed(dataset.train_only)}.")
     if recipe.fold_column:
         lines.append("The data names its own validation rows, and they will be kept.")
-    for column in time_columns[:3]:
+    for column in time_columns(dataset)[:3]:
         for table in (train, test):
             if table and column in table.columns and len(cells := present(table.column(column))):
                 try:
@@ -133,14 +134,10 @@ def preview(dataset: Dataset, time_columns: Sequence[str]) -> str:
                     continue
                 first, last = (cells[int(row)].as_py() for row in (order.argmin(), order.argmax()))
                 lines.append(f"{column!r} runs from {first} to {last} in {table.name}.")
-    if test:
-        unseen = [
-            c for c in dataset.features[:300] if (positions(test.head[c], train.head[c]) < 0).mean() > 0.9
-        ]
-        if unseen := [c for c in unseen if len(pc.unique(train.head[c])) <= len(train.head) / 2]:
-            lines.append(
-                f"Columns whose values repeat in training but are new in the test rows: {listed(unseen)}."
-            )
+    if unseen := unseen_groups(dataset):
+        lines.append(
+            f"Columns whose values repeat in training but are new in the test rows: {listed(unseen)}."
+        )
     lines.append(f"Columns of {train.name}, from its first {len(train.head):,} rows:")
     lines.append(_columns(train.head, recipe.targets, 600))
     others = [column for column in train.columns if column not in recipe.targets]
@@ -171,12 +168,14 @@ def contents(dataset: Dataset, view: View, form: Form) -> str:
         start += len(source)
     shown = shown[shown < start + len(source)]
     cells = dict(zip(source.schema.names, source.take(shown - start).columns, strict=True))
+    cells |= {name: labels.take(shown) for name, labels in dataset.targets.items()}
     cells[recipe.id_column] = ids[: len(shown)]
     for name in recipe.file_columns:
         cells[name] = pa.array(file_names(dataset, name, "train", shown, ids[: len(shown)]))
     head = pa.record_batch(cells)
     lines = [
-        f"input/train.csv: {len(rows):,} rows. The id is {recipe.id_column!r}. Targets: {listed(recipe.targets)}.",
+        f"input/train.csv: {len(rows):,} rows. The id is {recipe.id_column!r}. "
+        f"Targets: {listed(recipe.targets)}.",
         f"input/test.csv: {len(test_ids):,} rows, with the same columns except "
         f"{listed([*recipe.targets, *dataset.train_only], 20)}.",
         f"input/sample_submission.csv: the rows of test.csv in the same order, with {recipe.id_column!r} and "
@@ -195,7 +194,7 @@ def contents(dataset: Dataset, view: View, form: Form) -> str:
         keys = [recipe.id_column] if side.by_id else [c for c in side.columns if c in dataset.features]
         lines.append(f"input/{name}: joins on {listed(keys)}, with the columns {listed(side.columns, 15)}.")
     if recipe.shared:
-        names = [name.removeprefix("<made>.zip/") for name in recipe.shared]
+        names = [name.removeprefix(f"{MADE}/") for name in recipe.shared]
         lines.append(f"input/shared/ holds {listed(names, 8)}.")
     text = fit(lines, CONTENTS_CHARS // 2) + f"\nColumns of train.csv, from its first {len(head):,} rows:\n"
     text += _columns(head, recipe.targets, 400) + "\n"

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
@@ -12,9 +11,10 @@ import pyarrow.compute as pc
 from charset_normalizer import from_bytes
 
 from mars_ray.errors import InputError
+from mars_ray.task.files import words
 
 ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]  # where several fit, the first wins
-MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"]
+MISSING = ["", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "#N/A", "#DIV/0!", "#VALUE!"]
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 SPACES = " \u00a0\u202f'\u2019"  # between thousands
 POINT = rf"^[-+]?(\d+|[1-9]\d{{0,2}}([,{SPACES}]\d{{3}})+)?(\.\d+)?([eE][-+]?\d+)?$"
@@ -38,11 +38,10 @@ class Dialect:
 
 def dialect_of(head: str, name: str) -> Dialect:
     """Take the separator that gives the most rows one width, and the first full row as the header."""
+    csv.field_size_limit(2**31 - 1)
     candidates = []
     for separator in ",;\t|":
-        # The csv module refuses fields over 128 kB, and their length does not matter here.
-        text = io.StringIO(re.sub(r'([^\r\n",;\t|]{2000})[^\r\n",;\t|]+', r"\1", head), newline="")
-        reader = csv.reader(text, delimiter=separator)
+        reader = csv.reader(io.StringIO(head, newline=""), delimiter=separator)
         rows = []
         try:
             for row in islice(reader, 300):
@@ -76,12 +75,25 @@ def all_match(cells: pa.Array, pattern: str) -> bool:
     return pc.all(pc.match_substring_regex(cells, pattern)).as_py() is not False
 
 
+def _bare(cells: pa.Array) -> pa.Array:
+    """Without a currency sign, and with the minus in front: accountants write (5) and 5- for -5."""
+    cells = pc.replace_substring_regex(cells, "^[$\u20ac\u00a3]\\s?|\\s?[$\u20ac\u00a3]$", "")
+    return pc.replace_substring_regex(cells, "^(?:\u2212(.+)|\\((.+)\\)|(.+)-)$", r"-\1\2\3")
+
+
 def number_marks(head: pa.RecordBatch, separator: str, name: str) -> dict[str, str]:
     """The decimal mark of each column whose numbers need rewriting. One table has one style."""
-    point, comma, either = {}, {}, {}
+    point, comma, either, odd = {}, {}, {}, set()
     for column in head.schema.names:
-        cells = pc.replace_substring(present(head[column]), "\u2212", "-")
-        as_point, as_comma = all_match(cells, POINT), all_match(cells, COMMA)
+        if words(column)[-1:] == ["id"]:
+            continue
+        cells = present(head[column])
+        if not all_match(cells, NUMBER) or not all_match(head[column], "^[^#?]*$"):
+            odd.add(column)
+            if not all_match(_bare(cells[:20]), f"{POINT}|{COMMA}"):
+                continue
+            cells = _bare(cells)
+        as_point, as_comma = column not in odd or all_match(cells, POINT), all_match(cells, COMMA)
         if as_point and as_comma:
             either[column] = cells
         elif as_point:
@@ -97,13 +109,18 @@ def number_marks(head: pa.RecordBatch, separator: str, name: str) -> dict[str, s
                 f"{name}: in column {column!r}, the comma in {unclear[0].as_py()!r} could mark decimals or "
                 "thousands. Save the numbers with a decimal point and no thousands separator"
             )
-    odd = f"[,{SPACES}\u2212]"
-    return {column: "." for column in point | either if not all_match(head[column], f"^[^{odd[1:]}*$")}
+    return {column: "." for column in point | either if column in odd}
 
 
 def plain_numbers(cells: pa.Array, mark: str) -> pa.Array:
-    """Rewrite 1.234,5 or 1,234.5 as 1234.5, and leave every other cell alone."""
-    trimmed = pc.replace_substring(pc.utf8_trim_whitespace(cells), "\u2212", "-")
+    """Rewrite 1.234,5 or $1,234.5 as 1234.5 and a missing number as nothing. Leave other cells alone."""
+    trimmed = pc.utf8_trim_whitespace(cells)
+    cells = pc.if_else(pc.is_in(trimmed, pa.array(MISSING)), "", cells)
+    if all_match(cells, r"^-?\d*$"):
+        return cells
+    if mark == "," and all_match(cells, r"^-?\d*,?\d*$"):  # the usual case, at a fifth of the cost
+        return pc.replace_substring(cells, ",", ".")
+    bare = _bare(trimmed)
     thousands, pattern = (".", COMMA) if mark == "," else (",", POINT)
-    plain = pc.replace_substring(pc.replace_substring_regex(trimmed, f"[{thousands}{SPACES}]", ""), mark, ".")
-    return pc.if_else(pc.match_substring_regex(trimmed, pattern), plain, cells)
+    plain = pc.replace_substring(pc.replace_substring_regex(bare, f"[{thousands}{SPACES}]", ""), mark, ".")
+    return pc.if_else(pc.and_(pc.match_substring_regex(bare, pattern), pc.not_equal(bare, "")), plain, cells)

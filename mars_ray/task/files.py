@@ -82,8 +82,7 @@ class Files:
         return f"{self._folder(folder)}/{base}"
 
     def is_unpacked(self, name: str) -> bool:
-        folder = name.rpartition("/")[0]
-        return self._folder(folder) != f"{self._root}/{folder}".removesuffix("/" * (not folder))
+        return self.path(name) != f"{self._root}/{name}"
 
     def key(self, name: str) -> str:
         """Names what is derived from a file, so that a cache never outlives the file's content."""

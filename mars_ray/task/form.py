@@ -64,7 +64,7 @@ class Form(BaseModel):
 
     def truth(self, targets: Sequence[pa.Array]) -> Array:
         """The perfect prediction."""
-        if self.kind in ("number", "other") or not self.classes:
+        if self.kind in ("number", "other"):
             return self.values(targets)
         found = np.column_stack([locate(cells, texts(self.classes)) for cells in targets])
         if self.kind == "label":
@@ -110,7 +110,7 @@ class Form(BaseModel):
             if (order < 0).any() or len(np.unique(order)) < len(ids):
                 lacking = ids.filter(order < 0 if (order < 0).any() else positions(ids, given) < 0)
                 raise BadSubmission(
-                    f"submission.csv lacks ids of input/sample_submission.csv: {listed(lacking[:3].to_pylist())}"
+                    f"submission.csv lacks ids of input/test.csv: {listed(lacking[:3].to_pylist())}"
                 )
             table = table.take(order)
         columns = [table[name].combine_chunks() for name in self.outputs]
@@ -118,9 +118,10 @@ class Form(BaseModel):
         for wrong, rule in self._faults(values):
             if wrong.any():
                 row, column = np.argwhere(wrong)[0]
+                cell, name = columns[column][row].as_py()[:60], self.outputs[column]
                 raise BadSubmission(
-                    f"submission.csv has {columns[column][row].as_py()[:60]!r} in column {self.outputs[column]!r} "
-                    f"for id {ids[row].as_py()!r}, and {wrong.sum() - 1:,} more such cells. Each must be {rule}"
+                    f"submission.csv has {cell!r} in column {name!r} for id {ids[row].as_py()!r} "
+                    f"({wrong.sum():,} such cells in all). Each must be {rule}"
                 )
         return values
 
@@ -132,7 +133,7 @@ class Form(BaseModel):
         faults = [(~np.isfinite(values), "a finite number")]
         if self.kind != "number":
             faults.append(((values < -ROUNDING) | (values > 1 + ROUNDING), "a probability from 0 to 1"))
-        if self.metric == "rmsle":
+        if self.built_in and self.built_in.takes_logarithms:
             faults.append((values < 0, "0 or more, since the metric takes logarithms"))
         return faults
 
@@ -156,15 +157,15 @@ class Form(BaseModel):
         votes = [
             sum(w * (own == other) for other, w in zip(members, weights, strict=True)) for own in members
         ]
-        return np.take_along_axis(np.array(members), np.round(votes, 9).argmax(0)[None], 0)[0]
+        return np.asarray(np.take_along_axis(np.array(members), np.round(votes, 9).argmax(0)[None], 0)[0])
 
     def constant(self, truth: Array) -> Array:
         """One row: the best guess that knows only these training labels."""
         if self.kind == "other":
-            return np.array([[pc.value_counts(texts(c)).field("values")[0].as_py() for c in truth.T]], object)
+            return truth[:1]
         if self.kind == "label":
             return np.array([[np.bincount(column).argmax() for column in truth.T]])
-        if self.metric == "rmsle":
+        if self.built_in and self.built_in.takes_logarithms:
             return np.asarray(np.expm1(np.log1p(truth).mean(0))[None])
         is_absolute = self.metric in ("mae", "median_ae", "mape", "smape")
         return np.asarray((np.median(truth, 0) if is_absolute else truth.mean(0))[None])

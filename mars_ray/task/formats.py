@@ -55,7 +55,7 @@ def _delimited(source: Any, name: str) -> Iterator[pa.RecordBatch]:
     encoding = _encoding(source, name)
     with pa.input_stream(source) as stream:
         head = stream.read(2**20).decode(encoding, "ignore").removeprefix("\ufeff")
-    if "\0" in head[:1000]:
+    if head[:1000].count("\0") > 20:
         raise InputError(f"{name} is not a text table: save it as UTF-8 CSV")
     dialect = dialect_of(head, name)
     names = _column_names(dialect.header, name)
@@ -82,19 +82,20 @@ def _delimited(source: Any, name: str) -> Iterator[pa.RecordBatch]:
     )
     batches = (_without_filler(batch, dialect.header) for batch in reader)
     first = next(batches)
-    marks = number_marks(first.slice(0, 5000), dialect.separator, name)
+    marks = number_marks(first.slice(0, max(200, 100_000 // len(names))), dialect.separator, name)
     padded = {column for column in names if _is_padded(first[column].slice(0, 200))}
     # Spreadsheets leave empty, unnamed columns at the edges.
     kept = [c for c, given in zip(names, dialect.header, strict=True) if given or pc.max(first[c]).as_py()]
+    last: list[str] = []
     for batch in chain([first], batches):
         columns = {c: pc.utf8_trim_whitespace(batch[c]) if c in padded else batch[c] for c in kept}
         yield pa.record_batch(
             {c: plain_numbers(v, marks[c]) if c in marks else v for c, v in columns.items()}
         )
         if len(batch):
-            last = batch[0][-1].as_py()
-    if len(first) and re.fullmatch(r"(grand )?totals?:?|sum", last.strip().lower()):
-        raise InputError(f"{name} ends with a {last.strip()!r} row, which is not an example: delete that row")
+            last = batch[0][-1000:].to_pylist()
+    if last and last.count(last[-1]) == 1 and re.fullmatch(r"(grand )?totals?:?", last[-1].strip().lower()):
+        raise InputError(f"{name} ends with a {last[-1]!r} row, which is not an example: delete that row")
 
 
 def _is_padded(cells: pa.Array) -> bool:
@@ -152,6 +153,15 @@ def _parquet(path: str) -> Iterator[pa.RecordBatch]:
             yield pa.record_batch({name.strip(): text(batch[name]) for name in names})
 
 
+def _json_lines(lines: Iterable[str]) -> Iterator[object]:
+    for number, line in enumerate(lines, 1):
+        try:
+            if line.strip():
+                yield json.loads(line)
+        except json.JSONDecodeError as error:
+            raise ValueError(f"line {number} is not JSON ({error.msg})") from None
+
+
 def _json(path: str, name: str) -> Iterator[pa.RecordBatch]:
     encoding = _encoding(path, name).replace("utf_8", "utf_8_sig")
 
@@ -161,7 +171,7 @@ def _json(path: str, name: str) -> Iterator[pa.RecordBatch]:
             if is_list and file.seek(0, io.SEEK_END) > MAX_UNSTREAMED_BYTES:
                 raise ValueError("it is over 500 MB: save it as JSON Lines")
             file.seek(0)
-            rows: Iterable[object] = json.load(file) if is_list else map(json.loads, filter(str.strip, file))
+            rows: Iterable[object] = json.load(file) if is_list else _json_lines(file)
             for row in rows:
                 if not isinstance(row, dict):
                     raise ValueError("it is not a list of records")
@@ -176,6 +186,16 @@ def _json(path: str, name: str) -> Iterator[pa.RecordBatch]:
         yield pa.record_batch([[_text(row.get(key)) for row in chunk] for key in names], columns)
 
 
+def _shown(cell: Any) -> str:
+    """As the spreadsheet shows it, where that matters: 00042, and a date without a time."""
+    value, form = cell.value, cell.number_format or ""
+    if type(value) is int and set(form) == {"0"}:
+        return f"{value:0{len(form)}}"
+    if isinstance(value, datetime) and "h" not in form.lower() and value.time() == datetime.min.time():
+        return value.date().isoformat()
+    return _text(value)
+
+
 def _sheet(path: str, name: str) -> bytes:
     """A workbook's one sheet of data, as CSV."""
     import openpyxl  # late: it takes 0.2 s
@@ -188,7 +208,7 @@ def _sheet(path: str, name: str) -> bytes:
         book = openpyxl.load_workbook(path, read_only=True, data_only=True)
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # some programs record them wrongly
-            rows = [row for row in sheet.values if any(cell is not None for cell in row)]
+            rows = [[*map(_shown, row)] for row in sheet.rows if any(cell.value is not None for cell in row)]
             if rows and sheet.sheet_state == "visible":
                 sheets[sheet.title] = rows
         book.close()
@@ -200,5 +220,5 @@ def _sheet(path: str, name: str) -> bytes:
     rows = next(iter((tables or sheets).values()), [])
     width = max(map(len, rows), default=0)
     text = io.StringIO()
-    csv.writer(text).writerows([*map(_text, row), *[""] * (width - len(row))] for row in rows)
+    csv.writer(text).writerows([*row, *[""] * (width - len(row))] for row in rows)
     return text.getvalue().encode()

@@ -26,6 +26,10 @@ class Metric:
     aliases: tuple[str, ...] = ()
     binary: bool = False  # only for two classes
 
+    @property
+    def takes_logarithms(self) -> bool:
+        return self.name in ("rmsle", "msle")
+
     def __call__(self, truth: Array, prediction: Array, weights: Array, exclusive: bool = False) -> Array:
         """The mean over columns. `exclusive` says that the columns are the classes of one target."""
         with np.errstate(all="ignore"):
@@ -160,6 +164,8 @@ METRICS: Mapping[str, Metric] = {metric.name: metric for metric in (
     Metric("rmsle", "number", False, lambda y, p, w: _squared(np.log1p(y), np.log1p(p), w) ** 0.5,
            ("root mean squared logarithmic error", "root mean squared log error",
             "root mean square logarithmic error", "root mean square log error")),
+    Metric("msle", "number", False, lambda y, p, w: _squared(np.log1p(y), np.log1p(p), w),
+           ("mean squared logarithmic error", "mean squared log error")),
     Metric("mae", "number", False, lambda y, p, w: _mean(abs(y - p), w), ("mean absolute error",)),
     Metric("median_ae", "number", False, _median_error, ("median absolute error",)),
     Metric("mape", "number", False, lambda y, p, w: _mean(abs(y - p) / np.maximum(abs(y), 2.0**-52), w),
@@ -183,7 +189,8 @@ METRICS: Mapping[str, Metric] = {metric.name: metric for metric in (
     Metric("balanced_accuracy", "label", True, _of_counts(_balanced_accuracy)),
     Metric("f1", "label", True, _of_counts(lambda *counts: _f1s(*counts)[:, 1]), ("binary f1",), True),
     Metric("macro_f1", "label", True, _of_counts(_macro_f1), ("f1 macro", "macro averaged f1")),
-    Metric("weighted_f1", "label", True, _of_counts(_weighted_f1), ("f1 weighted",)),
+    Metric("weighted_f1", "label", True, _of_counts(_weighted_f1), ("f1 weighted", "weighted averaged f1")),
+    Metric("micro_f1", "label", True, _accuracy, ("f1 micro", "micro averaged f1")),
     Metric("precision", "label", True, _of_counts(lambda hits, _, said: _ratio(hits, said)[:, 1]), (), True),
     Metric("recall", "label", True, _of_counts(lambda hits, true, _: _ratio(hits, true)[:, 1]), (), True),
     Metric("mcc", "label", True, _of_counts(_mcc), ("matthews correlation coefficient", "matthews corrcoef")),

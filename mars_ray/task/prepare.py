@@ -95,7 +95,7 @@ def _from_splitter(
     try:
         dataset = read_dataset(files, survey.settings.target)
         dataset.recipe = dataset.recipe.model_copy(update={"shared": shared_files(dataset)})
-        vet(dataset)
+        vet(dataset, survey.files)
         return dataset, reconcile(survey.settings, dataset, survey.goal, decisions)
     except (InputError, UnknownLayout, ValueError) as error:
         raise ScriptRejected("splitter", as_written(error)) from None
@@ -135,6 +135,7 @@ def _baseline(task: Task, settings: TaskSettings) -> float | None:
 
 def _facts(goal: str, dataset: Dataset, decisions: Decisions, form: Form, partition: Partition) -> TaskFacts:
     held, total = int((partition.folds >= 0).sum()), len(dataset.labelled)
+    rows = f"{held:,} of the {total:,} labelled rows" if held < total else f"all {total:,} labelled rows"
     folds = f", pooled over {partition.count} folds" if partition.count > 1 else ""
     layout = Layout(
         train="train.csv",
@@ -151,7 +152,7 @@ def _facts(goal: str, dataset: Dataset, decisions: Decisions, form: Form, partit
         goal=goal,
         metric=decisions.metric,
         higher_is_better=decisions.higher_is_better,
-        measured=f"Scored on {held:,} of the {total:,} labelled rows, withheld from solutions{folds}: {partition.how}.",
+        measured=f"Scored on {rows}, withheld from solutions{folds}: {partition.how}.",
         split=None if partition.is_supplied else decisions.split,
         split_column=None if partition.is_supplied else decisions.split_column,
         folds=partition.count,
@@ -172,9 +173,11 @@ def _notes(dataset: Dataset) -> list[str]:
         notes.append(
             f"Solutions do not get files that could hold labels and belong to no row: {listed(unused, 5)}."
         )
+    if dataset.recipe.row_numbers:
+        notes.append(f"Columns that only number the rows are left out: {listed(dataset.recipe.row_numbers)}.")
     for side in dataset.recipe.sides.values():
         if side.withheld:
             notes.append(
-                f"Solutions get {listed(side.sources)} without {listed(side.withheld)}, which hold labels."
+                f"Solutions get {listed(side.sources)} without {listed(side.withheld)}, which could hold labels."
             )
     return notes

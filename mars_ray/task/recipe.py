@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from mars_ray.errors import InputError
 from mars_ray.task.combine import canonical
-from mars_ray.task.dialect import present
+from mars_ray.task.dialect import all_match, present
 from mars_ray.task.files import MADE, PART_WORDS, Files, Part, part_of, words
 from mars_ray.task.formats import SUFFIX
 from mars_ray.task.tables import Table, find, fold
@@ -17,6 +17,7 @@ LABEL_WORDS = {"label", "labels", "target", "targets", "y", "answers", "solution
 FOLD_NAMES = {"fold", "folds", "kfold", "cvfold", "foldid"}
 PART_NAMES = {"split", "set", "subset", "partition", "part", "usage"}
 FLAG_NAMES = {"isvalid", "isval", "isvalidation", "validation"}
+TEST_FOLDER = "the test folder"
 MAX_TABLES_IN_FOLDER = 30  # more than this are one file per row, not tables
 
 
@@ -59,6 +60,8 @@ class Recipe(BaseModel):
     targets: list[str]
     per_class: dict[str, str] = {}  # class -> its column in the submission
     fold_column: str | None = None
+    row_numbers: list[str] = []  # columns that only count rows, which would mark the validation rows
+    fresh_ids: bool = False  # the training rows' own ids cannot be shown
     file_columns: dict[str, str] = {}  # column of paths in a view -> the column that names the files
     sides: dict[str, Side] = {}  # by name in a view
     shared: list[str] = []  # files that every view gets
@@ -139,30 +142,68 @@ def find_columns(
 ) -> Recipe:
     fold_column = find_fold_column(train, test)
     asked = [_required(name, train) for name in ([target] if isinstance(target, str) else target or [])]
-    # A test table may carry the target as an empty column.
-    known = (
-        {c for c in test.columns if len(present(test.head[c])) or c in train.columns[:1]} if test else set()
-    )
+    known = filled_columns(train, test) if test else set()
     per_class: dict[str, str] = {}
     if sample:
         keys = _keys(sample, train, test, asked)
         outputs = [column for column in sample.columns if column not in keys]
         spare = [c for c in train.columns if c not in known and c not in keys and c != fold_column]
         targets, per_class = _targets_for(outputs, asked, spare, train, sample, test)
+        own = [key for key in keys if len(keys) == 1 or _is_unique(key, train, test)] or _own_id(
+            train, test, targets
+        )
     else:
         spare = [column for column in train.columns if column not in known and column != fold_column]
         targets = asked or _only_target(spare, train, has_test=test is not None)
-        keys = _own_id(train, test, targets)
+        own = keys = _own_id(train, test, targets)
     made_up = next(name for name in ("id", "row_id", "row_number", "mars_id") if not train.find(name))
-    is_plain = len(keys) == 1 and (not test or keys[0] in test.columns or keys[0] not in train.columns)
+    id_column = own[0] if own else made_up
+    if lacking := [key for key in keys if key != id_column and key not in train.columns]:
+        raise UnknownLayout(f"the submission is keyed by {listed(lacking)}, which {train.name} lacks")
     return Recipe(
         sources=sources,
-        id_column=keys[0] if is_plain else made_up,
+        id_column=id_column,
+        row_numbers=[
+            c for c in train.columns if c not in (id_column, *keys, *targets) and _counts_rows(train, c)
+        ],
         keys=keys,
         targets=targets,
         per_class=per_class,
         fold_column=None if fold_column in targets else fold_column,
     )
+
+
+def filled_columns(train: Table, test: Table) -> set[str]:
+    """A test table may carry the target, or what is known only afterwards, as an empty column."""
+
+    def is_blanked(column: str) -> bool:
+        if column not in train.columns or len(present(test.head[column])):
+            return False
+        return len(present(train.head[column])) > len(train.head) / 2 and not len(
+            present(test.column(column))
+        )
+
+    return {column for column in test.columns if not is_blanked(column)}
+
+
+def _counts_rows(table: Table, column: str) -> bool:
+    if not words(column) or not set(words(column)) <= {
+        "unnamed",
+        "index",
+        "row",
+        "id",
+        "number",
+        "no",
+        "level",
+    }:
+        return False
+    cells = table.head[column]
+    return all_match(cells, r"^\d+$") and pc.count_distinct(cells).as_py() == len(cells)
+
+
+def _is_unique(column: str, *tables: Table | None) -> bool:
+    having = [table for table in tables if table and column in table.columns]
+    return all(pc.count_distinct(table.column(column)).as_py() == table.rows for table in having)
 
 
 def _required(name: str, train: Table) -> str:
@@ -221,7 +262,10 @@ def _match_classes(classes: list[str], outputs: list[str]) -> dict[str, str]:
 def _only_target(spare: list[str], train: Table, has_test: bool) -> list[str]:
     if has_test and len(spare) == 1:
         return spare
-    if len(named := [column for column in spare if fold(column) in ("target", "label")]) == 1:
+    if (
+        len(named := [column for column in spare or train.columns if fold(column) in ("target", "label")])
+        == 1
+    ):
         return named
     which = (
         f"could be any of {listed(spare)}" if spare else "is not clear, since the test table has every column"
@@ -233,9 +277,7 @@ def _own_id(train: Table, test: Table | None, targets: list[str]) -> list[str]:
     columns = [column for column in (test or train).columns if column not in targets]
     if column := find("id", columns):
         return [column]
-    for first in columns[:1]:
-        if first == "Unnamed: 0" or words(first)[-1:] in (["id"], ["index"], ["key"]):
-            tables = [table for table in (train, test) if table and first in table.columns]
-            if all(pc.count_distinct(table.column(first)).as_py() == table.rows for table in tables):
-                return [first]
-    return []
+    named = [c for c in columns[:1] if c == "Unnamed: 0" or words(c)[-1:] in (["id"], ["index"], ["key"])]
+    # A table that lists files may have no other column.
+    named = named or (columns if test and len(columns) == 1 and test.name == TEST_FOLDER else [])
+    return [column for column in named if _is_unique(column, train, test)]

@@ -1,6 +1,6 @@
 """Finding the file or folder that belongs to each row."""
 
-import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -9,10 +9,12 @@ from mars_ray.task.archives import is_archive
 from mars_ray.task.files import MADE, Files, Part, part_of
 from mars_ray.task.recipe import UnknownLayout, listed
 
+DOCUMENT = re.compile(r"(^|/)(description|readme|licen[sc]e)(\.(md|txt|rst))?$", re.IGNORECASE)
+IMAGES = {"jpg", "jpeg", "bmp", "gif", "webp", "tif", "tiff"}
+
 
 def is_document(name: str) -> bool:
-    base = name.rpartition("/")[2].lower()
-    return base.startswith(("description.", "readme", "license", "licence"))
+    return DOCUMENT.search(name) is not None
 
 
 class Index:
@@ -21,6 +23,10 @@ class Index:
     def __init__(self, files: Files, tables: Sequence[str | None]) -> None:
         skipped = set(tables)
         self.names = [name for name in files.names if name not in skipped and not is_document(name)]
+
+    @cached_property
+    def known(self) -> set[str]:
+        return set(self.names)
 
     @cached_property
     def folders(self) -> dict[str, list[str]]:
@@ -45,12 +51,15 @@ class Index:
         return dict(found)
 
     def matches(self, cell: str, part: Part) -> list[str]:
+        if cell in self.known:
+            return [cell]
         path = cell.replace("\\", "/").removeprefix("./").rstrip("/")
         folder, _, base = path.rpartition("/")
         found = self._by_name.get(base) or self._by_name.get(base + "/", [])
         if folder:
             within = [name for name in found if _is_in(name, folder)]
             # An absolute path from another machine still ends in the right place.
+            within = [name for name in within if name == path] or within
             return within or [name for name in found if f"/{path}".endswith(f"/{name}")]
         parts = [part_of(name.rpartition("/")[0]) for name in found]
         own = [name for name, where in zip(found, parts, strict=True) if where == part]
@@ -76,15 +85,23 @@ class Index:
             raise UnknownLayout(f"{cell!r} could name any of {listed(found, 4)}")
         return found[0] if found else ""
 
-    def of_part(self, *parts: Part | None) -> list[str]:
-        """The files of the commonest kind among those in a part's folders."""
+    @cached_property
+    def _kinds(self) -> dict[tuple[Part | None, str], list[str]]:
         kinds = defaultdict(list)
         for name in self.names:
-            folder = name.rpartition("/")[0]
-            if folder and part_of(folder) in parts:
-                suffix = os.path.splitext(name)[1].lower()
-                kinds[".png" if suffix in (".jpg", ".jpeg", ".bmp", ".gif", ".webp") else suffix].append(name)
-        return max(kinds.values(), key=len, default=[])
+            folder, _, base = name.rpartition("/")
+            if folder:
+                suffix = base.rpartition(".")[2].lower() if "." in base else ""
+                kinds[part_of(folder), "png" if suffix in IMAGES else suffix].append(name)
+        return dict(kinds)
+
+    def of_part(self, *parts: Part | None) -> list[str]:
+        """The files of the commonest kind among those in some parts' folders."""
+        found: dict[str, list[str]] = defaultdict(list)
+        for (part, kind), names in self._kinds.items():
+            if part in parts:
+                found[kind] += names
+        return max(found.values(), key=len, default=[])
 
 
 def _is_in(name: str, folder: str) -> bool:

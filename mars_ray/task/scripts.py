@@ -2,9 +2,8 @@
 
 import io
 import math
-import os
 import re
-import shutil
+import stat
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from mars_ray.execution.job import Job, Outcome
-from mars_ray.execution.outputs import read_output, remove
+from mars_ray.execution.outputs import read_output, remove, walk
 from mars_ray.task.files import MADE, Files
 from mars_ray.task.view import link_all, linker
 
@@ -39,27 +38,27 @@ validation rows and builds the solutions' input from that list. Write into out/:
   nothing about any answer, such as a vocabulary.
 
 Do not copy files. Where an example is a file or a folder, put its path relative to data/ in a column of both
-tables (train.zip/1.png); the engine links it under a neutral name. Use one column per kind of file. Only where
-examples share one file, such as an array, write a small file for each under out/files/ and give its path as
-files/NAME. out/ may hold 256 MB in all.
+tables (train.zip/1.png); the engine links it under a neutral name. Use one column per kind of file. Only
+where examples share one file, such as an array, write a small file for each under out/files/ and give its
+path as files/NAME. out/ may hold 256 MB in all.
 
 No feature may be derived from the answer, and no file may belong to both a labelled and a test example.
 The engine checks this, and returns the script to you if it fails.
 """
 
 SCORER_CONTRACT = """\
-Write score.py. It runs as `python score.py` for every solution, without a network, in a folder that holds two
-UTF-8 CSV files with the same ids in the same order:
+Write score.py. It runs as `python score.py` for every solution, without a network, in a folder that holds
+two UTF-8 CSV files with the same ids in the same order:
 
 - answers.csv: the id, the true target columns, and then the training table's other columns.
 - submission.csv: the id and the predictions, in the columns of the sample submission.
 
-Read ids and labels as text. Print the score, one finite number, as the last line of standard output. It must be
-deterministic and take a few seconds at most. If the predictions are malformed, print `invalid: ` and the reason
-as the last line, quoting no true answer, and exit with status 1.
+Read ids and labels as text. Print the score, one finite number, as the last line of standard output. It must
+be deterministic and take a few seconds at most. If the predictions are malformed, print `invalid: ` and the
+reason as the last line, quoting no true answer, and exit with status 1.
 
-The engine checks that the true answers, given as a submission, score better than a constant prediction in the
-direction that was decided, and returns the script to you if they do not.
+The engine checks that the true answers, given as a submission, score better than a constant prediction in
+the direction that was decided, and returns the script to you if they do not.
 """
 
 
@@ -136,18 +135,16 @@ def run_splitter(source: str, files: Files, sandbox: Executor) -> bytes:
             {"split.py": source, "out/.keep": ""}, ("python", "split.py"), SPLITTER_SECONDS, {"data": data}
         )
         failure = _failure(sandbox.execute(job, folder))
-        shutil.rmtree(data)  # not remove(), which may change modes: these are links to the user's files
         if failure:
             raise ScriptRejected("splitter", failure)
         archive, room = io.BytesIO(), MAX_MADE_BYTES
-        with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as zipped:
-            for parent, _, names in sorted(os.walk(folder / "out")):
-                for name in sorted(names):
-                    path = Path(parent, name).relative_to(folder)
-                    content = _read(folder, str(path), room)
+        with zipfile.ZipFile(archive, "w") as zipped:
+            for name, found in sorted(walk(folder)):
+                if name.startswith("out/") and not stat.S_ISDIR(found.st_mode):
+                    content = _read(folder, name, room)
                     room -= len(content)
                     zipped.writestr(
-                        zipfile.ZipInfo(str(path.relative_to("out"))), content, zipfile.ZIP_DEFLATED
+                        zipfile.ZipInfo(name.removeprefix("out/")), content, zipfile.ZIP_DEFLATED, 1
                     )
             if "train.csv" not in zipped.namelist():
                 raise ScriptRejected("splitter", "it wrote no out/train.csv")
@@ -155,9 +152,14 @@ def run_splitter(source: str, files: Files, sandbox: Executor) -> bytes:
 
 
 def _read(folder: Path, name: str, limit: int) -> bytes:
-    content = read_output(folder, name, limit)
+    try:
+        content = read_output(folder, name, limit)
+    except ValueError:
+        raise ScriptRejected(
+            "splitter", "out/ holds more than 256 MB: list files, do not copy them"
+        ) from None
     if content is None:
-        raise ScriptRejected("splitter", f"{name} is not a plain file, or out/ holds more than 256 MB")
+        raise ScriptRejected("splitter", f"{name} is not a plain file: list files, do not link them")
     return content
 
 

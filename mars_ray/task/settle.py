@@ -1,5 +1,7 @@
 """Checking decisions against the user's settings and the data."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from mars_ray.errors import InputError
@@ -10,7 +12,7 @@ from mars_ray.task.facts import Decisions
 from mars_ray.task.form import Form
 from mars_ray.task.metrics import Metric, lookup, ranks
 from mars_ray.task.recipe import listed
-from mars_ray.task.split import Partition, partition, supplied
+from mars_ray.task.split import NEVER, Partition, partition, supplied
 from mars_ray.task.tables import Array
 
 
@@ -96,6 +98,13 @@ def choose_rows(
     truth = truth_of(dataset, form)
     strata = strata_of(form, truth)
     own = None if settings.split or settings.split_column else supplied(dataset)
+    if own and settings.folds == 1:
+        own = replace(own, folds=np.where(own.folds == 0, 0, NEVER))
+    if own and settings.folds not in (None, own.count):
+        raise InputError(
+            f"task.folds={settings.folds}, but the data names its own validation rows ({own.how}). "
+            "Leave task.folds unset, or set task.split to split afresh"
+        )
     # A draw of groups may miss a rare class, and another draw may not.
     for attempt in range(20 if decisions.split == "group" and not own else 1):
         seed = settings.split_seed + attempt * 2**32
@@ -107,6 +116,6 @@ def choose_rows(
         if len(held) and (not form.built_in or np.isfinite(form.measure(held, held)).all()):
             return chosen
     raise ValueError(
-        f"{decisions.metric} is undefined on the {len(held)} validation rows ({chosen.how}), which hold too few "
-        "different labels. Change task.metric, task.split or task.validation_share"
+        f"{decisions.metric} is undefined on the {len(held)} validation rows ({chosen.how}), which hold "
+        "too few different labels. Change task.metric, task.split or task.validation_share"
     )

@@ -14,6 +14,18 @@ from mars_ray.task.recipe import Side, stem
 from mars_ray.task.tables import Array, Table, codes, is_missing, numbers, open_table, positions
 
 
+def spells_out(cells: pa.Array, labels: pa.Array) -> bool:
+    """Whether each cell holds its label as a word, as train/cat/1.jpg does, whichever the class."""
+    pairs = zip(cells.to_pylist(), labels.to_pylist(), strict=True)
+    hits = [f" {_spaced(label)} " in f" {_spaced(cell)} " for cell, label in pairs]
+    classes = codes(labels)
+    return bool((np.bincount(classes, hits) / np.bincount(classes)).mean() > 0.9)
+
+
+def _spaced(text: str) -> str:
+    return re.sub(r"[\W_]+", " ", text.lower())
+
+
 def gives_away(cells: pa.Array, labels: pa.Array) -> bool:
     """Whether a column is the label again: equal to it, rescaled, or its classes under other names."""
     known = ~is_missing(cells)
@@ -22,9 +34,9 @@ def gives_away(cells: pa.Array, labels: pa.Array) -> bool:
     cells, labels = cells.filter(known), labels.filter(known)
     ours, theirs = codes(labels).astype(np.int64), codes(cells)
     if not ours.max() or not theirs.max():
-        # One value, present only for the rows of one class, marks that class.
+        # A value that only the rows of one class have marks that class.
         return bool(not ours.max() and not known.all())
-    if pc.equal(cells, labels).true_count >= 0.98 * len(labels):
+    if spells_out(cells, labels):
         return True
     x, y = numbers(cells), numbers(labels)
     if np.isfinite(x).all() and np.isfinite(y).all() and np.ptp(x) and np.ptp(y):
@@ -55,19 +67,20 @@ def find_sides(dataset: Dataset) -> dict[str, Side]:
     used = set(dataset.used_files())
     # train_events.csv and test_events.csv become one events.csv, since validation rows change sides.
     families = defaultdict(list)
-    for name in dataset.recipe.sources.others:
+    for name in sorted(set(dataset.recipe.sources.others) - used):
         try:
             table = _open(dataset, name)
         except InputError:
             if name.lower().endswith(".json"):
                 continue
             raise
-        if name not in used and table.rows:
+        if table.rows:
             own = "_".join(word for word in words(stem(name)) if word not in PART_WORDS)
             families[re.sub(r"[^\w.-]", "_", (own or "extra") if part_of(name) else stem(name))].append(table)
     sides = {}
     for name, tables in families.items():
         if side := _side(dataset, tables):
+            name += "_extra" * (name in ("train", "test", "sample_submission"))
             sides[f"{name}.csv"] = side
     return sides
 
@@ -75,11 +88,17 @@ def find_sides(dataset: Dataset) -> dict[str, Side]:
 def _side(dataset: Dataset, tables: list[Table]) -> Side | None:
     id_column = dataset.recipe.id_column
     columns = [column for column in tables[0].columns if all(column in table.columns for table in tables)]
+    columns = [column for column in columns if column not in dataset.paths]  # views rename files
     by_id = id_column in columns and id_column in dataset.train.columns
     keys = [id_column] if by_id else [column for column in columns if column in dataset.features]
     if not keys or (not by_id and set(columns) & set(dataset.recipe.targets)):
         return None
-    hidden = {*dataset.recipe.targets, *dataset.train_only, dataset.recipe.fold_column}
+    hidden = {
+        *dataset.recipe.targets,
+        *dataset.train_only,
+        dataset.recipe.fold_column,
+        *dataset.recipe.row_numbers,
+    }
     columns = [column for column in columns if column not in hidden]
     covered = np.zeros(dataset.size + dataset.test_size, bool)
     for table in tables:
@@ -98,6 +117,9 @@ def _side(dataset: Dataset, tables: list[Table]) -> Side | None:
         ]
     # What is known only of labelled rows would mark the validation rows, and no use can be made of it.
     if by_id and dataset.test_size and not covered[dataset.size :].any():
+        return None
+    has_row = pc.if_else(pa.array(covered[dataset.labelled]), "1", "")
+    if by_id and any(gives_away(has_row, dataset.labels(name)) for name in dataset.targets):
         return None
     if len(columns) <= len(keys):
         return None

@@ -16,7 +16,10 @@ from mars_ray.task.recipe import FLAG_NAMES, FOLD_NAMES
 from mars_ray.task.tables import Array, codes, fold, is_missing, mask, numbers, shuffled
 
 NEVER = -1  # the fold of a row that is always trained on
-DATE = r"^(\d{4}[-/.]\d{1,2}|\d{1,2}[-/.]\d{1,2}[-/.]\d{2,4}|\d{1,2}[ -][A-Za-z]{3}|[A-Za-z]{3,9}\.? \d{1,2},? \d{4})"
+DATE = (
+    r"^((19|20)\d\d[-/.](0?[1-9]|1[0-2])\b|\d{1,2}[-/.]\d{1,2}[-/.]\d{2,4}"
+    r"|\d{1,2}[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9}\.? \d{1,2},? \d{4})"
+)
 TIME_BLOCKS = 20
 
 
@@ -136,7 +139,8 @@ def _by_row(strata: Array | None, keys: Array, share: float, folds: int) -> Arra
     """Deal out the shuffled rows class by class. A class's only row is always trained on."""
     strata = np.zeros(len(keys), int) if strata is None else strata
     counts = np.bincount(strata)
-    order = np.lexsort((keys, strata))
+    order = np.argsort(keys)
+    order = order[np.argsort(strata.astype(np.uint16)[order], kind="stable")]
     order = order[counts[strata[order]] > 1]
     place = np.arange(len(order))
     result = np.full(len(keys), NEVER)
@@ -145,11 +149,8 @@ def _by_row(strata: Array | None, keys: Array, share: float, folds: int) -> Arra
         return result
     result[order[np.floor((place + 1) * share) > np.floor(place * share)]] = 0
     if len(counts) <= 20:  # metrics such as AUC need every class
-        result[
-            order[np.diff(strata[order], append=-1) != 0][
-                ~np.isin(np.unique(strata[order]), strata[result == 0])
-            ]
-        ] = 0
+        for missed in np.flatnonzero((counts > 1) & (np.bincount(strata, result == 0) == 0)):
+            result[order[strata[order] == missed][0]] = 0
     return result
 
 

@@ -73,10 +73,11 @@ def _look(settings: TaskSettings, files: Files) -> Survey:
         guess = Decisions(metric=metric.name, higher_is_better=metric.higher_is_better, split="random")
         return Survey(settings, goal, describe.preview_unknown(files, str(why)), guess, files, None)
     goal = goal or f"Predict {listed(dataset.recipe.targets)}."
-    preview = describe.preview(dataset, decide.time_columns(dataset))
-    return Survey(
-        settings, goal, preview, decide.guess(dataset, goal, settings.split is None), files, dataset
+    preview = describe.preview(dataset)
+    with_split = settings.split not in ("random", "stratified") and not (
+        settings.split and settings.split_column
     )
+    return Survey(settings, goal, preview, decide.guess(dataset, goal, with_split), files, dataset)
 
 
 def _description(files: Files) -> str:

@@ -5,11 +5,15 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from mars_ray.task.dataset import Dataset
-from mars_ray.task.files import MADE, part_of, words
-from mars_ray.task.recipe import LABEL_WORDS, listed
+from mars_ray.task.files import MADE, Files, part_of, words
+from mars_ray.task.formats import SUFFIX
+from mars_ray.task.recipe import LABEL_WORDS, stem
 from mars_ray.task.sides import gives_away
+from mars_ray.task.tables import codes, open_table, texts
 
 READ_BYTES = 2**24
 
@@ -28,14 +32,11 @@ def shared_files(dataset: Dataset) -> list[str]:
     return sorted(set(names))
 
 
-def vet(dataset: Dataset) -> None:
-    owned: set[str] = set()
-    for column, paths in dataset.paths.items():
-        train, test = set(paths[: dataset.size]) - {""}, set(paths[dataset.size :])
-        # A file that many rows share, such as a user's photo, is a feature. One row's file is its example.
-        if len(train) > dataset.size / 2 and (both := sorted(train & test)):
-            raise ValueError(f"labelled and test rows overlap in column {column!r}: {listed(both, 3)}")
-        owned |= {name for path in train | test for name in dataset.index.folders.get(path, [path])}
+def vet(dataset: Dataset, original: Files) -> None:
+    _same_submission(dataset, original)
+    _apart(dataset)
+    entries = {path for paths in dataset.paths.values() for path in paths}
+    owned = {name for path in entries for name in dataset.index.folders.get(path, [path])}
     step = len(dataset.labelled) // 20_000 + 1
     rows = dataset.labelled[::step]
     for column in dataset.features:
@@ -48,6 +49,34 @@ def vet(dataset: Dataset) -> None:
             raise ValueError(
                 f"shared.txt names {name!r}, which holds examples or could give away their answers"
             )
+
+
+def _same_submission(dataset: Dataset, original: Files) -> None:
+    names = [name for name in original.names if SUFFIX.search(name) and "submission" in stem(name).lower()]
+    if len(names) != 1:
+        return
+    theirs, ours = open_table(original, names[0]), dataset.sample
+    if not ours or dataset.sample_header() != theirs.columns or ours.rows != theirs.rows:
+        raise ValueError(f"out/sample_submission.csv must have the header and rows of data/{theirs.name}")
+    if dataset.recipe.keys and not ours.column(ours.columns[0]).equals(theirs.column(theirs.columns[0])):
+        raise ValueError(f"out/sample_submission.csv must have the ids of data/{theirs.name}, in order")
+
+
+def _apart(dataset: Dataset) -> None:
+    """An example listed twice could be trained on and then scored."""
+    plain = [column for column in dataset.features if column not in dataset.paths][:100]
+    columns = [pa.concat_arrays([dataset.train.column(c), dataset.test_column(c)]) for c in plain]
+    columns += map(texts, dataset.paths.values())
+    if not columns:
+        return
+    examples = codes(pc.binary_join_element_wise(*columns, "|"))
+    train, test = examples[dataset.labelled], examples[dataset.size :]
+    repeated, shared = len(train) - len(np.unique(train)), np.isin(test, train).sum()
+    if dataset.paths and repeated:
+        raise ValueError(f"{repeated:,} rows of out/train.csv repeat another row's example")
+    # Rows of a table may be equal by chance, but then they are so within the training rows too.
+    if shared and (dataset.paths or (shared > len(test) / 2 and repeated < len(train) / 10)):
+        raise ValueError(f"the parts overlap: {shared:,} test rows are also labelled rows")
 
 
 def _lists_labels(dataset: Dataset, name: str) -> bool:

@@ -1,17 +1,17 @@
-"""A view: the input/ folder that a solution sees, and a small description from which any machine builds it."""
+"""A view: a small description from which any machine builds the input/ folder that a solution sees."""
 
 import os
 import re
 import shutil
 import zlib
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mars_ray.errors import InputError
 from mars_ray.task.dataset import Dataset
@@ -41,17 +41,12 @@ def linker(files: Files) -> Link:
             os.link(os.path.realpath(source) if os.path.islink(source) else source, target)
         except OSError:
             copy = files.scratch / "copies" / files.key(name)
-            if copy.exists():
-                try:
-                    return os.link(copy, target)
-                except OSError:
-                    pass  # no hard links here, or too many to one file
+            with suppress(OSError):
+                return os.link(copy, target)
             shutil.copyfile(source, target)
-            copy.parent.mkdir(exist_ok=True)
-            try:
+            with suppress(OSError):  # without hard links, each view has its own copy
+                copy.parent.mkdir(exist_ok=True)
                 os.link(target, copy)
-            except OSError:
-                return None
         return None
 
     return link
@@ -93,11 +88,11 @@ class View:
         key = digest(self.fingerprint, self.recipe, rows, self.renumber, self.sample)
         return once(scratch / "views" / f"{self.name}-{key}", make)
 
-    def export(self, destination: Path) -> None:
-        """The same folder, for the user to keep. Nothing in it depends on scratch space."""
+    def export(self, destination: Path, scratch: Path | None = None) -> None:
+        """The same folder, for the user to keep. Given the run's scratch folder, nothing is parsed again."""
         destination.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=destination.parent, prefix=".export-") as scratch:
-            files = Files(self.data, Path(scratch), self.made)
+        with TemporaryDirectory(dir=destination.parent, prefix=".export-") as temporary:
+            files = Files(self.data, scratch or Path(temporary), self.made)
 
             def link(name: str, target: str) -> None:
                 source = os.path.realpath(files.path(name))
@@ -106,10 +101,10 @@ class View:
                 except OSError:
                     (shutil.copyfile if files.is_unpacked(name) else os.symlink)(source, target)
 
-            self._write(files, Path(scratch, "input"), link)
+            self._write(files, Path(temporary, "input"), link)
             if destination.exists():
-                destination.rename(Path(scratch, "replaced"))
-            Path(scratch, "input").rename(destination)
+                destination.rename(Path(temporary, "replaced"))
+            Path(temporary, "input").rename(destination)
 
     def ids(self, dataset: Dataset) -> tuple[pa.Array, pa.Array]:
         """Of train.csv and of test.csv."""
@@ -146,9 +141,8 @@ def view_columns(dataset: Dataset) -> tuple[list[str], list[str]]:
     """Of train.csv and of test.csv."""
     recipe = dataset.recipe
     first = [recipe.id_column, *(name for name in recipe.file_columns if name not in dataset.features)]
-    rest = [
-        column for column in dataset.train.columns if column not in (recipe.id_column, recipe.fold_column)
-    ]
+    shown = {*dataset.features, *dataset.train_only, *recipe.targets}
+    rest = [column for column in dataset.train.columns if column in shown]
     return first + rest, first + dataset.features
 
 
@@ -190,13 +184,13 @@ def _write_train(
     header = view_columns(dataset)[0]
     kept, withheld = np.zeros((2, dataset.size), bool)
     kept[rows], withheld[test[test < dataset.size]] = True, True
+    own = {**own, **{name: labels.take(rows) for name, labels in dataset.targets.items()}}
     held, read, written = [], 0, 0
     with open(path, "wb") as file:
         write_header(file, header)
         for batch in dataset.train.batches():
             part = batch.filter(kept[read : read + len(batch)])
             cells = dict(zip(part.schema.names, part.columns, strict=True))
-            cells |= {name: pc.utf8_trim_whitespace(cells[name]) for name in dataset.targets}
             cells |= {name: values.slice(written, len(part)) for name, values in own.items()}
             write_rows(file, [cells[name] for name in header])
             held.append(batch.select(features).filter(withheld[read : read + len(batch)]))
