@@ -1,5 +1,6 @@
 """Improvements and repairs: one change at a time, as a diff."""
 
+import math
 import random
 import re
 from collections.abc import Iterator, Sequence
@@ -111,8 +112,7 @@ def _pick(ranked: list[Change], seed: int) -> Change:
 def _own_changes(request: requests.Improve) -> Iterator[Change]:
     files, context = request.files, request.context
     models = _models(files)
-    # Twice the time would still leave room for a rerun on more rows.
-    has_time = request.parent.seconds < 0.4 * context.seconds
+    has_time = request.parent.seconds < context.seconds / 2
     for constant in constants.find(files, context.task.protected):
         if constant.name in STEPS and _matters(constant.name, models, context):
             topic, steps = STEPS[constant.name]
@@ -151,13 +151,17 @@ def _variations(request: requests.Improve) -> Iterator[Change]:
     found = constants.find(request.files, request.context.task.protected)
     found = [c for c in found if not isinstance(c.value, bool) and not NOT_TO_TUNE.search(c.name)]
     for constant in random.Random(request.seed).sample(found, min(len(found), 100)):
-        old = constant.value
-        values: list[float] = [old * factor for factor in (0.5, 0.8, 1.25, 2)] if old else [0.1, 1.0]
-        if isinstance(old, int):
-            values = [round(value) for value in values if abs(value) >= 1] + [old + 1]
-        else:  # a share stays a share
-            values = [float(f"{min(value, (old + 1) / 2) if 0 < old < 1 else value:.3g}") for value in values]
-        yield from (_set(constant, value, request.files) for value in sorted(set(values) - {old}))
+        yield from (
+            _set(constant, value, request.files) for value in sorted(_near(constant.value) - {constant.value})
+        )
+
+
+def _near(old: float) -> set[float]:
+    scaled = [old * factor for factor in (0.5, 0.8, 1.25, 2)] if old else [0.1, 1.0]
+    if isinstance(old, int):
+        return {old + 1, *(round(value) for value in scaled if abs(value) >= 1)}
+    highest = (old + 1) / 2 if 0 < old < 1 else math.inf  # a share stays a share
+    return {float(f"{min(value, highest):.3g}") for value in scaled}
 
 
 def _repairs(request: requests.Debug) -> tuple[str, list[Change]]:
