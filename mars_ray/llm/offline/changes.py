@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from mars_ray.llm import requests
 from mars_ray.llm.offline import constants, drafts
 from mars_ray.llm.offline.constants import Constant
-from mars_ray.llm.offline.reflection import Advice, keys_in
+from mars_ray.llm.offline.reflection import Advice, keys_in, models_in
 from mars_ray.solution.blocks import Edit, Replace, Write, render
 from mars_ray.solution.files import Files
 
@@ -49,7 +49,7 @@ COSTLY = (
     "CHAR_NGRAMS", "TEXT_COMPONENTS",
 )  # fmt: skip
 NOT_TO_TUNE = re.compile(r"seed|random|verbos|axis|jobs|workers|version|indent|port|^_|^.$", re.IGNORECASE)
-MODELS = re.compile(r"^MODELS = \[([a-z, ]+)\]$", re.MULTILINE)
+OWN_CONSTANTS = ("MAX_ROWS", "LOG_TARGET", "CLIP_DEVIATIONS")  # every solution from the templates has these
 TRAINING_IMPORT = "from training import predict"
 
 
@@ -167,10 +167,10 @@ def _near(old: float) -> set[float]:
 def _repairs(request: requests.Debug) -> tuple[str, list[Change]]:
     files, context = request.files, request.context
     found = constants.find(files, context.task.protected)
-    if not _is_own(files, context):
+    named, models = {constant.name: constant for constant in found}, _models(files)
+    if not _is_own(files, context) or not named.keys() >= {*OWN_CONSTANTS}:
         return "The new value is more than the code can take.", _halfway_back(request, found)
     assert context.task.layout is not None
-    named, models = {constant.name: constant for constant in found}, _models(files)
     rows = min(named["MAX_ROWS"].value, context.task.layout.train_rows)
     fewer_rows = [_set(named["MAX_ROWS"], int(rows // 3), files)] if rows >= 300 else []
     fewer_models = []
@@ -244,15 +244,14 @@ def _with_models(models: list[str], files: Files, context: requests.Context) -> 
 
 
 def _models(files: Files) -> list[str]:
-    listed = MODELS.search(files.get("main.py", ""))
-    return listed[1].split(", ") if listed else []
+    return models_in(files.get("main.py", ""))
 
 
 def _is_own(files: Files, context: requests.Context) -> bool:
     if context.task.command or context.task.protected or not context.task.layout:
         return False
-    names = {constant.name for constant in constants.find(files, ())}
-    return {"MAX_ROWS", "LOG_TARGET", "CLIP_DEVIATIONS"} <= names
+    text = "".join(files.values())
+    return all(f"\n{name} = " in text for name in OWN_CONSTANTS)
 
 
 def _opposite(key: str) -> str:

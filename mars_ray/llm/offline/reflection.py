@@ -46,7 +46,7 @@ def read_log(request: requests.ReadLog) -> LogFindings:
 def learn_from_solution(request: requests.LearnFromSolution) -> SolutionInsight:
     task, score, comparison = request.task, request.result.score, request.comparison
     if comparison is None:
-        keys = [f"add {name}" for name in _models("\n".join(request.files.values()))]
+        keys = [f"add {name}" for name in models_in("\n".join(request.files.values()))]
         reference, against, interval = task.baseline, "a constant prediction", None
     elif comparison.parent:  # the one change is measured against what it changed
         keys = keys_in(request.result.plan)
@@ -94,15 +94,15 @@ def review(request: requests.Review) -> Verdict:
     return Verdict(keep=keep)
 
 
-def _models(text: str) -> list[str]:
-    listed = re.search(r"^MODELS = \[(.*)\]", text, re.MULTILINE)
+def models_in(text: str) -> list[str]:
+    listed = re.search(r"^MODELS = \[([a-z, ]+)\]", text, re.MULTILINE)
     return re.findall(r"\w+", listed[1]) if listed else []
 
 
 def _keys_of(diff: str) -> list[str]:
     old, new = ("\n".join(line[1:] for line in diff.split("\n") if line.startswith(sign)) for sign in "-+")
-    keys = [f"add {name}" for name in _models(new) if name not in _models(old)]
-    keys += [f"drop {name}" for name in _models(old) if name not in _models(new)]
+    keys = [f"add {name}" for name in models_in(new) if name not in models_in(old)]
+    keys += [f"drop {name}" for name in models_in(old) if name not in models_in(new)]
     before, after = ({name: parse(text) or 0 for name, text in NAMED.findall(side)} for side in (old, new))
     changed = [
         name for name in after if before.get(name, after[name]) != after[name] and name != "FIRST_SEED"
