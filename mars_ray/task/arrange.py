@@ -50,7 +50,7 @@ def _sorted_within(dataset: Dataset, rows: Array, groups: Array) -> bool:
 def must_renumber(dataset: Dataset, column: str | None) -> bool:
     """Ids stay with their rows only where they may be a feature: dates, and compound keys like 0013_02."""
     ids = dataset.ids.take(dataset.labelled)
-    if column == dataset.recipe.id_column or looks_like_dates(ids[:100]):
+    if column == dataset.recipe.id_column or looks_like_dates(ids):
         return False
     if dataset.recipe.file_columns or all_match(ids[:1000], r"^\D*\d+\D*$"):
         return True

@@ -17,6 +17,7 @@ from mars_ray.task.combine import canonical
 from mars_ray.task.dialect import all_match
 from mars_ray.task.files import PART_WORDS, Files, Part
 from mars_ray.task.recipe import (
+    NoTarget,
     Recipe,
     Sources,
     UnknownLayout,
@@ -60,7 +61,10 @@ class Dataset:
         sources = find_sources(files)
         index = _index(files, sources)
         train, test, sample = assemble(files, sources, index)
-        recipe = find_columns(train, test, sample, target, sources)
+        try:
+            recipe = find_columns(train, test, sample, target, sources)
+        except NoTarget as error:
+            raise UnknownLayout(str(error)) if index.names else error from None
         dataset = cls(files, recipe, index)
         dataset.recipe = recipe.model_copy(update={"file_columns": dataset._find_file_columns()})
         dataset._check()

@@ -193,7 +193,7 @@ def _positive_class(dataset: Dataset, classes: list[str] | None, goal: str) -> s
 def time_columns(dataset: Dataset) -> list[str]:
     head = dataset.train.head
     columns = [column for column in dataset.train.columns if column not in dataset.targets]
-    dated = [column for column in columns if looks_like_dates(pc.utf8_trim_whitespace(head[column][:50]))]
+    dated = [column for column in columns if looks_like_dates(head[column])]
     named = [column for column in columns if TIME_WORDS & set(words(column)) and column not in dated]
     return (dated + [column for column in named if all_match(present(head[column]), r"^[\d.]+$")])[:10]
 
@@ -234,6 +234,8 @@ def unseen_groups(dataset: Dataset) -> list[str]:
         return []
     found: list[tuple[bool, int, str]] = []
     for column in dataset.features:
+        if pc.is_in(first := test.head[column][:100], dataset.train.head[column]).true_count > len(first) / 2:
+            continue
         ours, theirs = dataset.train.head[column], present(test.head[column])
         is_name = (
             len(theirs)

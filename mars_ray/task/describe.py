@@ -18,7 +18,7 @@ from mars_ray.task.formats import SUFFIX
 from mars_ray.task.recipe import listed
 from mars_ray.task.references import is_document
 from mars_ray.task.split import looks_like_dates, times
-from mars_ray.task.tables import numbers, open_table
+from mars_ray.task.tables import numbers, open_table, shuffled
 from mars_ray.task.view import View, file_names, unpack, view_columns
 
 PREVIEW_CHARS, CONTENTS_CHARS = 6000, 4000
@@ -40,7 +40,7 @@ def _kind(cells: pa.Array) -> str:
     if not np.isnan(values).any():
         is_padded = pc.any(pc.match_substring_regex(cells, r"^0\d")).as_py()
         return "digits, zero-padded" if is_padded else "number" if (values % 1).any() else "integer"
-    if looks_like_dates(cells[:50]):
+    if looks_like_dates(cells):
         return "date"
     return "text" if pc.mean(pc.utf8_length(cells)).as_py() > 40 else "string"
 
@@ -168,7 +168,9 @@ def contents(dataset: Dataset, view: View, form: Form) -> str:
         start += len(source)
     shown = shown[shown < start + len(source)]
     cells = dict(zip(source.schema.names, source.take(shown - start).columns, strict=True))
-    cells |= {name: labels.take(shown) for name, labels in dataset.targets.items()}
+    # Out of order, since another fold withholds these labels.
+    mixed = shown[np.argsort(shuffled(len(shown), 0))]
+    cells |= {name: labels.take(mixed) for name, labels in dataset.targets.items()}
     cells[recipe.id_column] = ids[: len(shown)]
     for name in recipe.file_columns:
         cells[name] = pa.array(file_names(dataset, name, "train", shown, ids[: len(shown)]))

@@ -69,6 +69,8 @@ class Files:
         top = self._walk(self._root, "", 0) if self.data.is_dir() else self._expand(self.data.name, 0)
         names = []
         for name in top:
+            if not name.isprintable() and re.search("[\ud800-\udfff]", name):
+                raise InputError(f"the name of {name!r} is not UTF-8: rename it")
             names.append(name)
             if len(names) > MAX_FILES:
                 raise InputError(f"task.data holds more than {MAX_FILES:,} files")

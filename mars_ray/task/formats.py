@@ -73,6 +73,7 @@ def _delimited(source: Any, name: str) -> Iterator[pa.RecordBatch]:
         ),
         pyarrow.csv.ParseOptions(
             delimiter=dialect.separator,
+            quote_char='"' if dialect.quoted else False,
             newlines_in_values=True,
             invalid_row_handler=lambda row: (
                 "error" if row.text.strip(f" \t\x1a{dialect.separator}") else "skip"
@@ -181,6 +182,8 @@ def _json(path: str, name: str) -> Iterator[pa.RecordBatch]:
     columns = _column_names(names, name)
     if not names:
         raise InputError(f"{name} is empty")
+    if len(list(islice(records(), 2))) == 1 and name.lower().endswith(".json"):
+        raise ValueError("it is one object, not a list of records")
     rows = records()
     while chunk := list(islice(rows, max(100, 10**6 // len(names)))):
         yield pa.record_batch([[_text(row.get(key)) for row in chunk] for key in names], columns)

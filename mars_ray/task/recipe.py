@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from mars_ray.errors import InputError
 from mars_ray.task.combine import canonical
-from mars_ray.task.dialect import all_match, present
+from mars_ray.task.dialect import MISSING, all_match, present
 from mars_ray.task.files import MADE, PART_WORDS, Files, Part, part_of, words
 from mars_ray.task.formats import SUFFIX
 from mars_ray.task.tables import Table, find, fold
@@ -23,6 +23,10 @@ MAX_TABLES_IN_FOLDER = 30  # more than this are one file per row, not tables
 
 class UnknownLayout(Exception):
     """The data may be fine, but no built-in layout fits it."""
+
+
+class NoTarget(InputError):
+    """No table holds the answers. Other files, such as masks, may."""
 
 
 class Sources(BaseModel):
@@ -177,7 +181,7 @@ def filled_columns(train: Table, test: Table) -> set[str]:
     """A test table may carry the target, or what is known only afterwards, as an empty column."""
 
     def is_blanked(column: str) -> bool:
-        if column not in train.columns or len(present(test.head[column])):
+        if test.head[column][0].as_py().strip() not in MISSING or column not in train.columns:
             return False
         return len(present(train.head[column])) > len(train.head) / 2 and not len(
             present(test.column(column))
@@ -222,6 +226,7 @@ def _keys(sample: Table, train: Table, test: Table | None, asked: list[str]) -> 
             return shared if len(shared) < len(columns) else shared[:1]
     first = columns[0]
     is_output = first in asked or pc.count_distinct(sample.head[first]).as_py() == 1 < sample.rows
+    is_output |= bool(test) and first in train.columns and not _is_unique(first, train)
     return [] if is_output else [first]
 
 
@@ -240,7 +245,7 @@ def _targets_for(
     if asked:
         raise InputError(f"task.target is {listed(asked)}, but {sample.name} asks for {listed(outputs)}")
     if not spare:
-        raise InputError(f"{train.name} has no target column: {sample.name} asks for {listed(outputs)}")
+        raise NoTarget(f"{train.name} has no target column: {sample.name} asks for {listed(outputs)}")
     if len(outputs) == 1 and (test or len(spare) == 1):
         return _only_target(spare, train, has_test=True), {}
     raise UnknownLayout(f"{train.name} has no column for {listed(outputs)} of {sample.name}")

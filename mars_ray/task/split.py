@@ -11,6 +11,7 @@ from mars_ray.errors import InputError
 from mars_ray.settings import Split
 from mars_ray.task.combine import canonical
 from mars_ray.task.dataset import Dataset
+from mars_ray.task.dialect import MISSING, NUMBER
 from mars_ray.task.files import PART_WORDS
 from mars_ray.task.recipe import FLAG_NAMES, FOLD_NAMES
 from mars_ray.task.tables import Array, codes, fold, is_missing, mask, numbers, shuffled
@@ -42,10 +43,9 @@ class Partition:
 
 
 def looks_like_dates(cells: pa.Array) -> bool:
-    cells = cells.filter(~is_missing(cells))
-    return bool(
-        len(cells) and mask(pc.match_substring_regex(cells, DATE)).all() and np.isnan(numbers(cells)).all()
-    )
+    """Judged on the first cells."""
+    known = set(map(str.strip, cells[:50].to_pylist())).difference(MISSING)
+    return bool(known) and all(re.match(DATE, cell) and not re.match(NUMBER, cell) for cell in known)
 
 
 def times(cells: pa.Array, column: str) -> Array:

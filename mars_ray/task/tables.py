@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from mars_ray.task import formats
-from mars_ray.task.dialect import MISSING, NUMBER
+from mars_ray.task.dialect import NUMBER, missing_words
 from mars_ray.task.files import Files, digest, once
 
 Array = NDArray[Any]
@@ -95,7 +95,7 @@ def mask(flags: pa.Array) -> Array:
 
 
 def is_missing(cells: pa.Array) -> Array:
-    return mask(pc.is_in(cells, pa.array(MISSING)))
+    return mask(pc.is_in(cells, missing_words()))
 
 
 def numbers(cells: pa.Array) -> Array:
