@@ -14,7 +14,7 @@ from mars_ray.report.story import ancestry
 from mars_ray.store.folder import RunFolder
 from mars_ray.store.state import State
 
-ROOM = 12_000_000  # packed bytes. With the charting library and the index, a page stays under 20 MB.
+ROOM = 12_000_000  # packed bytes; the charting library adds 5 MB, and the index grows with the run
 CODE_SHARE = 0.8  # of the room, at most
 SHORTEST_LOG, LONGEST_LOG = 1_000, 60_000  # bytes shown of one log
 LOG_PACKING = 2  # about how many times smaller a log becomes

@@ -16,10 +16,10 @@ Status = Literal["running", "stopped", "killed"]
 Limit = Literal["time", "usd", "tokens", "nodes"]
 
 REASONS: dict[StopReason, str] = {
-    "time": "the time budget was used",
+    "time": "the time budget had no room for more",
     "nodes": "the node budget was used",
-    "usd": "the money budget was used",
-    "tokens": "the token budget was used",
+    "usd": "the money budget had no room for more",
+    "tokens": "the token budget had no room for more",
     "signal": "it was interrupted",
     "model": "the model could not be used",
     "useless": "the search was getting nowhere",

@@ -1,5 +1,6 @@
 """The picture of a run in a terminal."""
 
+import textwrap
 from itertools import islice
 
 from rich.console import Console, Group, RenderableType
@@ -16,7 +17,8 @@ from mars_ray.store.state import State
 ACCENT = "dark_orange"
 STATUS = {"running": "green", "stopped": "blue", "killed": "red"}
 LIMITS = {"time": "Time", "usd": "Money", "tokens": "Tokens", "nodes": "Nodes"}
-BARS = "▁▂▃▄▅▆▇█"
+BARS = "▁▂▃▄▅▆"
+ROOMY = 30  # lines of height from which sections stand apart
 
 
 class Screen(Console):
@@ -37,23 +39,28 @@ class Screen(Console):
 
     def rows(self, rows: list[tuple[str, str]]) -> None:
         for label, value in rows:
+            if self.is_terminal and "/" not in value:  # prose; a path stays whole
+                value = textwrap.fill(value, max(self.width - 14, 20))
             self.say(f"  {label:<11} " + value.strip().replace("\n", "\n" + " " * 14))
 
 
 def picture(name: str, state: State, now: Overview, height: int) -> Group:
     """The lists shrink to fit `height` lines, since a live view cannot redraw what has scrolled away."""
-    title = Text.assemble(cell(name, "bold"), "  ", (now.status, STATUS[now.status]), "  ", cell(now.model))
-    parts: list[RenderableType] = [_rule(title), _best(state), _budgets(now)]
-    room = max(height - len(now.budgets) - 8, 3)
+    title = Text.assemble(
+        cell(name, "bold"), "  ", (now.status, STATUS[now.status]), "  ", cell(f"written by {now.model}")
+    )
+    gap = [""] if height >= ROOMY else []
+    parts: list[RenderableType] = [*gap, _rule(title), _best(state, now), _budgets(now)]
+    room = max(height - len(now.budgets) - 4 * len(gap) - 8, 3)
     if now.status == "running":
         slots = _slots(now, max(room // 2, 2))
-        parts += [_rule("Slots"), slots, _waiting(now)]
+        parts += [*gap, _rule("Slots"), slots, _waiting(now)]
         room -= slots.row_count
     lessons = _lessons(state, min(max(room // 3, 1), 4))
     if state.nodes:
-        parts += [_rule("Latest nodes"), _nodes(state, min(max(room - lessons.row_count, 1), 8))]
+        parts += [*gap, _rule("Latest nodes"), _nodes(state, min(max(room - lessons.row_count, 1), 8))]
     if lessons.row_count:
-        parts += [_rule("Latest lessons"), lessons]
+        parts += [*gap, _rule("Latest lessons"), lessons]
     return Group(*parts)
 
 
@@ -70,16 +77,16 @@ def _grid(*columns: str) -> Table:
     return grid
 
 
-def _best(state: State) -> Text:
+def _best(state: State, now: Overview) -> Text:
     task, best = state.task, state.best
     if not task:
-        return cell("No task is prepared yet.", "dim")
+        return cell("Preparing the task." if now.status == "running" else "No task was prepared.", "dim")
     if not best:
-        return cell(f"No valid solution yet ({task.metric}, {text.direction(task.higher_is_better)}).")
+        return cell(f"No valid solution ({task.metric}, {text.direction(task.higher_is_better)}).")
     baseline = "" if task.baseline is None else f", baseline {text.score(task.baseline)}"
     facts = f"  node {best.id}{baseline}, {text.direction(task.higher_is_better)}"
-    line = cell(f"Best {task.metric}")
-    return line.append(f" {text.score(best.score)}  {trend(state)}", f"bold {ACCENT}").append(facts, "dim")
+    line = cell(f"Best {task.metric}").append(f" {text.score(best.score)}  ", f"bold {ACCENT}")
+    return line.append(trend(state), "blue").append(facts, "dim")
 
 
 def trend(state: State, width: int = 14) -> str:
@@ -88,7 +95,7 @@ def trend(state: State, width: int = 14) -> str:
     (first, low), (_, high) = merits[0], merits[-1]
     stops = [first + (len(state.nodes) - first) * step / (width - 1) for step in range(width)]
     reached = [max(merit for node, merit in merits if node <= stop) for stop in stops]
-    return "".join(BARS[round(7 * ((merit - low) / (high - low))) if high > low else 0] for merit in reached)
+    return "".join(BARS[round(5 * ((merit - low) / (high - low))) if high > low else 0] for merit in reached)
 
 
 def _budgets(now: Overview) -> Table:

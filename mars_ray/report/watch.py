@@ -19,7 +19,7 @@ from mars_ray.store.folder import Follower, RunFolder
 
 PAUSE = 0.5  # seconds between looks at the journal, at least
 REST = 50  # times the CPU time of the last look: the scheduler shares this process's GIL
-HURRIED_NODES = 100  # the largest run whose page is rebuilt after a signal, when a kill may soon follow
+HURRIED_NODES = 50  # the largest run whose page is rebuilt after a signal, when a kill may soon follow
 
 
 @contextmanager
@@ -70,12 +70,12 @@ class View:
 
     def close(self, failure: BaseException | None) -> None:
         self._done.set()
-        self._thread.join()
-        with _contained(self._screen):
-            self._drain()
         try:
-            self._refresher.close()
+            self._thread.join()
+            with _contained(self._screen):
+                self._drain()
         finally:
+            self._refresher.close()
             if self._live:
                 self._live.stop()
         reason = self._stopped.reason if self._stopped else None

@@ -2,8 +2,6 @@
 
 import time
 
-import git
-
 from mars_ray.execution.job import Machine
 from mars_ray.settings import Settings
 from mars_ray.store import events as e
@@ -27,7 +25,7 @@ class ScriptedRun:
         path.mkdir(parents=True)
         self.folder, self.now = RunFolder(path), time.time() - ago
         self.nodes, self.expansions = {}, 0
-        git.Repo.init(self.folder.solutions, bare=True).close()
+        Solutions.create(self.folder.solutions)
         defaults = {"task": {"data": "/data/task"}, "llm": {"model": "scripted"}, "run_dir": path}
         self.add(e.Started, settings=Settings(**defaults | settings).model_dump(mode="json"))
 

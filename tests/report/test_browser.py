@@ -1,7 +1,8 @@
 import os
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
+from harness import mars_ray
 from playwright.sync_api import expect
 from report.chromium import PATH, chart_point, chromium
 from report.scripted_run import ScriptedRun
@@ -9,6 +10,8 @@ from report.scripted_run import ScriptedRun
 from mars_ray.report.compare import write_comparison
 from mars_ray.report.page import write_report
 from mars_ray.store import events as e
+from mars_ray.store.folder import RunFolder
+from mars_ray.store.solutions import Solutions
 
 MARKUP = '</script><script>document.title="ran"</script><img src=x><a href="x">link</a><!-- {{ 7 * 7 }}'
 expect.set_options(timeout=30_000)
@@ -47,10 +50,28 @@ def go_to(page, node):
     expect(page.locator("#node h3")).to_have_text(f"Node {node}")
 
 
+def test_a_click_on_a_node_of_a_real_run_shows_its_diff(browser, tmp_path):
+    folder = RunFolder(tmp_path / "run")
+    small = "budget.nodes=2", "resources.slots=1", "search.modular=false", "ending.rerun=false"
+    mars_ray("run", "task=example", "llm=offline", *small, f"run_dir={folder.path}")
+    state = folder.load()
+    node = state.nodes[2]
+    with closing(Solutions(folder.solutions)) as solutions:
+        patch = solutions.patch(state.nodes[node.parent].commit, node.commit).decode().splitlines()
+    added = [line for line in patch if line.startswith("+") and not line.startswith("+++")]
+    assert added
+    with opened(browser, folder.report) as page:
+        expect(page.locator("#answer")).to_contain_text(f"{state.best.score:.5g}")
+        go_to(page, 1)
+        page.mouse.click(*chart_point(page, "#tree", 2))
+        expect(page.locator("#node h3")).to_have_text("Node 2")
+        expect(open_tab(page, "Diff").locator(".added")).to_have_text(added)
+
+
 def test_the_answer_the_story_and_a_buggy_node_on_a_phone(browser, searched):
     phone = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "color_scheme": "dark"}
     with opened(browser, write_report(searched.stop()), **phone) as page:
-        for words in ("0.81", "best is +0.31", "On 200 withheld rows.", "$1.25", "python best/reproduce.py"):
+        for words in ("0.81", "beaten by 0.31", "On 200 withheld rows.", "$1.25", "python best/reproduce.py"):
             expect(page.locator("#answer")).to_contain_text(words)
         expect(page.locator(".effect").nth(1)).to_have_text("0.8 +0.1 better +0.05 to +0.15")
         expect(page.locator("#lessons")).to_contain_text("From node 1 · cited by nodes 2, 3")

@@ -3,10 +3,10 @@ import os
 import subprocess
 import sys
 import threading
-import time
 
 import psutil
 import pytest
+from harness import wait_until
 from report.scripted_run import ScriptedRun
 
 from mars_ray.errors import InputError
@@ -16,13 +16,6 @@ from mars_ray.report.watch import HURRIED_NODES, watching
 from mars_ray.store import events as e
 
 ESCAPES = "[/bold] \x1b]0;title\x07 \x1b[2J \x9b31m \u202e :smile: end"
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def printed(capsys, words):

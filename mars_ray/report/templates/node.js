@@ -66,7 +66,7 @@ async function ideaPane(run, node) {
   const part = (title, words) => words && [el("h4", {}, title), el("p", { className: "prose" }, words)];
   const cited = run.lessons.filter((lesson) => node.cited.includes(lesson.id));
   return [
-    part({ debug: "Diagnosis", improve: "Change" }[node.action] ?? "Idea", plan ?? node.title),
+    part("Plan", plan ?? node.title),
     plan === undefined && leftOut(node),
     part("Why it is buggy", problem),
     part("Findings", findings),
