@@ -12,14 +12,14 @@ from mars_ray.execution.interpreter import ENGINE, Interpreter
 from mars_ray.execution.job import SandboxError
 
 SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/sys", "/nix/store"]
-# Not all of /etc, which holds credentials that root could read.
-SYSTEM += [f"/etc/{name}" for name in (
-    "ld.so.cache", "alternatives", "passwd", "group", "nsswitch.conf", "hosts", "localtime", "os-release",
-    "mime.types", "fonts", "OpenCL",
-)]  # fmt: skip
-NETWORK = [
-    f"/etc/{name}" for name in ("resolv.conf", "ssl/certs", "ssl/cert.pem", "pki/tls/certs", "pki/ca-trust")
-]
+# Not all of /etc, which holds credentials that root could read. Under Landlock a library sees that a file
+# exists and then fails to read it, so certificates are needed even with no network.
+ETC = (
+    "ld.so.cache", "alternatives", "passwd", "group", "nsswitch.conf", "hosts", "resolv.conf", "localtime",
+    "timezone", "*release", "debian_version", "python3*", "matplotlibrc", "fonts", "OpenCL", "mime.types",
+    "apache*/mime.types", "httpd/conf/mime.types", "ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf",
+    "pki/tls/certs", "pki/tls/cert.pem", "pki/ca-trust",
+)  # fmt: skip
 DEVICES = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"]
 MAX_ARGUMENTS = 8000  # bubblewrap refuses more than 9,000
 
@@ -27,7 +27,7 @@ MAX_ARGUMENTS = 8000  # bubblewrap refuses more than 9,000
 class Access:
     """Real paths, each readable or hidden with all that is below it. The deepest one decides."""
 
-    def __init__(self, interpreter: Interpreter, read: Sequence[Path], hidden: Sequence[Path], network: bool):
+    def __init__(self, interpreter: Interpreter, read: Sequence[Path], hidden: Sequence[Path]) -> None:
         home = Path.home().resolve()
         self.hidden = {os.path.realpath(path) for path in hidden}
         for path in read:
@@ -45,7 +45,8 @@ class Access:
                 raise InputError(
                     f"execution.python: {path} also holds data or runs. Keep them in another folder."
                 )
-        wanted = [*map(Path, SYSTEM + (NETWORK if network else [])), *environment, *read]
+        wanted = [*map(Path, SYSTEM), *environment, *read]
+        wanted += [path for pattern in ETC for path in Path("/etc").glob(pattern)]
         wanted = [path for path in dict.fromkeys(wanted) if os.path.exists(path)]
         hub = Path(os.environ.get("HF_HOME", home / ".cache/huggingface"))
         secrets = [folder / ".env" for folder in (ENGINE.parent, Path.cwd(), *wanted)]

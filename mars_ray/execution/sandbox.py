@@ -41,7 +41,7 @@ class Sandbox:
         self.settings = settings
         self.interpreter = inspect(settings.python)
         self.landlock_version = landlock.version()
-        self._access = Access(self.interpreter, settings.read, hidden, settings.network)
+        self._access = Access(self.interpreter, settings.read, hidden)
         self._bwrap = shutil.which("bwrap")
         self._idle: list[Runner] = []
         problems = []
@@ -103,9 +103,7 @@ class Sandbox:
 
     def _lay_out(self, job: Job, folder: Path) -> set[str]:
         """Fill the folder, and return the real paths of the job's inputs."""
-        for name in (*job.files, *job.links):
-            if not (parts := PurePosixPath(name).parts) or parts[0] in ("/", PRIVATE) or ".." in parts:
-                raise ValueError(f"{name!r} is not a name that a job's folder can hold")
+        _check_names([*job.files, *job.links])
         folder.mkdir(parents=True, exist_ok=True)
         private = folder / PRIVATE
         (private / "tmp").mkdir(parents=True)
@@ -119,7 +117,6 @@ class Sandbox:
         python = self.interpreter.executable
         if python.with_name("python").resolve() != python.resolve():
             files[f"{PRIVATE}/bin/python"] = f'#!/bin/sh\nexec {shlex.quote(str(python))} "$@"\n'
-        # Folders come first and links last, so that nothing is ever written through a link.
         for parent in {os.path.dirname(name) for name in (*files, *links)}:
             (folder / parent).mkdir(parents=True, exist_ok=True)
         for name, content in files.items():
@@ -200,3 +197,18 @@ class Sandbox:
         if job.hub_cache or not self.settings.network:
             variables["HF_HUB_OFFLINE"] = "1"
         return variables
+
+
+def _check_names(names: list[str]) -> None:
+    """ValueError, and not an error of the machine: these names come from a solution."""
+    taken = {os.path.dirname(name) for name in names}
+    taken |= {str(above) for name in taken for above in PurePosixPath(name).parents}
+    for name in names:
+        parts = name.split("/")
+        if parts[0] == PRIVATE or any(
+            part in ("", ".", "..") or len(os.fsencode(part)) > 255 for part in parts
+        ):
+            raise ValueError(f"{name!r} is not a name that a job's folder can hold")
+        if name in taken:
+            raise ValueError(f"{name!r} is used twice: as a file, and as a folder or an input")
+        taken.add(name)

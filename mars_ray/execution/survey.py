@@ -9,13 +9,15 @@ import sys
 KNOWN = """
 numpy pandas scipy scikit-learn pyarrow polars lightgbm xgboost catboost torch torchvision torchaudio timm
 transformers sentence-transformers datasets tokenizers accelerate peft safetensors huggingface-hub lightning
-pytorch-lightning tensorflow tensorflow-cpu keras jax flax optax cupy cuml cudf numba statsmodels optuna joblib
+pytorch-lightning tensorflow tensorflow-cpu keras jax flax optax cupy cuml cudf numba statsmodels optuna
 pillow opencv-python opencv-python-headless scikit-image albumentations imageio pydicom nibabel librosa
 soundfile nltk spacy gensim sentencepiece networkx rdkit matplotlib seaborn openpyxl h5py tqdm pyyaml pytest
+joblib
 """.split()  # noqa: SIM905
 # Whatever needs one of these is likely to matter too.
 FOUNDATIONS = re.compile(
-    r"^Requires-Dist: *(numpy|scipy|pandas|scikit[-_]learn|torch|jax|tensorflow|transformers)(?![-\w])(?!.*extra)",
+    r"^Requires-Dist: *(numpy|scipy|pandas|scikit[-_]learn|torch|jax|tensorflow|transformers)"
+    r"(?![-\w])(?!.*extra)",
     re.MULTILINE | re.IGNORECASE,
 )
 MAX_PACKAGES = 80
