@@ -31,7 +31,7 @@ def explore(request: requests.Explore) -> str:
 
 
 def list_families(request: requests.ListFamilies) -> FamilyList:
-    return FamilyList(families=[f"{name}: {_purpose(name)}" for name in families_for(request.context)])
+    return FamilyList(families=[f"{name}: {_purpose(name)[:-1]}" for name in families_for(request.context)])
 
 
 def propose_idea(request: requests.ProposeIdea) -> str:
