@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from mars_ray.execution.hub import named_models
 from mars_ray.execution.job import Machine
+from mars_ray.execution.outputs import PRIVATE
 from mars_ray.llm.requests import Context
 from mars_ray.search.lessons import Lesson, citations
 from mars_ray.solution import blocks
@@ -80,7 +81,9 @@ def edits(context: Context, files: Files, lessons: Sequence[Lesson], needs: str 
 
     def read(reply: str) -> Change:
         prose, found = _blocks(reply, None if needs in files else needs)
-        edited = apply(files, found, [*context.task.protected, *(() if context.task.command else RESERVED)])
+        edited = apply(
+            files, found, [PRIVATE, *context.task.protected, *(() if context.task.command else RESERVED)]
+        )
         _check_files(files, edited, needs, context.machine)
         if context.hub:
             named_models(edited)

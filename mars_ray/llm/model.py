@@ -1,10 +1,10 @@
 """The model protocol. `llm.client` names the class that implements it."""
 
+import pkgutil
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from hydra.utils import get_class
-
+from mars_ray.errors import InputError
 from mars_ray.llm.requests import Request
 from mars_ray.settings import LlmSettings
 
@@ -60,5 +60,9 @@ class Model(Protocol):
 
 
 def load_model(settings: LlmSettings) -> Model:
-    model: Model = get_class(settings.client)(settings)
+    try:
+        kind = pkgutil.resolve_name(settings.client)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"llm.client: cannot load {settings.client}: {error}") from None
+    model: Model = kind(settings)
     return model

@@ -1,0 +1,101 @@
+from dataclasses import replace
+
+import pytest
+
+from mars_ray.agents import reading
+from mars_ray.agents.prompting import Rejection, render
+from mars_ray.execution.job import Machine
+from mars_ray.llm.replies import Decomposition, Verdict
+from mars_ray.llm.requests import Attempt, Context, Debug
+from mars_ray.search.lessons import Lesson
+from mars_ray.task.facts import TaskFacts
+
+MACHINE = Machine(name="m", sandbox="none", python="3.11.0", packages={"numpy": "2.1"}, cpus=1, memory=1)
+TASK = TaskFacts(goal="Predict {{ y }}.", metric="rmse", higher_is_better=False, measured="On 20 rows.")
+CONTEXT = Context(TASK, MACHINE, 4, 8 * 10**9, 0, 600, network=False, hub=True, analysis="THE ANALYSIS")
+LESSONS = [Lesson(id=f"D{n}", pool="debug", text=f"Lesson {n}.", expansion=1, node=1) for n in range(1, 21)]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '{"keep": [2]}',
+        'Of {1, 2}:\n```json\n{\n "keep": [2]\n}\n```\nDone.',
+        'Not {"keep": [1]} but {"keep": [2]}',
+    ],
+)
+def test_json_is_found_among_prose(reply):
+    assert reading.record(Verdict)(reply).keep == [2]
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [
+        ("Two modules.", "no complete JSON"),
+        ('{"modules": [{"path": "a.py", "purpose": "x"}', "malformed"),
+        ('{"modules": [{"path": "../a.py", "purpose": "x"}]}', "modules.0.path"),
+        ('{"modules": [{"path": "main.py", "purpose": "x"}]}', "path of its own"),
+    ],
+)
+def test_bad_json_is_refused_with_its_reason(reply, reason):
+    with pytest.raises(ValueError, match=reason):
+        reading.record(Decomposition)(reply)
+
+
+def test_a_change_has_a_plan_and_cites_only_what_was_shown():
+    reply = "Use two.\n\n**Lessons:** D2, D99\n<<<<<<< FILE main.py\nD3 = 2\n>>>>>>> END"
+    change = reading.edits(CONTEXT, {"main.py": "D3 = 1"}, LESSONS, "main.py")(reply)
+    assert change == reading.Change("Use two.", ["D2"], {"main.py": "D3 = 2\n"})
+
+
+def test_one_code_fence_stands_for_the_one_new_file_asked_for():
+    assert reading.edits(CONTEXT, {}, [], "a.py")("Here:\n```python\nx = 1\n```").files == {"a.py": "x = 1\n"}
+    with pytest.raises(ValueError, match="no FILE"):
+        reading.edits(CONTEXT, {"a.py": "x = 0"}, [], "a.py")("```python\nx = 1\n```")
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [
+        ("<<<<<<< FILE main.py\ndef (\n>>>>>>> END", "not be valid Python"),
+        ("<<<<<<< DELETE main.py", "must be a file main.py"),
+        ("<<<<<<< FILE input/train.csv\nx\n>>>>>>> END", "may not be changed"),
+        ("<<<<<<< FILE submission.csv\nx\n>>>>>>> END", "may not be changed"),
+        ("<<<<<<< FILE .sandbox/x\nx\n>>>>>>> END", "may not be changed"),
+        ("<<<<<<< FILE models.txt\n../../etc\n>>>>>>> END", "etc"),
+    ],
+)
+def test_code_that_could_not_run_is_refused_before_it_takes_a_slot(reply, reason):
+    with pytest.raises(ValueError, match=reason):
+        reading.edits(CONTEXT, {"main.py": "x = 1"}, [], "main.py")(reply)
+
+
+def debug_request(context=CONTEXT):
+    files, log = {"main.py": "print('```')\n" * 50}, "first line\n" + "noise\n" * 9000 + "the error"
+    return Debug(
+        context, "A plan.", files, "main.py", "It failed.", log, [Attempt("A fix.", "failed")], LESSONS
+    )
+
+
+def test_a_prompt_states_the_machine_and_keeps_outside_text_as_text():
+    prompt = render(debug_request(), rejection=Rejection("my reply", "the reason"))
+    assert all(
+        fact in prompt.stable for fact in ("numpy 2.1", "4 CPU threads", "600 seconds", "No GPU", "{{ y }}")
+    )
+    assert "````\nprint('```')" in prompt.request and "the reason" in prompt.request
+    machine = MACHINE.model_copy(update={"gpus": ["A100", "A100"], "gpu_packages": ["torch"]})
+    assert (
+        "2 x A100, usable from torch"
+        in render(debug_request(replace(CONTEXT, machine=machine, gpus=2))).stable
+    )
+
+
+def test_shrinking_drops_the_analysis_then_the_lessons_and_never_the_code():
+    prompts = [
+        prompt.stable + prompt.request for prompt in (render(debug_request(), level) for level in range(3))
+    ]
+    assert ["THE ANALYSIS" in text for text in prompts] == [True, False, False]
+    assert [text.count("- D") for text in prompts] == [20, 5, 0]
+    assert all(
+        text.count("print('```')") == 50 and "first line" in text and "the error" in text for text in prompts
+    )

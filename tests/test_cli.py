@@ -1,0 +1,105 @@
+"""Settings, and bad input: one message, exit status 2, nothing written."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from author import write_task
+from harness import mars_ray
+from model_server import Answer, ModelServer
+from omegaconf import OmegaConf
+
+from mars_ray import cli
+from mars_ray.config import CONF, settings_from
+from mars_ray.settings import ROLES, Settings
+
+
+@pytest.fixture
+def refused(tmp_path, monkeypatch, capsys):
+    write_task(tmp_path / "data")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("GEMINI_API_KEY", raising=False)
+
+    def run(*arguments):
+        before = {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+        monkeypatch.setattr(sys, "argv", ["mars-ray", *arguments])
+        with pytest.raises(SystemExit) as exit:
+            cli.main()
+        message = capsys.readouterr().err
+        assert exit.value.code == 2 and message.count("\n") == 1
+        assert before == {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+        return message
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("task.data=nowhere", "no folder or file"),
+        ("task.data=null", "Give task.data"),
+        ("task.target=price", "price"),
+        ("budget.tim=5m", "Did you mean budget.time?"),
+        ("+budget.extra=1", "budget.extra: no such setting"),
+        ("budget.time=-5s", "budget.time: Input should be greater than 0"),
+        ("budget.time=soon", "90s, 30m or 24h"),
+        ("budget.usd=-1", "budget.usd"),
+        ("seed=0,1", "add -m"),
+        ("llm=parrot", "Choose from: anthropic, gemini"),
+        ("llm=gemini", "llm=offline"),
+        ("llm.client=no.Such", "llm.client"),
+        ("task.evaluate=make", "need task.repo"),
+        ("run_dir=data", "not an empty folder"),
+        ("execution.python=/no/python", "execution.python"),
+    ],
+)
+def test_bad_input(refused, setting, message):
+    base = [word for word in ("task.data=data", "llm=offline") if word.split("=")[0] != setting.split("=")[0]]
+    assert message in refused("run", *base, setting)
+
+
+@pytest.mark.parametrize(
+    "setting", ["llm.api_key={}", "+llm.api_key={}", "llm.key_variable={}", "llm.api_base=http://h/?k={}"]
+)
+def test_a_key_typed_as_a_setting_is_refused_and_not_repeated(refused, setting):
+    assert "sk-secret" not in refused("run", "task.data=data", setting.format("sk-secret"))
+
+
+def test_a_folder_that_holds_a_run_is_left_alone(refused):
+    Path("run").mkdir()
+    Path("run/journal.jsonl").write_text("{}\n")
+    assert "holds another run" in refused("run", "task.data=data", "llm=offline", "run_dir=run")
+    assert "holds no run" in refused("resume", "data")
+
+
+@pytest.mark.parametrize(
+    "text", ["Predict y, the price (in $), from x: it's hard!", "echo ${HOME} \\", "'a' or 'b'"]
+)
+def test_a_goal_needs_no_quoting_for_hydra(text):
+    assert settings_from(["task.data=d é/(1)", f"task.goal={text}"]).task.goal == text
+
+
+def test_the_config_and_the_settings_have_the_same_defaults():
+    composed = settings_from(["run_dir=/run", "llm=local", "llm.api_base=null"])
+    llm = {"model": composed.llm.model, "roles": dict.fromkeys(ROLES)}
+    assert composed == Settings(task={}, llm=llm, run_dir="/run")
+    listed = OmegaConf.to_container(OmegaConf.load(CONF / "config.yaml"))
+    assert all(
+        listed[name].keys() == keys.keys()
+        for name, keys in composed.model_dump().items()
+        if isinstance(keys, dict)
+    )
+
+
+def test_presets():
+    assert settings_from(["search=vanilla"]).search.w == 0
+    assert settings_from(["search=greedy"]).search.rule == "greedy"
+    assert settings_from(["resources=mars_plus"]).resources.gpus == 2
+
+
+def test_check_shows_the_machine_and_tries_the_model():
+    with ModelServer(lambda system, user: Answer("Incorrect API key provided", 401)) as server:
+        settings = "task=example", "llm=local", f"llm.api_base={server.url}", "resources.slots=2"
+        shown = mars_ray("check", *settings, status=1).stdout
+    assert "Slots: 2" in shown and "scikit-learn" in shown and "log_loss" in shown
+    assert "does not answer" in shown and ("bubblewrap" in shown or "landlock" in shown)
