@@ -145,8 +145,10 @@ class Sandbox:
             wrapper += [] if self.settings.network else ["--unshare-net"]
             # Root must still read an input that another user owns. Read-only mounts overrule this.
             wrapper += [] if os.geteuid() else ["--cap-add", "CAP_DAC_OVERRIDE"]
+            # TMPDIR is not /tmp, which is another mount: a file could not be renamed from it into the folder.
+            wrapper += ["--symlink", tmp, "/.tmp"]
             wrapper += [*self._access.bubblewrap(str(folder), tmp, inputs, devices), "--chdir", str(folder)]
-            tmp = "/tmp"
+            tmp = "/.tmp"
         elif len(os.fsencode(tmp)) > LONGEST_TMPDIR:
             alias = Path(f"/tmp/mars-ray-{uuid.uuid4().hex[:12]}")
             with suppress(OSError):
