@@ -134,7 +134,7 @@ class Dataset:
 
     def _needs_fresh_ids(self) -> bool:
         train, test = self.own_ids[: self.size], self.own_ids[self.size :]
-        if not self.recipe.sources.train or pc.is_in(train, test).true_count:
+        if not self.recipe.sources.train or pc.is_in(train, test).true_count or is_missing(train).any():
             return True
         if self.recipe.sources.validation and pc.count_distinct(train).as_py() < self.size:
             return True
@@ -208,6 +208,8 @@ class Dataset:
             for keys in {tuple(recipe.keys), (recipe.id_column,)} - {()}:
                 ids = pc.binary_join_element_wise(*map(self.test_column, keys), "|")
                 require_unique(ids, table.name, ", ".join(keys))
+                if pc.equal(ids, "").true_count:
+                    raise InputError(f"{table.name} has a row with no id in column {keys[0]!r}")
         # A validation table may number its rows from 1 again.
         first = open_table(self.files, train.name).rows if recipe.sources.validation else self.size
         try:

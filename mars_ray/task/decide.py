@@ -16,7 +16,7 @@ from mars_ray.task.form import Form, Kind
 from mars_ray.task.metrics import METRICS, Metric, named_in
 from mars_ray.task.recipe import listed
 from mars_ray.task.split import looks_like_dates, times
-from mars_ray.task.tables import numbers, positions, texts
+from mars_ray.task.tables import Array, numbers, positions, texts
 
 MAX_CLASSES = 20_000
 TIME_WORDS = {
@@ -40,6 +40,10 @@ def sentences(text: str) -> list[str]:
     return re.split(r"(?<=[.!?])\s+|\n\s*\n", text)
 
 
+def _has_fractions(values: Array) -> bool:
+    return bool((values > np.floor(values)).any())
+
+
 def _distinct(dataset: Dataset) -> pa.Array:
     return pc.unique(pa.concat_arrays([pc.unique(dataset.labels(name)) for name in dataset.targets]))
 
@@ -60,7 +64,7 @@ def _is_categorical(dataset: Dataset) -> bool:
     values = numbers(_distinct(dataset))
     if np.isnan(values).mean() > 0.5:
         return True
-    if (values % 1 > 0).any():
+    if _has_fractions(values):
         return False
     is_named = {"label", "class", "category"} & set(words(dataset.recipe.targets[0]))
     most = max(2, len(dataset.labelled) / 5)
@@ -70,7 +74,7 @@ def _is_categorical(dataset: Dataset) -> bool:
 def _sample_is_fractional(dataset: Dataset) -> bool:
     sample = dataset.sample
     outputs = [column for column in sample.columns if column not in dataset.recipe.keys] if sample else []
-    return bool(sample and (numbers(sample.head[outputs[0]]) % 1 > 0).any())
+    return bool(sample and _has_fractions(numbers(sample.head[outputs[0]])))
 
 
 def form_for(dataset: Dataset, decisions: Decisions, metric: Metric | None, goal: str) -> Form:
@@ -199,7 +203,7 @@ def time_columns(dataset: Dataset) -> list[str]:
 
 
 def _guess_split(dataset: Dataset, goal: str) -> tuple[Split | None, str | None, str]:
-    test, train = dataset.test, dataset.train
+    test, train = dataset.test or dataset.sample, dataset.train
     candidates = time_columns(dataset)
     for column in candidates:
         if test and column in test.columns:
@@ -240,7 +244,7 @@ def unseen_groups(dataset: Dataset) -> list[str]:
         is_name = (
             len(theirs)
             and all_match(theirs[:100], r"^.{1,64}$")
-            and not (numbers(theirs[:100]) % 1 > 0).any()
+            and not _has_fractions(numbers(theirs[:100]))
         )
         if is_name and (positions(theirs, ours) < 0).mean() > 0.9 and len(found) < 20:
             ours, theirs = dataset.train.column(column), test.column(column)

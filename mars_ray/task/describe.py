@@ -39,7 +39,13 @@ def _kind(cells: pa.Array) -> str:
     values = numbers(cells)
     if not np.isnan(values).any():
         is_padded = pc.any(pc.match_substring_regex(cells, r"^0\d")).as_py()
-        return "digits, zero-padded" if is_padded else "number" if (values % 1).any() else "integer"
+        return (
+            "digits, zero-padded"
+            if is_padded
+            else "number"
+            if (values > np.floor(values)).any()
+            else "integer"
+        )
     if looks_like_dates(cells):
         return "date"
     return "text" if pc.mean(pc.utf8_length(cells)).as_py() > 40 else "string"

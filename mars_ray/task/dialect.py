@@ -43,9 +43,9 @@ class Dialect:
 
 def _is_quoted(head: str, separator: str) -> bool:
     """Raw text, as TSV files hold it, may open a quote and never close it, which would swallow rows."""
-    lines = re.split("\r?\n", head)[:-1]
+    lines = re.split("\r?\n", head)[:-1] if '"' in head else []
     widths = {line.count(separator) for line in lines if line.strip()}
-    if '"' not in head or len(widths) != 1 or widths == {0}:
+    if len(widths) != 1 or widths == {0}:
         return True
     try:  # every line is a whole row, so none may end inside quotes
         return sum(1 for _ in csv.reader(lines, delimiter=separator, strict=True)) == len(lines)

@@ -19,7 +19,8 @@ from mars_ray.errors import InputError
 from mars_ray.task.dialect import NUMBER, dialect_of, encoding_of, number_marks, plain_numbers
 
 SUFFIX = re.compile(r"\.((csv|tsv)(\.gz|\.bz2)?|parquet|pq|jsonl|ndjson|json|xlsx)$", re.IGNORECASE)
-BLOCK = 2**23  # also the longest row
+# A row must fit in a block. Small blocks stay in the cache and parse twice as fast, so they follow the rows.
+MIN_BLOCK, MAX_BLOCK, ROWS_IN_BLOCK = 2**21, 2**25, 1000
 MAX_COLUMNS = 20_000
 MAX_UNSTREAMED_BYTES = 500 * 10**6  # .json and unzipped .xlsx are read whole
 
@@ -37,7 +38,10 @@ def read(path: str, name: str) -> Iterator[pa.RecordBatch]:
         else:
             yield from _delimited(path, name)
     except (pa.ArrowException, ValueError, OSError, RecursionError, zipfile.BadZipFile) as error:
-        raise InputError(f"{name} cannot be read: {str(error)[:300]}") from None
+        why = (
+            "a row is over 2 MB, or a quote is never closed" if "straddl" in str(error) else str(error)[:300]
+        )
+        raise InputError(f"{name} cannot be read: {why}") from None
 
 
 def _encoding(source: Any, name: str) -> str:
@@ -66,7 +70,7 @@ def _delimited(source: Any, name: str) -> Iterator[pa.RecordBatch]:
         pa.input_stream(source),
         pyarrow.csv.ReadOptions(
             use_threads=False,
-            block_size=BLOCK,
+            block_size=min(MAX_BLOCK, max(MIN_BLOCK, ROWS_IN_BLOCK * len(head) // (head.count("\n") + 1))),
             column_names=names,
             skip_rows=dialect.header_lines,
             encoding="utf8" if encoding == "utf_8" else encoding,

@@ -145,7 +145,8 @@ def find_columns(
     train: Table, test: Table | None, sample: Table | None, target: str | list[str] | None, sources: Sources
 ) -> Recipe:
     fold_column = find_fold_column(train, test)
-    asked = [_required(name, train) for name in ([target] if isinstance(target, str) else target or [])]
+    names = [target] if isinstance(target, str) else target or []
+    asked = list(dict.fromkeys(_required(name, train) for name in names))
     known = filled_columns(train, test) if test else set()
     per_class: dict[str, str] = {}
     if sample:

@@ -123,7 +123,7 @@ def partition(
     """ValueError where the data cannot be split that way."""
     keys = shuffled(len(dataset.labelled), seed)
     if split in ("random", "stratified") or column is None:
-        stratify = split == "stratified" and strata is not None
+        stratify = split == "stratified" and strata is not None and np.bincount(strata).max() > 1
         how = "drawn at random, stratified by the target" if stratify else "drawn at random"
         return Partition(_by_row(strata if stratify else None, keys, share, folds), None, False, how)
     cells = dataset.train.column(column).take(dataset.labelled)

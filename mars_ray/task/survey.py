@@ -7,10 +7,12 @@ from pathlib import Path
 from mars_ray.errors import InputError
 from mars_ray.settings import TaskSettings
 from mars_ray.task import decide, describe
+from mars_ray.task.archives import is_archive
 from mars_ray.task.dataset import Dataset
 from mars_ray.task.dialect import encoding_of
 from mars_ray.task.facts import Decisions
 from mars_ray.task.files import Files
+from mars_ray.task.formats import SUFFIX
 from mars_ray.task.metrics import METRICS
 from mars_ray.task.recipe import UnknownLayout, listed
 from mars_ray.task.references import is_document
@@ -39,6 +41,10 @@ def survey(settings: TaskSettings, scratch: Path) -> Survey:
     data = settings.data
     if data is None or not data.exists():
         raise InputError(f"task.data: there is no folder or file at {data}")
+    if data.is_file() and not SUFFIX.search(data.name) and not is_archive(data.name):
+        raise InputError(
+            f"task.data: {data.name} is not a .csv, .tsv, .parquet, .jsonl, .xlsx, .zip or .tar file"
+        )
     if settings.scorer and not settings.scorer.is_file():
         raise InputError(f"task.scorer: there is no file at {settings.scorer}")
     try:
@@ -70,7 +76,7 @@ def _look(settings: TaskSettings, files: Files) -> Survey:
                 "or task.goal, and the model will write a script to read it"
             ) from None
         metric = next(iter(decide.named_metrics(goal)), METRICS["accuracy"])
-        guess = Decisions(metric=metric.name, higher_is_better=metric.higher_is_better, split="random")
+        guess = Decisions(metric=metric.name, higher_is_better=metric.higher_is_better, split="stratified")
         return Survey(settings, goal, describe.preview_unknown(files, str(why)), guess, files, None)
     goal = goal or f"Predict {listed(dataset.recipe.targets)}."
     preview = describe.preview(dataset)

@@ -125,17 +125,25 @@ def write_header(file: IO[bytes], names: Sequence[str]) -> None:
     file.write((",".join(_quote(name) for name in names) + "\n").encode())
 
 
+def csv_lines(columns: Sequence[pa.Array]) -> pa.Array:
+    """Each row as CSV text. Arrow's own writer quotes every text cell, and here all cells are text."""
+    return pc.binary_join_element_wise(*map(_quote_all, columns), ",")
+
+
+def write_lines(file: IO[bytes], pieces: Sequence[pa.Array]) -> None:
+    """Write rows from their pieces, each a result of csv_lines."""
+    joined = [part for piece in pieces for part in (",", piece)][1:]
+    file.write(raw_bytes(pc.binary_join_element_wise(*joined, "\n", "")))
+
+
 def write_rows(file: IO[bytes], columns: Sequence[pa.Array]) -> None:
-    """Arrow's own writer quotes every text cell, and here all cells are text."""
-    if not len(columns[0]):
-        return
-    quoted = [_quote_all(cells) for cells in columns]
-    quoted[-1] = pc.binary_join_element_wise(quoted[-1], "\n", "")
-    file.write(raw_bytes(pc.binary_join_element_wise(*quoted, ",")))
+    write_lines(file, [csv_lines(columns)])
 
 
 def raw_bytes(cells: pa.Array) -> bytes:
     _, offsets, data = cells.buffers()
+    if not len(cells):
+        return b""
     ends = np.frombuffer(offsets, np.int32)
     return bytes(data[ends[cells.offset] : ends[cells.offset + len(cells)]]) if data else b""
 

@@ -18,10 +18,10 @@ from mars_ray.task.dataset import Dataset
 from mars_ray.task.files import MADE, Files, digest, once
 from mars_ray.task.recipe import Recipe
 from mars_ray.task.sides import side_table
-from mars_ray.task.tables import Array, texts, write_header, write_rows
+from mars_ray.task.tables import Array, csv_lines, texts, write_header, write_lines, write_rows
 
 Link = Callable[[str, str], None]  # a name among the user's files, and where to put it
-CHUNK_CELLS = 10**6
+CHUNK_BYTES = 2**22
 
 
 def pack(rows: Array) -> bytes:
@@ -122,12 +122,10 @@ class View:
         folder.mkdir()
         id_column, train, test = self.recipe.id_column, unpack(self.train), unpack(self.test)
         train_ids, test_ids = self.ids(dataset)
-        own_train = {id_column: train_ids} | _place_files(dataset, "train", train, train_ids, folder, link)
-        own_test = {id_column: test_ids} | _place_files(dataset, "test", test, test_ids, folder, link)
-        features = [column for column in dataset.features if column not in own_test]
-
-        held = _write_train(dataset, folder / "train.csv", train, own_train, test, features)
-        _write_table(folder / "test.csv", _test_table(dataset, test, own_test, held, features))
+        train_files = _place_files(dataset, "train", train, train_ids, folder, link)
+        test_files = _place_files(dataset, "test", test, test_ids, folder, link)
+        held = _write_train(dataset, folder / "train.csv", train, [train_ids, *train_files], test)
+        _write_test(dataset, folder / "test.csv", test, [test_ids, *test_files], held)
         constants = {name: pa.repeat(value, len(test)) for name, value in self.sample.items()}
         _write_table(folder / "sample_submission.csv", pa.table({id_column: test_ids} | constants))
         rows, ids = np.concatenate([train, test]), pa.concat_arrays([train_ids, test_ids])
@@ -137,13 +135,14 @@ class View:
         link_all(shared, folder, link)
 
 
+def _plain_features(dataset: Dataset) -> list[str]:
+    return [column for column in dataset.features if column not in dataset.recipe.file_columns]
+
+
 def view_columns(dataset: Dataset) -> tuple[list[str], list[str]]:
     """Of train.csv and of test.csv."""
-    recipe = dataset.recipe
-    first = [recipe.id_column, *(name for name in recipe.file_columns if name not in dataset.features)]
-    shown = {*dataset.features, *dataset.train_only, *recipe.targets}
-    rest = [column for column in dataset.train.columns if column in shown]
-    return first + rest, first + dataset.features
+    test = [dataset.recipe.id_column, *dataset.recipe.file_columns, *_plain_features(dataset)]
+    return [*test, *dataset.train_only, *dataset.targets], test
 
 
 def file_names(dataset: Dataset, column: str, part: str, rows: Array, ids: pa.Array) -> list[str]:
@@ -162,8 +161,8 @@ def file_names(dataset: Dataset, column: str, part: str, rows: Array, ids: pa.Ar
 
 def _place_files(
     dataset: Dataset, part: str, rows: Array, ids: pa.Array, folder: Path, link: Link
-) -> dict[str, pa.Array]:
-    columns = {}
+) -> list[pa.Array]:
+    columns = []
     for column, paths in dataset.paths.items():
         names = file_names(dataset, column, part, rows, ids)
         links = (
@@ -173,55 +172,58 @@ def _place_files(
             for member in dataset.index.folders.get(paths[row], [paths[row]])
         )
         link_all(links, folder, link)
-        columns[column] = texts(names)
+        columns.append(texts(names))
     return columns
 
 
 def _write_train(
-    dataset: Dataset, path: Path, rows: Array, own: Mapping[str, pa.Array], test: Array, features: list[str]
-) -> list[pa.RecordBatch]:
-    """Stream the training rows to a file, and return the features of the rows that go to test.csv."""
-    header = view_columns(dataset)[0]
+    dataset: Dataset, path: Path, rows: Array, first: list[pa.Array], test: Array
+) -> list[pa.Array]:
+    """Stream the training rows to a file. Returns the features, as CSV text, of the rows for test.csv."""
+    features, labels = _plain_features(dataset), [cells.take(rows) for cells in dataset.targets.values()]
     kept, withheld = np.zeros((2, dataset.size), bool)
     kept[rows], withheld[test[test < dataset.size]] = True, True
-    own = {**own, **{name: labels.take(rows) for name, labels in dataset.targets.items()}}
     held, read, written = [], 0, 0
     with open(path, "wb") as file:
-        write_header(file, header)
+        write_header(file, view_columns(dataset)[0])
         for batch in dataset.train.batches():
-            part = batch.filter(kept[read : read + len(batch)])
-            cells = dict(zip(part.schema.names, part.columns, strict=True))
-            cells |= {name: values.slice(written, len(part)) for name, values in own.items()}
-            write_rows(file, [cells[name] for name in header])
-            held.append(batch.select(features).filter(withheld[read : read + len(batch)]))
-            read, written = read + len(batch), written + len(part)
+            keep, withhold = kept[read : read + len(batch)], withheld[read : read + len(batch)]
+            read += len(batch)
+            if not keep.any() and not withhold.any():
+                continue
+            middle = [
+                csv_lines(batch.select(names).columns) for names in (features, dataset.train_only) if names
+            ]
+            if features:
+                held.append(middle[0].filter(withhold).cast(pa.large_string()))
+            own = slice(written, written := written + int(keep.sum()))
+            start, end = (csv_lines([cells[own] for cells in columns]) for columns in (first, labels))
+            write_lines(file, [start, *(lines.filter(keep) for lines in middle), end])
     return held
 
 
-def _test_table(
-    dataset: Dataset,
-    rows: Array,
-    own: Mapping[str, pa.Array],
-    held: list[pa.RecordBatch],
-    features: list[str],
-) -> pa.Table:
-    columns = dict(own)
-    if features:
-        withheld = np.sort(rows[rows < dataset.size])
-        place = np.zeros(dataset.size + dataset.test_size, int)
-        place[withheld] = np.arange(len(withheld))
-        place[dataset.size :] = len(withheld) + dataset.test_order
-        held += dataset.test.batches(features) if dataset.test else []
-        unordered = dict(zip(features, pa.Table.from_batches(held).columns, strict=True))
-        held.clear()
-        for name in features:  # one column at a time, so that the table is never held twice
-            columns[name] = unordered.pop(name).cast(pa.large_string()).take(place[rows])
-    return pa.table({name: columns[name] for name in view_columns(dataset)[1]})
+def _write_test(
+    dataset: Dataset, path: Path, rows: Array, first: list[pa.Array], held: list[pa.Array]
+) -> None:
+    withheld = np.sort(rows[rows < dataset.size])
+    place = np.zeros(dataset.size + dataset.test_size, int)
+    place[withheld] = np.arange(len(withheld))
+    place[dataset.size :] = len(withheld) + dataset.test_order
+    if (features := _plain_features(dataset)) and dataset.test:
+        held += (csv_lines(batch.columns).cast(pa.large_string()) for batch in dataset.test.batches(features))
+    lines = [pa.concat_arrays(held)] if features else []
+    held.clear()
+    step = max(1, CHUNK_BYTES * len(rows) // sum(cells.nbytes for cells in (*first, *lines)))
+    with open(path, "wb") as file:
+        write_header(file, view_columns(dataset)[1])
+        for start in range(0, len(rows), step):
+            own = slice(start, start + step)
+            rest = [cells.take(place[rows[own]]).cast(pa.string()) for cells in lines]
+            write_lines(file, [csv_lines([cells[own] for cells in first]), *rest])
 
 
 def _write_table(path: Path, table: pa.Table) -> None:
     with open(path, "wb") as file:
         write_header(file, table.column_names)
-        rows = min(CHUNK_CELLS // table.num_columns, 2**26 * len(table) // max(1, table.nbytes))
-        for batch in table.to_batches(max(1, rows)):
-            write_rows(file, [pa.concat_arrays([cells]).cast(pa.string()) for cells in batch.columns])
+        for batch in table.to_batches(max(1, CHUNK_BYTES * len(table) // max(1, table.nbytes))):
+            write_rows(file, batch.columns)

@@ -87,6 +87,19 @@ def test_a_bare_table_submits_its_validation_rows(make, attempt, data):
     assert all(row in without(TRAIN, "x") for row in rows)
 
 
+def test_a_table_may_mark_its_own_test_rows(make, attempt, data):
+    write(data / "all.csv", [row | {"set": "test" if row in TEST else "train"} for row in TEST + TRAIN])
+    assert read(attempt(make(target="y"), threshold).submission) == without(TEST, "x")
+
+
+def test_free_text_answers(make, attempt, data):
+    kaggle(data, [row | {"y": f"it is, {row['x']}"} for row in TRAIN], TEST, {"y": ""})
+    task = make()
+    scored = attempt(task, lambda row: f"it is, {row['x']}")
+    assert (task.facts.layout.prediction, scored.score) == ("other", 1)
+    assert column(scored.submission, "y") == [f"it is, {row['x']}" for row in TEST]
+
+
 def test_features_and_labels_in_separate_tables_without_a_sample(make, attempt, data):
     write(data / "X_train.csv", without(TRAIN, "y"))
     write(data / "y_train.csv", without(TRAIN[::-1], "x"))

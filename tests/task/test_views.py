@@ -58,6 +58,13 @@ def test_later_test_rows_give_a_split_by_time(make, data, scratch, form):
     assert [row["day"] for row in held(task, scratch, train)] == [row["day"] for row in train[80:]]
 
 
+def test_a_plain_series_needs_no_test_table(make, data):
+    days = [{"day": str(date(2024, 1, 1) + timedelta(n)), "y": n / 7} for n in range(60)]
+    write(data / "train.csv", days[:50])
+    write(data / "sample_submission.csv", days[50:])
+    assert make().facts.split == "time"
+
+
 def test_time_folds_train_on_the_past_only(make, data, scratch):
     train = dated(TRAIN, 0)
     kaggle(data, train, dated(TEST, 50))
