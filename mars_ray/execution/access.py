@@ -12,11 +12,21 @@ from mars_ray.execution.interpreter import ENGINE, Interpreter
 from mars_ray.execution.job import SandboxError
 
 SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/sys", "/nix/store"]
-# Not all of /etc, which holds credentials that root could read. Under Landlock a library sees that a file
-# exists and then fails to read it, so certificates are needed even with no network.
+# Not all of /etc, which holds credentials that root could read.
 ETC = (
-    "ld.so.cache", "alternatives", "passwd", "group", "nsswitch.conf", "hosts", "resolv.conf", "localtime",
-    "timezone", "*release", "debian_version", "python3*", "matplotlibrc", "fonts", "OpenCL", "mime.types",
+    "ld.so.cache",
+    "alternatives",
+    "passwd",
+    "group",
+    "hosts",
+    "localtime",
+    "matplotlibrc",
+    "fonts",
+    "OpenCL",
+)
+# Libraries do without these when there is no network, but not if they find one and cannot read it.
+ETC_OPTIONAL = (
+    "nsswitch.conf", "resolv.conf", "timezone", "*release", "debian_version", "python3*", "mime.types",
     "apache*/mime.types", "httpd/conf/mime.types", "ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf",
     "pki/tls/certs", "pki/tls/cert.pem", "pki/ca-trust",
 )  # fmt: skip
@@ -27,7 +37,10 @@ MAX_ARGUMENTS = 8000  # bubblewrap refuses more than 9,000
 class Access:
     """Real paths, each readable or hidden with all that is below it. The deepest one decides."""
 
-    def __init__(self, interpreter: Interpreter, read: Sequence[Path], hidden: Sequence[Path]) -> None:
+    def __init__(
+        self, interpreter: Interpreter, read: Sequence[Path], hidden: Sequence[Path], whole: bool
+    ) -> None:
+        """Without `whole`, optional system files are left out: each costs bubblewrap a mount."""
         home = Path.home().resolve()
         self.hidden = {os.path.realpath(path) for path in hidden}
         for path in read:
@@ -46,7 +59,8 @@ class Access:
                     f"execution.python: {path} also holds data or runs. Keep them in another folder."
                 )
         wanted = [*map(Path, SYSTEM), *environment, *read]
-        wanted += [path for pattern in ETC for path in Path("/etc").glob(pattern)]
+        patterns = ETC + ETC_OPTIONAL if whole else ETC
+        wanted += [path for pattern in patterns for path in Path("/etc").glob(pattern)]
         wanted = [path for path in dict.fromkeys(wanted) if os.path.exists(path)]
         hub = Path(os.environ.get("HF_HOME", home / ".cache/huggingface"))
         secrets = [folder / ".env" for folder in (ENGINE.parent, Path.cwd(), *wanted)]

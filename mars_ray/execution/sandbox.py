@@ -41,11 +41,12 @@ class Sandbox:
         self.settings = settings
         self.interpreter = inspect(settings.python)
         self.landlock_version = landlock.version()
-        self._access = Access(self.interpreter, settings.read, hidden)
         self._bwrap = shutil.which("bwrap")
         self._idle: list[Runner] = []
         problems = []
         for self.kind in ("bubblewrap", "landlock") if settings.sandbox == "auto" else (settings.sandbox,):
+            whole = settings.network or self.kind != "bubblewrap"
+            self._access = Access(self.interpreter, settings.read, hidden, whole)
             if not (problem := self._problem()):
                 return
             problems.append(f"{self.kind}: {problem}")
