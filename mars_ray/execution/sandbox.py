@@ -133,7 +133,7 @@ class Sandbox:
         if job.gpu_ids and self.kind != "none":
             visible, devices = gpus.grant(job.gpu_ids, gpus.installed())
         tmp = str(folder / PRIVATE / "tmp")
-        wrapper, rules = [], None
+        wrapper, rules, alias = [], None, None
         if self.kind == "bubblewrap":
             wrapper = [
                 self._bwrap,
@@ -170,6 +170,7 @@ class Sandbox:
             "file_size": 1 + max(self.settings.disk, job.memory or self.settings.memory or 0),
             "environment": self._environment(job, folder / PRIVATE, tmp) | {"CUDA_VISIBLE_DEVICES": visible},
             "wrapper": wrapper,
+            "alias": alias and str(alias),
             "landlock": rules,
         }
 

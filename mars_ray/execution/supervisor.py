@@ -90,6 +90,9 @@ def supervise(request: dict[str, Any], streams: list[int], caller: socket.socket
         ended = time.time()
     finally:
         kill_all(shared_before)
+        if request["alias"]:  # TMPDIR's short name, which a killed caller cannot remove
+            with suppress(OSError):
+                os.unlink(request["alias"])
         ours.close()
         if gate is not None:
             os.close(gate)
