@@ -13,6 +13,7 @@ import random
 import sys
 import sysconfig
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -95,19 +96,33 @@ def script(path: Path, nodes: int) -> ScriptedRun:
     return run
 
 
+@contextlib.contextmanager
+def timed(what: str, cpu: Callable[[], float]) -> Iterator[None]:
+    began, used = time.perf_counter(), cpu()
+    yield
+    wall, load = time.perf_counter() - began, os.getloadavg()[0]
+    print(f"{what}: {wall:.1f} s, {cpu() - used:.1f} s of CPU, at a load average of {load:.1f}")
+
+
 def browse(folder: RunFolder, nodes: int) -> None:
     with chromium() as browser:
         page = browser.new_page(viewport={"width": 1280, "height": 900})
-        began = time.perf_counter()
-        page.goto(folder.report.as_uri())
-        page.wait_for_selector("body[data-ready]")
-        print(f"page ready in Chromium: {time.perf_counter() - began:.1f} s")
+        page.set_default_timeout(120_000)
+        devtools = page.context.new_cdp_session(page)
+        devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+        def main_thread() -> float:
+            metrics = devtools.send("Performance.getMetrics")["metrics"]
+            return next(metric["value"] for metric in metrics if metric["name"] == "TaskDuration")
+
+        with timed("page ready in Chromium", main_thread):
+            page.goto(folder.report.as_uri())
+            page.wait_for_selector("body[data-ready]")
         page.get_by_role("tab", name="Diff").click()
         point = chart_point(page, "#tree", nodes)
-        began = time.perf_counter()
-        page.mouse.click(*point)
-        page.wait_for_function("() => location.hash && document.querySelector('#pane .diff')")
-        print(f"from a click on the tree to a diff: {time.perf_counter() - began:.2f} s")
+        with timed("from a click on the tree to a diff", main_thread):
+            page.mouse.click(*point)
+            page.wait_for_function("() => location.hash && document.querySelector('#pane .diff')")
         held = page.evaluate("[packed.code, packed.logs].map((part) => Object.keys(part).length)")
         print(f"the page holds the code of {held[0]} nodes and log excerpts of {held[1]}")
 
@@ -141,9 +156,9 @@ def main() -> None:
     run = script(arguments.folder, arguments.nodes)
     watch(run.folder, terminal=False)
     watch(run.folder, terminal=True)
-    began = time.perf_counter()
-    size = write_report(run.folder).stat().st_size
-    print(f"report of {arguments.nodes} nodes: {time.perf_counter() - began:.1f} s, {size / 1e6:.1f} MB")
+    with timed(f"building the report of {arguments.nodes} nodes", lambda: sum(os.times()[:4])):
+        write_report(run.folder)
+    print(f"its size: {run.folder.report.stat().st_size / 1e6:.1f} MB")
     browse(run.folder, arguments.nodes)
 
 

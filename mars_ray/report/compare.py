@@ -10,16 +10,13 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from rich.box import SIMPLE_HEAD
-from rich.table import Table
-from rich.text import Text
 
 from mars_ray.errors import InputError
 from mars_ray.report import overview, text
-from mars_ray.report.html import pack, write_html
+from mars_ray.report.html import pack, save, write_html
 from mars_ray.report.story import best_curve
 from mars_ray.report.terminal import Screen
-from mars_ray.store.folder import RunFolder, write_atomically
+from mars_ray.store.folder import RunFolder
 from mars_ray.store.summary import Summary, summarise
 
 REPEATS = ("seed", "run_dir")
@@ -68,7 +65,7 @@ def write_comparison(runs: Sequence[RunFolder], destination: Path) -> Path:
     tasks = [_groups(alike, differing) for alike in _gather(loaded, TASK)]
     parquet = pa.BufferOutputStream()
     pq.write_table(pa.Table.from_pylist([group.row for groups in tasks for group in groups]), parquet)
-    write_atomically(destination / "comparison.parquet", parquet.getvalue().to_pybytes())
+    save(destination / "comparison.parquet", parquet.getvalue().to_pybytes())
     sections = [_section(groups) for groups in tasks]
     page = write_html(
         destination / "comparison.html",
@@ -159,7 +156,8 @@ def _section(groups: list[Group]) -> dict[str, Any]:
 
 def _cells(row: Row) -> list[str]:
     """In the order of COLUMNS."""
-    scores = [row[f"score_{name}"] for name in ("mean", "sd", "min", "max")]
+    deviation = row["score_sd"] and float(f"{row['score_sd']:.2g}")
+    scores = [row["score_mean"], deviation, row["score_min"], row["score_max"]]
     return [
         str(row["runs"]) if row["scored_runs"] == row["runs"] else f"{row['scored_runs']} of {row['runs']}",
         *("-" if value is None else text.score(value) for value in scores),
@@ -179,13 +177,11 @@ def _plotted(group: Group) -> Row:
 
 
 def _print(section: dict[str, Any]) -> None:
-    table = Table(box=SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    table.add_column("Settings", overflow="fold")
-    for column in COLUMNS:
-        table.add_column(column, justify="right", overflow="fold", no_wrap=column != "Cost")
-    for group, cells in section["rows"]:
-        table.add_row(Text(text.one_line(group.label)), *cells)
+    """Settings come last, where any length leaves the numbers whole and aligned."""
+    rows = [[*COLUMNS, "Settings"], *([*cells, text.one_line(g.label)] for g, cells in section["rows"])]
+    widths = [max(len(row[column]) for row in rows) for column in range(len(COLUMNS))]
     screen = Screen()
-    screen.say(section["title"], "bold")
-    screen.print(table)
+    screen.say(text.one_line(section["title"]), "bold")
+    for row in rows:
+        screen.say("  ".join([*map(str.rjust, row, widths), row[-1]]), "dim" if row is rows[0] else "")
     screen.say(" ".join(section["notes"]) + "\n")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from mars_ray.errors import InputError
 from mars_ray.report import text
 from mars_ray.store.folder import write_atomically
 
@@ -35,5 +36,12 @@ def write_html(path: Path, template: str, scripts: list[str], **values: object) 
     # The page's content security policy lets just these scripts run, and lets nothing be fetched.
     hashes = [base64.b64encode(hashlib.sha256(source.encode()).digest()).decode() for source in sources]
     page = TEMPLATES.get_template(template).render(scripts=sources, hashes=hashes, **values)
-    write_atomically(path, page.encode(errors="replace"))
+    return save(path, page.encode(errors="replace"))
+
+
+def save(path: Path, content: bytes) -> Path:
+    try:
+        write_atomically(path, content)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
     return path

@@ -52,8 +52,8 @@ def go_to(page, node):
 
 def test_a_click_on_a_node_of_a_real_run_shows_its_diff(browser, tmp_path):
     folder = RunFolder(tmp_path / "run")
-    small = "budget.nodes=2", "resources.slots=1", "search.modular=false", "ending.rerun=false"
-    mars_ray("run", "task=example", "llm=offline", *small, f"run_dir={folder.path}")
+    small = "budget.nodes=2 resources.slots=1 task.folds=1 search.modular=false ending.rerun=false"
+    mars_ray("run", "task=example", "llm=offline", *small.split(), f"run_dir={folder.path}")
     state = folder.load()
     node = state.nodes[2]
     with closing(Solutions(folder.solutions)) as solutions:

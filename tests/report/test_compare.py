@@ -58,3 +58,9 @@ def test_different_tasks_and_metrics_are_never_averaged(tmp_path):
     assert [row["score_mean"] for row in rows] == [0.9, 0.3, 0.4, 0.8, None]
     assert [row["unfinished_runs"] for row in rows] == [0, 0, 0, 0, 1]
     assert all(row["score_sd"] is None for row in rows)
+
+
+def test_a_destination_that_cannot_be_written_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match=r"Cannot write .*file/comparison\.parquet"):
+        write_comparison([finished(tmp_path / "a", 0.9)], tmp_path / "file")
