@@ -67,7 +67,7 @@ search:
   n_d: 10                 # repairs in one chain
   n_s: 5                  # valid nodes without a new best, before a new draft
   modular: true           # false writes one file
-  max_in_flight: null     # expansions at once; null is 4 for each slot
+  max_in_flight: null     # expansions at once; null is 4 for each slot, and fewer under a small budget.nodes
   trial_above: 2m         # solutions expected to run this long are first tried on a sample; null is never
 
 memory:

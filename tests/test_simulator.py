@@ -1,22 +1,18 @@
 """The simulator, and through it the scheduling rule. All times here are virtual."""
 
-import sys
 from dataclasses import replace
-from pathlib import Path
 from random import Random
 from statistics import fmean
 
 import pytest
-
-from mars_ray.search.reward import Reward
-from mars_ray.search.tree import ROOT, Choice
-from mars_ray.settings import SearchSettings
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "scripts"))
 from simulator import studies
 from simulator.run import HOUR, Run, Setup
 from simulator.variants import NoVirtualLoss, RankScaling
 from simulator.world import LANDSCAPES, World
+
+from mars_ray.search.reward import Reward
+from mars_ray.search.tree import ROOT, Choice
+from mars_ray.settings import SearchSettings
 
 
 def test_a_seed_fixes_the_run():

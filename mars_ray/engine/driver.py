@@ -120,11 +120,15 @@ class Driver:
             )
             await in_thread(inputs.save, folder)
             await self._record(e.Prepared(task=facts, machine=executor.machine))
+            for note in facts.notes:
+                await self._notice(note)
         if answer := await in_thread(self._publisher.repair, state):
             await self._record(answer)
         await preparation.provide_inputs(executor, inputs)
         if inputs.task and not folder.input.exists():
-            self._exported = asyncio.ensure_future(in_thread(inputs.task.full.export, folder.input))
+            self._exported = asyncio.ensure_future(
+                in_thread(inputs.task.full.export, folder.input, site.scratch)
+            )
         context = preparation.context_for(facts, executor, "")
         run = Run(
             site.settings,

@@ -90,10 +90,11 @@ async def _rerun(run: Run, answer: Answered, members: list[Node], reference: byt
             reruns.start(rerun(node))
         await reruns.join()
     submission = await in_thread(run.task.finish, submissions, answer.weights, reference)
-    answer = Answered(
-        source="blend_rerun" if answer.source == "blend" else "rerun",
-        weights=answer.weights,
-        blend_score=answer.blend_score,
-    )
+    source = answer.source
+    if (
+        run.task.facts.has_test
+    ):  # otherwise best/ gains the trained files, and the predictions stay the search's
+        source = "blend_rerun" if source == "blend" else "rerun"
+    answer = Answered(source=source, weights=answer.weights, blend_score=answer.blend_score)
     await in_thread(run.publisher.publish, answer, members, submission, stage)
     await run.record(answer)

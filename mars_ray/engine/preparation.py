@@ -37,7 +37,9 @@ NEW_APPROACH = "a method that differs in kind from the present one"
 
 async def decide(survey: Survey, models: Models, notice: Callable[[str], Awaitable[None]]) -> Decisions:
     """The rules' guess, reviewed by the model unless the user has left nothing to decide."""
-    if survey.settings.metric and survey.settings.split:
+    settings = survey.settings
+    knows_direction = settings.higher_is_better is not None or not needs_scorer(survey, survey.guess)
+    if settings.metric and settings.split and knows_direction:
         return survey.guess
     request = requests.Decide(survey.goal, survey.preview, survey.guess, list(METRICS))
     try:

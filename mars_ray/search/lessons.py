@@ -20,7 +20,7 @@ class Lesson(BaseModel):
 
 
 def window(pool: Sequence[Lesson], k_m: int) -> list[Lesson]:
-    """The k_m newest lessons, oldest first, so that a new one leaves the start of a prompt unchanged."""
+    """The k_m newest lessons, oldest first."""
     return list(pool[-k_m:]) if k_m else []
 
 

@@ -53,7 +53,7 @@ class TaskFacts(BaseModel):
     folds: int = 1
     validation_rows: int = 0
     baseline: float | None = None  # the score of a constant prediction
-    layout: Layout | None = None  # None where a splitter script or the user's command defines the task
+    layout: Layout | None = None  # None with task.evaluate
     command: str | None = None  # task.evaluate, whose last line of output is the score
     protected: list[str] = []  # files of the user's repository that may not change
     has_test: bool = True  # False: the data has no test rows, so the submission holds the validation rows
