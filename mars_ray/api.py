@@ -57,8 +57,8 @@ def run(*overrides: str) -> RunRecord:
     return start(settings_from(overrides), time.time())
 
 
-def start(settings: Settings, began: float) -> RunRecord:
-    """`began` is when budget.time started to count."""
+def start(settings: Settings, began: float, split_of: Path | None = None) -> RunRecord:
+    """`began` is when budget.time started to count. `split_of` is a prepared run of the same task."""
     settings.task.require_source()
     # L stays the same when a resume extends budget.time.
     budget = settings.budget.model_copy(update={"node_time": settings.budget.node_seconds})
@@ -66,7 +66,7 @@ def start(settings: Settings, began: float) -> RunRecord:
     site, folder = Site(secrets.token_hex(6), settings), RunFolder(settings.run_dir)
     _require_free(folder)
     try:
-        inputs = read_inputs(site)
+        inputs = load_inputs(site, RunFolder(split_of)) if split_of else read_inputs(site)
         try:
             folder.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
