@@ -2,8 +2,11 @@
 
 import asyncio
 import errno
+import secrets
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +17,9 @@ from mars_ray.engine import worker
 from mars_ray.engine.cluster import cluster_address, on_machine
 from mars_ray.engine.control import GaveUp, Group, Stop, in_thread
 from mars_ray.engine.machines import (
+    HEAD,
     Resources,
+    Shape,
     Share,
     choose_shape,
     launchable_machines,
@@ -25,6 +30,7 @@ from mars_ray.engine.slots import Slots
 from mars_ray.engine.worker import Order, Receipt, Site
 from mars_ray.errors import InputError
 from mars_ray.execution.job import Machine, SandboxError
+from mars_ray.execution.outputs import remove
 from mars_ray.store import events as e
 
 TRIES = 4  # for an execution whose worker or machine fails
@@ -32,18 +38,18 @@ LOOK_EVERY = 2  # seconds between looks at the cluster
 
 
 class Executor:
+    shape: Shape
     machine: Machine  # the latest to pass the probe; prompts describe it
 
     def __init__(self, site: Site, record: Callable[[e.AnyEvent], object]) -> None:
         self.site, self._record = site, record
         self.slots = Slots()
         self.local = cluster_address(site.settings.resources) is None
-        launchable = [] if self.local else launchable_machines()
-        self.shape = choose_shape(site.settings, list(live_machines().values()), launchable, self.local)
-        self._can_grow = any(map(self.shape.fit, launchable))
+        self._can_grow = False
         self.machines: dict[str, Machine] = {}  # by Ray's id; those that have passed the probe
         self.shares: dict[str, Share] = {}
         self._fits: dict[str, int] = {}
+        self._visited: set[str] = set()
         self._barred: set[str] = set()
         self._inputs: dict[str, Any] = {}
         self._tasks: dict[object, Any] = {}
@@ -52,6 +58,13 @@ class Executor:
 
     async def start(self) -> None:
         """Probe every machine, and wait for one where an autoscaler has yet to add it."""
+        live = live_machines()
+        launchable = [] if self.local else launchable_machines()
+        if launchable is None:  # the driver may not be on the head
+            head = next(id for id, has in live.items() if HEAD in has)
+            launchable = await self._task(launchable_machines, head).remote()
+        self.shape = choose_shape(self.site.settings, list(live.values()), launchable, self.local)
+        self._can_grow = launchable is None or any(map(self.shape.fit, launchable))
         told = False
         while not self.machines:
             fitting = {id: has for id, has in live_machines().items() if self.shape.fit(has)}
@@ -122,6 +135,7 @@ class Executor:
                 self._record(e.ExecutionEnded(execution=started.key))
                 raise
         await asyncio.sleep(0)  # lets the slot's next execution go out first
+        receipt = replace(receipt, machine=self._name(receipt.machine, receipt.node_id))
         self._record(
             e.ExecutionEnded(
                 execution=started.key,
@@ -152,10 +166,19 @@ class Executor:
 
     async def clean(self) -> None:
         if not self.local:
-            await self._everywhere(worker.clean)
+            cleaner: Any = ray.remote(Cleaner)
+            sent = [
+                cleaner.options(num_cpus=0, lifetime="detached", scheduling_strategy=on_machine(node_id))
+                .remote(self.site)
+                .__ray_ready__.remote()
+                for node_id in self._visited
+            ]
+            await asyncio.gather(*sent, return_exceptions=True)
 
     async def _admit(self, node_id: str, resources: Resources) -> None:
+        self._visited.add(node_id)
         machine: Machine = await self._task(worker.inspect, node_id, slot=True).remote(self.site)
+        machine = machine.model_copy(update={"name": self._name(machine.name, node_id)})
         if self.shape.gpus and not machine.gpu_packages:
             self._notice(f"Solutions cannot use the GPUs of {machine.name}. {machine.gpu_problem}")
         self.machine = machine
@@ -216,8 +239,21 @@ class Executor:
         cpus, gpus = (self.shape.cpus, self.shape.gpus) if slot else (0, 0)
         return self._tasks[function].options(num_cpus=cpus, num_gpus=gpus, **options)
 
+    def _name(self, host: str, node_id: str) -> str:
+        """Containers share host names and clouds reuse them. Ray's id is unique, and its tools show it."""
+        return host if self.local else f"{host}/{node_id[:8]}"
+
     def _notice(self, text: str) -> None:
         self._record(e.Notice(text=text))
+
+
+class Cleaner:
+    """Removes a machine's scratch folder. A task would die with the driver, which has no time to wait."""
+
+    def __init__(self, site: Site) -> None:
+        with suppress(OSError):  # moved first, since a resume may soon want the name
+            remove(site.scratch.rename(site.scratch.with_suffix(f".{secrets.token_hex(4)}")))
+        ray.kill(ray.get_runtime_context().current_actor)
 
 
 def _is_lost(error: BaseException) -> bool:

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
+import psutil
 import ray
-from ray._private.state import state as ray_state
+import yaml  # type: ignore[import-untyped]
 
 from mars_ray.errors import InputError
 from mars_ray.execution.job import Machine
@@ -13,6 +15,7 @@ from mars_ray.settings import Settings
 
 Resources = Mapping[str, float]
 
+HEAD = "node:__internal_head__"  # a resource that Ray gives to the head alone
 SOLUTIONS_MEMORY = 0.8  # of a machine's; the rest is for the engine and the system
 
 
@@ -47,16 +50,32 @@ def live_machines() -> dict[str, Resources]:
     return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}  # type: ignore[no-untyped-call]
 
 
-def launchable_machines() -> list[Resources]:
-    """The kinds of machine that an autoscaler may add."""
-    config = ray_state.get_cluster_config()
-    return [dict(group.resources) for group in config.node_group_configs if group.max_count] if config else []
+def launchable_machines() -> list[Resources] | None:
+    """The kinds of machine that the autoscaler may add, or None where this machine cannot tell.
+
+    Neither of Ray's autoscalers publishes them, so they are read from the file that it was started with.
+    """
+    cluster = f"--gcs-address={ray.get_runtime_context().gcs_address}"
+    for process in psutil.process_iter(["cmdline", "cwd"]):
+        words = process.info["cmdline"] or []
+        if cluster in words and any(
+            "/autoscaler/" in word and word.endswith("/monitor.py") for word in words
+        ):
+            file = dict(word.partition("=")[::2] for word in words).get("--autoscaling-config")
+            return _worker_kinds(process.info["cwd"] / Path(file).expanduser()) if file else []
+    return None  # it runs elsewhere, as under KubeRay
+
+
+def _worker_kinds(file: Path) -> list[Resources] | None:
+    kinds = yaml.safe_load(file.read_text()).get("available_node_types", {}).values()
+    resources = [kind.get("resources") for kind in kinds if kind.get("max_workers") != 0]
+    return resources if kinds and all(resources) else None  # a list of on-premises hosts names no resources
 
 
 def choose_shape(
-    settings: Settings, live: list[Resources], launchable: list[Resources], local: bool
+    settings: Settings, live: list[Resources], launchable: list[Resources] | None, local: bool
 ) -> Shape:
-    wanted, machines = settings.resources, live + launchable
+    wanted, machines = settings.resources, live + (launchable or [])
     most_gpus = max(machine.get("GPU", 0) for machine in machines)
     most_cpus = max(machine.get("CPU", 0) for machine in machines)
     gpus = wanted.gpus
@@ -66,7 +85,7 @@ def choose_shape(
     cpus = wanted.cpus or (1 if gpus or wanted.slots else max(1, min(4, int(most_cpus // 2))))
     shape = Shape(cpus, gpus)
     # Ray would let such a request wait for ever.
-    if not any(map(shape.fit, machines)):
+    if launchable is not None and not any(map(shape.fit, machines)):
         raise InputError(
             f"Each execution asks for {shape}, and no machine has that: the most are {most_cpus:g} CPU and "
             f"{most_gpus:g} GPU. Choose other resources, such as resources=auto."
