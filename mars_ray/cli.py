@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shlex
 import sys
 import tempfile
 import time
@@ -101,21 +102,34 @@ def _sweep(overrides: list[str]) -> int:
     from mars_ray.config import CONF, as_typed, explained, settings_of
 
     statuses: list[int] = []
-    root: list[Path] = []
+    roots: list[Path] = []
+    refusals: set[str] = set()
+    prepared: dict[str, Path] = {}  # by task: a model that was asked again might choose another split
+
+    def run(config: DictConfig, number: int) -> "RunRecord":
+        settings = settings_of(config)
+        print(f"\nSweep run {number}: {' '.join(HydraConfig.get().overrides.task)}", flush=True)
+        # The default run_dir differs by the second.
+        root = roots[0] if roots and "now:" in str(config._get_node("run_dir")) else settings.run_dir
+        if root not in roots:
+            if any(root.glob("journal.jsonl")) or any(root.glob("*/journal.jsonl")):
+                raise InputError(f"{root} holds other runs. Choose another run_dir.")
+            roots.append(root)
+        settings, task = settings.model_copy(update={"run_dir": root / str(number)}), repr(settings.task)
+        record = start(settings, time.time(), prepared.get(task))
+        if record.result.metric:
+            prepared.setdefault(task, record.path)
+        return record
 
     @hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")
     def job(config: DictConfig) -> float | None:
         try:
-            settings = settings_of(config)
-            if not root or "now:" not in str(
-                config._get_node("run_dir")
-            ):  # the default differs by the second
-                root[:] = [settings.run_dir]
-            run_dir = root[0] / str(HydraConfig.get().job.num)
-            print(f"\nSweep: {' '.join(HydraConfig.get().overrides.task)}", flush=True)
-            record = start(settings.model_copy(update={"run_dir": run_dir}), time.time())
+            record = run(config, HydraConfig.get().job.num)
         except InputError as error:
-            statuses.append(_complain(error))
+            if str(error) not in refusals:  # one mistake, one message
+                refusals.add(str(error))
+                _complain(error)
+            statuses.append(2)
             return None
         except Exception:
             traceback.print_exc()
@@ -133,11 +147,16 @@ def _sweep(overrides: list[str]) -> int:
         job()
     if 0 in statuses:
         print(f"\n{statuses.count(0)} of {len(statuses)} runs have a valid solution.")
-        print(f"To compare them: mars-ray report {root[0]}")
+        if failed := [str(number) for number, status in enumerate(statuses) if status]:
+            print(f"Without one: {', '.join(failed)}.")
+        print(f"To compare them: mars-ray report {shlex.join(map(str, roots))}")
     return max(statuses, default=1)
 
 
 def _resume(options: argparse.Namespace, began: float) -> int:
+    from mars_ray.config import check_job
+
+    check_job({"RUN": options.run})
     from mars_ray.api import resume
 
     return _exit_status(resume(options.run, *options.settings, began=began))

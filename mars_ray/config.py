@@ -1,6 +1,7 @@
 """From Hydra overrides to validated settings."""
 
 import difflib
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,27 +21,46 @@ PACKAGE = Path(__file__).parent
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"  # a wheel, or a checkout
 FREE_TEXT = ("task.goal", "task.evaluate")
 NAMES = ("task.data", "task.repo", "task.target", "task.split_column", "task.protect", "run_dir")
+PATHS = ("run_dir", "task.data", "task.repo", "task.scorer", "execution.scratch")  # that must outlive a job
+JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 OmegaConf.register_new_resolver("mars_ray", lambda name: str(PACKAGE / name), replace=True)
 
 
 def settings_from(overrides: Sequence[str]) -> Settings:
     with explained(), initialize_config_dir(str(CONF), version_base="1.3"):
-        return settings_of(compose("config", [as_typed(override) for override in overrides]))
+        config = compose("config", [as_typed(override) for override in overrides])
+        if any(re.match(r"\+*experiment=(?!null$)", override) for override in overrides):
+            raise InputError("An experiment is a sweep of several runs: use `mars-ray run -m`.")
+        return settings_of(config)
 
 
 def settings_of(config: DictConfig) -> Settings:
     with explained():
         settings = validate(OmegaConf.to_container(config, resolve=True))
-    if in_ray_job() and not Path(str(config.run_dir)).expanduser().is_absolute():
-        raise InputError(
-            "Ray deletes a job's working folder, so under a job run_dir must be an absolute path."
-        )
+    check_job({key: OmegaConf.select(config, key) for key in PATHS}, settings.llm.key_variable)
     return settings
 
 
+def check_job(paths: Mapping[str, object], key_variable: str | None = None) -> None:
+    """Refuse what a Ray job would lose or show. `paths` are as they were typed."""
+    if not in_ray_job():
+        return
+    for name in json.loads(os.environ[JOB]).get("runtime_env", {}).get("env_vars", {}):
+        if name == key_variable or name.endswith("_API_KEY"):
+            raise InputError(
+                f"{name} is in this job's env_vars, which `ray job list` shows. Replace that key, and set "
+                "the new one in the environment that starts Ray on the head."
+            )
+    for key, path in paths.items():
+        if path is not None and not Path(str(path)).expanduser().is_absolute():
+            raise InputError(
+                f"Ray deletes a job's working folder, so under a job {key} must be an absolute path."
+            )
+
+
 def in_ray_job() -> bool:
-    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    return JOB in os.environ
 
 
 def as_typed(override: str) -> str:
