@@ -30,9 +30,10 @@ def pack(value: object) -> str:
 
 
 def write_html(path: Path, template: str, scripts: list[str], **values: object) -> Path:
+    """With no scripts there is nothing to draw, so Plotly is left out too."""
     own = resources.files(__package__) / "templates"
     files = [resources.files("plotly") / "package_data/plotly.min.js", *(own / name for name in scripts)]
-    sources = [file.read_text(encoding="utf-8") for file in files]
+    sources = [file.read_text(encoding="utf-8") for file in files if scripts]
     # The page's content security policy lets just these scripts run, and lets nothing be fetched.
     hashes = [base64.b64encode(hashlib.sha256(source.encode()).digest()).decode() for source in sources]
     page = TEMPLATES.get_template(template).render(scripts=sources, hashes=hashes, **values)

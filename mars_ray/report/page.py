@@ -29,7 +29,7 @@ def write_page(folder: RunFolder, state: State, status: Status) -> Path:
     return write_html(
         folder.report,
         "report.html",
-        ["charts.js", "node.js", "tree.js", "report.js"],
+        ["charts.js", "node.js", "tree.js", "report.js"] if state.nodes or state.executions else [],
         name=folder.path.name,
         state=state,
         now=overview.overview(state, status),

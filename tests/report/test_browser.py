@@ -86,7 +86,7 @@ def test_the_answer_the_story_and_a_buggy_node_on_a_phone(browser, searched):
         assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
-def test_files_rebuilt_from_diffs_are_the_files_that_ran(browser, run):
+def test_files_rebuilt_from_diffs_are_the_files_that_ran_in_a_run_that_failed(browser, run):
     long = [f"line {number}\n" for number in range(40)]
     odd = 'a b/é "q".py'
     versions = [
@@ -102,10 +102,13 @@ def test_files_rebuilt_from_diffs_are_the_files_that_ran(browser, run):
             odd: "a\r\nc\n",
         },
     ]
-    run.prepare()
+    run.prepare().call("idea", usd=None)
     for parent, files in enumerate(versions):
-        run.node(0.6, parent or None, files=files)
-    with opened(browser, write_report(run.stop())) as page:
+        run.node(None, parent or None, files=files)
+    with opened(browser, write_report(run.folder)) as page:
+        expect(page.locator("#status")).to_have_text("killed")
+        expect(page.locator("#pane")).to_contain_text("KeyError: 'age'")
+        assert "No valid solution" in (words := page.inner_text("main")) and "$" not in words
         for node, files in enumerate(versions, 1):
             go_to(page, node)
             pane = open_tab(page, "Files")
@@ -136,12 +139,6 @@ def test_markup_stays_text(browser, tmp_path):
         assert page.evaluate("selector => document.querySelectorAll(selector).length", planted) == 0
 
 
-def test_an_empty_run_and_a_failed_one_say_what_happened(browser, run):
+def test_an_empty_run_has_a_page(browser, run):
     with run.folder.owned(), opened(browser, write_report(run.folder)) as page:
         expect(page.locator("#answer")).to_contain_text("No valid solution yet")
-    run.prepare().call("idea", usd=None)
-    run.node(None, run.node(None))
-    with opened(browser, write_report(run.folder)) as page:
-        expect(page.locator("#status")).to_have_text("killed")
-        expect(page.locator("#pane")).to_contain_text("KeyError: 'age'")
-        assert "$" not in page.inner_text("main")

@@ -10,8 +10,10 @@ from harness import wait_until
 from report.scripted_run import ScriptedRun
 
 from mars_ray.errors import InputError
+from mars_ray.report.overview import overview
 from mars_ray.report.refresh import Refresher
 from mars_ray.report.status import show_status
+from mars_ray.report.terminal import Screen, picture
 from mars_ray.report.watch import HURRIED_NODES, watching
 from mars_ray.store import events as e
 
@@ -206,3 +208,13 @@ def test_a_users_repository_is_reproduced_by_their_command(run, capsys):
     out = capsys.readouterr().out
     assert f"cd {run.folder.best} && make score" in out and "0.6 for your repository" in out
     assert "best.patch" in out and "submission.csv" not in out
+
+
+@pytest.mark.parametrize("height", [16, 24, 30, 50])
+def test_the_live_picture_fits_the_terminal(searched, height):
+    for slot in range(40):
+        searched.reflect(6, f"Lesson {slot}. " * 30)
+        searched.add(e.ExecutionStarted, purpose="solution", expansion=searched.expand(), slot=slot)
+    state, screen = searched.folder.load(), Screen()
+    view = picture("run", state, overview(state, "running"), height)
+    assert len(screen.render_lines(view, screen.options.update_width(60))) <= height
