@@ -1,4 +1,4 @@
 # A rule-based author, not a language model. It needs no key and no network.
 client: mars_ray.llm.offline.OfflineModel
-model: offline
+model: the offline rule-based author
 key_variable: null

@@ -48,7 +48,9 @@ def connected(resources: ResourceSettings, run: str) -> Iterator[None]:
                 raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
         else:
             _start_private(resources, temporary, quiet)
-        yield
+        # A call that nobody awaits can fail too, as on a full disk. The next awaited one reports that.
+        with _environment({"RAY_IGNORE_UNHANDLED_ERRORS": "1"}):
+            yield
     finally:
         ray.shutdown()
         shutil.rmtree(temporary, ignore_errors=True)

@@ -39,7 +39,9 @@ class Driver:
     def __init__(self, site: Site, folder: RunFolder, state: State, inputs: Inputs) -> None:
         """`state` is the run as the journal has it now; from here on only the tree actor's copy moves."""
         self._site, self._folder, self._state, self._inputs = site, folder, state, inputs
-        self._deadline = state.spans[-1][1] + site.settings.budget.time - state.seconds - CLOSING
+        budget = site.settings.budget.time
+        margin = CLOSING + min(60, budget / 100)  # a long run has a large report to write
+        self._deadline = state.spans[-1][1] + budget - state.seconds - margin
         self._redact = Redactor(site.settings.llm.key_variable)
         self._ballast = folder.path / ".ballast"
         self._publisher = Publisher(folder, inputs.task, inputs.repository)

@@ -38,10 +38,9 @@ class Hold:
 
 class Purse:
     def __init__(self, budget: BudgetSettings, spending: Spending) -> None:
-        self._usd, self._tokens = (
-            Account(budget.usd, spending.usd),
-            Account(budget.tokens, spending.unpriced_tokens),
-        )
+        unanswered_tokens = sum(call.tokens for call in spending.unanswered.values())
+        self._usd = Account(budget.usd, spending.usd)
+        self._tokens = Account(budget.tokens, spending.unpriced_tokens + unanswered_tokens)
         self._longest_reply = USUAL_REPLY
         self._released = asyncio.Event()
 
@@ -76,7 +75,7 @@ class Purse:
         hold = Hold(
             max_tokens=allowed if price and allowed < most else None,
             usd=input_tokens * per_input + usual * per_output if price else 0,
-            tokens=input_tokens + usual,
+            tokens=0 if price else input_tokens + usual,
         )
         account.held, account.calls = account.held + amount, account.calls + 1
         try:

@@ -12,7 +12,7 @@ from mars_ray.engine.reflection import Reflection
 from mars_ray.engine.run import Run
 from mars_ray.engine.tree_actor import TreeActor
 from mars_ray.errors import InputError
-from mars_ray.store.events import ExpansionStarted
+from mars_ray.store.events import ExpansionStarted, Node
 from mars_ray.store.state import State
 
 USELESS = 12  # expansions in a row with no valid node, or two for each slot where that is more
@@ -35,6 +35,8 @@ class Search:
     async def search(self, state: State) -> Stop:
         """`state` is the run as the journal left it. Returns the limit that ended the search."""
         run, next_id = self._run, max(state.expansions, default=0) + 1
+        if state.nodes:
+            self._require_working(state.nodes[1])
         await self._take_up(state)
         if run.repository and not state.nodes:
             await self._run_given(next_id)
@@ -78,13 +80,17 @@ class Search:
         await run.record(ExpansionStarted(expansion=expansion, action="given", parent=0))
         given = Expansion(run, self._reflection, await run.tree(TreeActor.assignment, expansion))
         await given.execute(await given.first_change("given"), "given")
-        if given.chain[0].problem and not run.task:
-            log = run.folder.log(given.chain[0].id).read_text("utf-8")
-            raise InputError(
-                f"`{run.settings.task.evaluate}` fails on your own code, in the sandbox. "
-                f"{given.chain[0].problem}\nIts output:\n{log[-4000:].rstrip()}"
-            )
+        self._require_working(given.chain[0])
         self._expansions.start(self._expand(await run.tree(TreeActor.assignment, expansion)))
+
+    def _require_working(self, first: Node) -> None:
+        """With task.evaluate there is nothing to improve, and no score to trust, unless the user's code runs."""
+        if first.problem and (command := self._run.settings.task.evaluate):
+            log = self._run.folder.log(first.id).read_text("utf-8")
+            raise InputError(
+                f"`{command}` fails on your own code, in the sandbox. {first.problem}\n"
+                f"Its output:\n{log[-4000:].rstrip()}"
+            )
 
     async def _expand(self, assignment: Assignment) -> None:
         run, expansion = self._run, assignment.expansion.id

@@ -59,7 +59,6 @@ class Started(Event):
     event: Literal["started"] = "started"
     format: int = FORMAT
     settings: dict[str, Any]
-    overrides: list[str] = []
 
 
 class Resumed(Event):
@@ -149,7 +148,7 @@ class CallStarted(Event):
     characters: int
     # The estimate that stands if no answer is ever recorded.
     usd: float
-    tokens: int
+    tokens: int  # for a model with no known price; otherwise 0
 
 
 class CallEnded(Event):
