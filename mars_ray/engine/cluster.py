@@ -1,11 +1,12 @@
 """Starting or joining Ray, and the engine's two kinds of actor."""
 
 import logging
+import math
 import os
 import secrets
 import shutil
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
@@ -23,6 +24,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 OBJECT_STORE = 512 * 2**20  # only code and predictions pass through it, and containers have little /dev/shm
+START_TRIES = 3
 _TOKEN = secrets.token_hex(32)  # Ray reads it once in a process, so the runs of a sweep share it
 
 
@@ -75,17 +77,25 @@ def _start_private(resources: ResourceSettings, temporary: Path, quiet: dict[str
     if resources.slots:
         cpus = max(len(psutil.Process().cpu_affinity() or ()), resources.slots * (resources.cpus or 1))
         if resources.gpus and not any(Path("/dev").glob("nvidia[0-9]*")):
-            gpus = -int(-resources.slots * resources.gpus // 1)  # logical ones: the probe says that they are
-    with _environment(environment):
-        ray.init(
-            "local",
-            num_cpus=cpus,
-            num_gpus=gpus,
-            include_dashboard=False,
-            object_store_memory=OBJECT_STORE,
-            _temp_dir=str(temporary),
-            **quiet,
-        )
+            gpus = math.ceil(resources.slots * resources.gpus)  # logical ones: the probe says that they are
+    options: dict[str, Any] = {
+        "include_dashboard": False,
+        "object_store_memory": OBJECT_STORE,
+        "_temp_dir": str(temporary),
+    }
+    for tries_left in reversed(range(START_TRIES)):
+        try:
+            with _environment(environment):
+                ray.init("local", num_cpus=cpus, num_gpus=gpus, **options, **quiet)
+            return
+        except Exception:
+            # On a busy machine Ray's own agents miss a fixed time limit, and it leaves the rest running.
+            for process in psutil.Process().children():
+                with suppress(psutil.Error):
+                    if str(temporary) in " ".join(process.cmdline()):
+                        process.kill()
+            if not tries_left:
+                raise
 
 
 @contextmanager

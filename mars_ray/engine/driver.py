@@ -112,7 +112,7 @@ class Driver:
         """Each step is skipped where the journal has its result."""
         site, folder, inputs, state = self._site, self._folder, self._inputs, self._state
         if inputs.survey:
-            decisions = await preparation.decide(inputs.survey, models, self._notice)
+            inputs.survey, decisions = await preparation.decide(inputs.survey, models, self._notice)
             inputs.task = await preparation.prepare_task(site, inputs, decisions, models, executor.machine)
             self._publisher = Publisher(folder, inputs.task, inputs.repository)
         if (facts := state.task) is None:

@@ -55,7 +55,12 @@ async def end(run: Run, deadline: float) -> None:
     submission = run.folder.node_submission(members[0].id).read_bytes()
     predictions = {node.id: run.folder.predictions(node.id).read_bytes() for node in members}
     if len(members) > 1 and (blend := await in_thread(task.blend, predictions)):
-        answer = Answered(source="blend", weights=blend.weights, blend_score=blend.score)
+        answer = Answered(
+            source="blend",
+            weights=blend.weights,
+            blend_score=blend.score,
+            blend_rival_score=blend.single_score,
+        )
         submission = blend.submission
     members = [node for node in members if node.id in answer.weights]
     if answer.source == "blend":
@@ -95,6 +100,6 @@ async def _rerun(run: Run, answer: Answered, members: list[Node], reference: byt
         run.task.facts.has_test
     ):  # otherwise best/ gains the trained files, and the predictions stay the search's
         source = "blend_rerun" if source == "blend" else "rerun"
-    answer = Answered(source=source, weights=answer.weights, blend_score=answer.blend_score)
+    answer = Answered(source=source, **answer.model_dump(exclude={"key", "time", "source"}))
     await in_thread(run.publisher.publish, answer, members, submission, stage)
     await run.record(answer)

@@ -25,7 +25,7 @@ from mars_ray.task.facts import Decisions, TaskFacts
 from mars_ray.task.metrics import METRICS
 from mars_ray.task.prepare import needs_scorer, prepare, settle
 from mars_ray.task.scripts import SCORER_CONTRACT, SPLITTER_CONTRACT, ScriptRejected
-from mars_ray.task.survey import Survey
+from mars_ray.task.survey import Survey, unknown_layout
 from mars_ray.task.task import Task
 
 SCRIPT_TRIES = 4
@@ -35,18 +35,34 @@ ANY_FAMILY = "whichever suits the task best, and has not been tried"
 NEW_APPROACH = "a method that differs in kind from the present one"
 
 
-async def decide(survey: Survey, models: Models, notice: Callable[[str], Awaitable[None]]) -> Decisions:
-    """The rules' guess, reviewed by the model unless the user has left nothing to decide."""
-    settings = survey.settings
+async def decide(
+    survey: Survey, models: Models, notice: Callable[[str], Awaitable[None]]
+) -> tuple[Survey, Decisions]:
+    """The rules' reading of the task, reviewed by the model unless the user has left nothing to decide."""
+    settings, disputed = survey.settings, False
     knows_direction = settings.higher_is_better is not None or not needs_scorer(survey, survey.guess)
     if settings.metric and settings.split and knows_direction:
-        return survey.guess
-    request = requests.Decide(survey.goal, survey.preview, survey.guess, list(METRICS))
+        return survey, survey.guess
+
+    def read(reply: str) -> tuple[Survey, Decisions]:
+        nonlocal disputed
+        proposed, reviewed = reading.record(Decisions)(reply), survey
+        disputed = disputed or proposed.metric != survey.guess.metric
+        if proposed.misread and not settings.target:
+            reviewed = unknown_layout(settings, survey.goal, survey.files, proposed.reason)
+        return reviewed, settle(reviewed, proposed)
+
     try:
-        return await models.ask(request, lambda reply: settle(survey, reading.record(Decisions)(reply)))
+        return await models.ask(
+            requests.Decide(survey.goal, survey.preview, survey.guess, list(METRICS)), read
+        )
     except GaveUp as error:
+        if disputed and not settings.metric:  # a day's search on the wrong metric is worse than none
+            raise InputError(
+                f"The task's metric is in doubt: set task.metric or task.target. {error}"
+            ) from None
         await notice(f"The metric and the split are chosen by rule alone. {error}")
-        return survey.guess
+        return survey, survey.guess
 
 
 async def prepare_task(

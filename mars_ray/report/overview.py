@@ -155,7 +155,10 @@ def submission(state: State) -> str | None:
         made = "a blend of nodes " + ", ".join(f"{n} ({w:.0%})" for n, w in answer.weights.items())
     rerun = ", rerun on all labelled data" if "rerun" in answer.source else ""
     scored = answer.blend_score is not None
-    check = f" The blend scored {text.score(answer.blend_score)} on rows that did not choose its weights."
+    check = (
+        f" On the rows that did not choose its weights, the blend scored {text.score(answer.blend_score)}"
+        f" and the best node {text.score(answer.blend_rival_score)}."
+    )
     return f"The submission is {made}{rerun}.{check if scored else ''}"
 
 

@@ -193,7 +193,9 @@ class Answered(Event):
     event: Literal["answered"] = "answered"
     source: Literal["search", "rerun", "blend", "blend_rerun"]
     weights: dict[int, float]
-    blend_score: float | None = None  # on rows that did not choose the weights
+    # Of the blend and of the best node, on the rows that did not choose the weights.
+    blend_score: float | None = None
+    blend_rival_score: float | None = None
 
 
 class Stopped(Event):

@@ -35,6 +35,7 @@ class Summary(BaseModel):
     submission_source: str | None
     submission_nodes: dict[int, float]
     blend_score: float | None
+    blend_rival_score: float | None
     nodes: int
     valid_nodes: int
     seconds: float
@@ -63,6 +64,7 @@ def summarise(state: State) -> Summary:
         submission_source=answered.source if answered else "search" if best else None,
         submission_nodes=answered.weights if answered else {best.id: 1.0} if best else {},
         blend_score=answered.blend_score if answered else None,
+        blend_rival_score=answered.blend_rival_score if answered else None,
         nodes=len(state.nodes),
         valid_nodes=sum(node.score is not None for node in state.nodes.values()),
         seconds=state.seconds,

@@ -71,6 +71,8 @@ def _class_folders(files: Files, index: Index, sample: Table | None) -> tuple[Ta
     is_flat = len({(part_of(folder), folder.count("/")) for folder in folders}) <= 2
     if not is_flat or not 2 <= len(set(classes)) <= len(names) / 2 or generic & set(classes):
         raise UnknownLayout("there is no training table, and no folder per class")
+    if sample and not index.of_part("test") and not index.of_part("train"):
+        raise UnknownLayout("there is a sample submission, but no folder is named for training or test files")
     key = sample.columns[0] if sample else "id"
     label = sample.columns[1] if sample and len(sample.columns) == 2 else "label"
     columns = {key: names, label: classes}

@@ -20,6 +20,9 @@ class Decisions(BaseModel):
     positive_class: str | None = None  # of two classes, the one that a probability or F1 is about
     # What a metric that is not built in takes from solutions. None: judge by the targets and the sample.
     prediction: Literal["number", "label", "probability", "other"] | None = None
+    misread: bool = (
+        False  # the rules took the wrong files or columns for the examples, so a splitter is needed
+    )
 
 
 class Layout(BaseModel):

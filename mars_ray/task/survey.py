@@ -63,6 +63,12 @@ def read_dataset(files: Files, target: str | list[str] | None) -> Dataset:
     return dataset
 
 
+def unknown_layout(settings: TaskSettings, goal: str, files: Files, why: str) -> Survey:
+    metric = next(iter(decide.named_metrics(goal)), METRICS["accuracy"])
+    guess = Decisions(metric=metric.name, higher_is_better=metric.higher_is_better, split="stratified")
+    return Survey(settings, goal, describe.preview_unknown(files, why), guess, files, None)
+
+
 def _look(settings: TaskSettings, files: Files) -> Survey:
     if all(map(is_document, files.names)):
         raise InputError(f"task.data: {files.data} holds no data")
@@ -75,9 +81,7 @@ def _look(settings: TaskSettings, files: Files) -> Survey:
                 f"the layout of {files.data} is not a known one ({why}). Describe the task in description.md "
                 "or task.goal, and the model will write a script to read it"
             ) from None
-        metric = next(iter(decide.named_metrics(goal)), METRICS["accuracy"])
-        guess = Decisions(metric=metric.name, higher_is_better=metric.higher_is_better, split="stratified")
-        return Survey(settings, goal, describe.preview_unknown(files, str(why)), guess, files, None)
+        return unknown_layout(settings, goal, files, str(why))
     goal = goal or f"Predict {listed(dataset.recipe.targets)}."
     preview = describe.preview(dataset)
     with_split = settings.split not in ("random", "stratified") and not (
