@@ -1,0 +1,103 @@
+"""cluster.yaml, and a search that starts with no workers under Ray's own autoscaler."""
+
+import json
+
+import yaml
+from author import Author, write_task
+from deployment.ray_cluster import CHECKOUT, OBJECT_STORE, Cluster
+from harness import assert_whole, events, finish, started, wait_until
+from model_server import ModelServer
+from ray.autoscaler._private.util import prepare_config, validate_config
+
+from mars_ray.config import settings_from
+from mars_ray.engine.machines import choose_shape
+
+FAKE_HEAD = "f" * 51 + "00000"  # the id that Ray's fake provider expects
+
+
+def test_the_launcher_file_is_valid_and_closed():
+    config = prepare_config(yaml.safe_load((CHECKOUT / "cluster.yaml").read_text()))
+    validate_config(config)
+    start = " ".join(config["head_start_ray_commands"])
+    assert config["auth_mode"] == "token" and "--dashboard-host=127.0.0.1" in start
+    assert "keys.env" in start and "keys.env" not in str(
+        [config["file_mounts"], config["worker_start_ray_commands"]]
+    )
+    assert all((CHECKOUT / path).exists() for path in config["file_mounts"].values())
+    head, *workers = (kind["resources"] for kind in config["available_node_types"].values())
+    for preset, slots in {
+        "auto": [0, 1, 2],
+        "a100": [0, 1, 2],
+        "mars_plus": [0, 0, 1],
+        "cpu": [0, 3, 6],
+    }.items():
+        shape = choose_shape(settings_from([f"resources={preset}"]), [head], workers, local=False)
+        assert [shape.fit(machine) for machine in (head, *workers)] == slots
+
+
+def test_a_request_is_not_refused_where_the_autoscalers_machines_are_unknown():
+    assert choose_shape(settings_from(["resources=mars_plus"]), [{}], None, local=False).gpus == 2
+
+
+def start_autoscaling_head(cluster):
+    """The fake provider starts its machines on this host."""
+    resources = {"CPU": 1, "GPU": 1, "object_store_memory": OBJECT_STORE}
+    config = {
+        "cluster_name": "test",
+        "provider": {
+            "type": "external",  # as "fake_multinode" it needs a file that Ray's wheel lacks
+            "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
+            "gcs_address": cluster.address,
+            "use_node_id_as_ip": True,
+            "disable_node_updaters": True,
+            "disable_launch_config_check": True,
+        },
+        "max_workers": 2,
+        "head_node_type": "ray.head.default",
+        "available_node_types": {
+            "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+            "gpu": {"resources": resources, "node_config": {}, "min_workers": 0, "max_workers": 2},
+        },
+        "auth": {},
+        "docker": {},
+        "file_mounts": {},
+        "cluster_synced_files": [],
+        "idle_timeout_minutes": 5,
+    }
+    stages = "initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray"
+    (cluster.root / "fake.yaml").write_text(
+        json.dumps(config | {f"{stage}_commands": [] for stage in stages})
+    )
+    env = {
+        "RAY_FAKE_CLUSTER": "1",
+        "RAY_enable_autoscaler_v2": "1",
+        "RAY_CLOUD_INSTANCE_ID": FAKE_HEAD,
+        "RAY_OVERRIDE_NODE_ID_FOR_TESTING": FAKE_HEAD,
+        "AUTOSCALER_UPDATE_INTERVAL_S": "1",
+    }
+    cluster.start_head("--include-dashboard=false", "--autoscaling-config=~/fake.yaml", env=env)
+
+
+def test_a_search_brings_up_gpu_workers_from_none(tmp_path):
+    data, run_dir, gate = write_task(tmp_path / "data"), tmp_path / "run", tmp_path / "gate/open"
+    gate.parent.mkdir()
+    author = Author(extra=f"while not os.path.exists('{gate}'): time.sleep(0.05)")
+    with Cluster() as cluster, ModelServer(author) as server:
+        start_autoscaling_head(cluster)
+        places = f"task.data={data}", f"run_dir={run_dir}", f"execution.read=[{gate.parent}]"
+        joined = "llm=local", f"llm.api_base={server.url}", f"resources.address={cluster.address}"
+        short = (
+            "budget.time=10m",
+            "budget.nodes=4",
+            "task.folds=1",
+            "search.modular=false",
+            "ending.rerun=false",
+        )
+        with started("run", *places, *joined, *short, env=cluster.env) as run:
+            # One solution holds the first machine, so only a second one's wait can bring up another.
+            wait_until(lambda: len(events(run_dir, "slots")) == 2 or run.poll() is not None)
+            gate.touch()
+            output = finish(run)
+    assert "Waiting for the autoscaler to add a machine with 1 CPU and 1 GPU" in output.stdout
+    assert [event["slots"] for event in events(run_dir, "slots")] == [1, 2]
+    assert [node.gpu_ids for node in assert_whole(run_dir).nodes.values()] == [["0"]] * 4
