@@ -37,6 +37,7 @@ MAIN = """\
 import csv, os, time
 import model
 
+print("step " * 150)  # long enough to be worth an analysis
 print("GPUs:", os.environ["CUDA_VISIBLE_DEVICES"])
 {extra}
 time.sleep({seconds})

@@ -31,6 +31,8 @@ class Assignment:
     best_score: float | None
     history: list[Attempt]
     others: list[Attempt]  # its siblings
+    elsewhere: list[Attempt]
+    noise: float | None
     lessons: list[Lesson]
     baseline: bool
     expected_seconds: float
@@ -51,7 +53,7 @@ class Study:
     subject: Evidence
     repaired: Evidence | None  # the buggy node that it tried to repair
     best: Evidence | None  # the best node before it
-    parent: Result | None  # the valid node that its expansion set out from
+    parent: Evidence | None  # the valid node that its expansion set out from
 
 
 def lessons(state: State, pool: Pool) -> list[Lesson]:
@@ -90,6 +92,8 @@ def assignment(state: State, expansion: Expansion, source: Node | None, files: F
     older.sort(key=lambda child: state.tree.reward.merit(child.score))
     shown = lessons(state, "solution")
     recent = [node.seconds for node in islice(reversed(state.nodes.values()), 50) if node.score is not None]
+    intervals = [event.parent_interval for event in islice(reversed(state.reflections.values()), 50)]
+    half_widths = [(high - low) / 2 for low, high in filter(None, intervals)]
     usual = median(recent or [state.settings.budget.node_seconds])
     return Assignment(
         expansion=expansion,
@@ -97,19 +101,34 @@ def assignment(state: State, expansion: Expansion, source: Node | None, files: F
         files=files,
         chain=[state.nodes[node] for node in expansion.nodes],
         best_score=state.best.score if state.best else None,
-        history=[_attempt(state, step) for step in state.lineage(expansion.parent)[-SHOWN:]],
-        others=[_attempt(state, state.expansions[child.id]) for child in older[-3:] + siblings[-SHOWN:]],
+        history=_attempts(state, state.lineage(expansion.parent)[-SHOWN:]),
+        others=_attempts(state, [state.expansions[child.id] for child in older[-3:] + siblings[-SHOWN:]]),
+        elsewhere=_attempts(state, _elsewhere(state, expansion)),
+        noise=median(half_widths) if half_widths else None,
         lessons=shown,
         baseline=not shown if state.settings.memory.k_m else state.best is None,
         expected_seconds=source.seconds if source else usual,
     )
 
 
-def _attempt(state: State, expansion: Expansion) -> Attempt:
-    plan = expansion.plan or f"Not written yet: {expansion.theme or 'the most promising change'}"
-    if expansion.status == "valid":
-        return Attempt(plan, f"scored {state.last_node(expansion.id).score:.5g}")
-    return Attempt(plan, "in progress" if expansion.status == "in_flight" else "failed")
+def _elsewhere(state: State, expansion: Expansion) -> list[Expansion]:
+    """Cousins cannot see each other as siblings do, and would make the same change."""
+    own = {step.id for step in state.lineage(expansion.id)}
+    latest = list(islice(reversed(state.expansions.values()), SHOWN))[::-1]
+    steps = {
+        step.id: step for step in [*latest, *([state.expansions[state.best.expansion]] if state.best else [])]
+    }
+    return [s for s in steps.values() if s.plan and s.id not in own and s.parent != expansion.parent]
+
+
+def _attempts(state: State, expansions: list[Expansion]) -> list[Attempt]:
+    def outcome(expansion: Expansion) -> str:
+        if expansion.status == "valid":
+            return f"scored {state.last_node(expansion.id).score:.5g}"
+        return "in progress" if expansion.status == "in_flight" else "failed"
+
+    known = [expansion for expansion in expansions if expansion.plan or expansion.theme]
+    return [Attempt(each.plan or f"Not written yet: {each.theme}", outcome(each)) for each in known]
 
 
 def leaders(state: State) -> list[Node]:

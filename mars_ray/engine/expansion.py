@@ -113,6 +113,9 @@ class Expansion:
             given.others,
             given.expansion.theme,
             given.lessons,
+            self.run.folder.log(parent.node).read_text("utf-8"),
+            given.elsewhere,
+            given.noise,
             seed=self.seed,
         )
         change = await self.write(request, given.files, given.lessons, self.script)

@@ -19,6 +19,8 @@ from mars_ray.store.events import Candidate, Node, Reflected, Reviewed
 
 Interval = tuple[float, float] | None
 
+FINDINGS = 600  # characters
+
 
 class Reflection:
     def __init__(self, run: Run, group: Group) -> None:
@@ -61,10 +63,9 @@ class Reflection:
         if study.repaired and self._learning:
             event.candidates.extend(await self._debug_lesson(_repair(study.repaired, subject)))
         if subject.result:
-            request = requests.ReadLog(run.context.task, subject.result, subject.log)
-            findings = gist((await run.models.ask(request, reading.record(LogFindings))).findings, 600)
+            findings = await self._findings(subject.result, subject.log)
             best = study.best.node.id if study.best else None
-            parent = study.parent.node if study.parent else None
+            parent = study.parent.node.id if study.parent else None
             interval = await in_thread(self._interval, node_id, best)
             parent_interval = interval if parent == best else await in_thread(self._interval, node_id, parent)
             event = event.model_copy(
@@ -73,6 +74,13 @@ class Reflection:
             if self._learning:
                 event.candidates.extend(await self._solution_lesson(study, event))
         await self._offer(event)
+
+    async def _findings(self, result: requests.Result, log: str) -> str:
+        """A log that is no longer than its analysis would be speaks for itself."""
+        if len(log) > FINDINGS:
+            request = requests.ReadLog(self._run.context.task, result, log)
+            log = (await self._run.models.ask(request, reading.record(LogFindings))).findings
+        return gist(log, FINDINGS)
 
     def _interval(self, node: int, other: int | None) -> Interval:
         task, folder = self._run.task, self._run.folder
@@ -85,14 +93,16 @@ class Reflection:
         subject, best, comparison = study.subject, study.best, None
         assert subject.result is not None
         if best and best.result and self._run.settings.memory.comparative:
-            related = study.parent is not None and study.parent.node == best.node.id
+            related = study.parent is not None and study.parent.node.id == best.node.id
+            parent = None if related else study.parent
             comparison = requests.Comparison(
                 best.result,
                 related,
                 diff(best.files, subject.files),
                 event.interval,
-                None if related else study.parent,
+                parent.result if parent else None,
                 event.parent_interval,
+                diff(parent.files, subject.files) if parent else "",
             )
         result = replace(subject.result, findings=event.findings)
         request = requests.LearnFromSolution(self._run.context.task, result, subject.files, comparison)

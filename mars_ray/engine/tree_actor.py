@@ -164,7 +164,7 @@ class TreeActor:
             if node.parent and node.action == "debug"
             else None,
             best=self._evidence(best) if best and node.score is not None else None,
-            parent=briefs.result(state, origin) if origin else None,
+            parent=self._evidence(origin) if origin else None,
         )
 
     def _evidence(self, node: Node) -> Evidence:

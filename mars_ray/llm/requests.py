@@ -1,5 +1,6 @@
 """Everything that the search asks of a model: one typed request per role, holding all that it may know."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -167,6 +168,9 @@ class Improve(Request):
     siblings: list[Attempt]
     angle: str | None  # where to look, so that it differs from siblings whose plans are not written yet
     lessons: list[Lesson]
+    log: str = ""  # the parent's, which stands in for findings that are not written yet
+    elsewhere: Sequence[Attempt] = ()  # the best node's step, and the latest steps from other nodes
+    noise: float | None = None  # the usual half-width of the interval of one change's effect
 
 
 @dataclass(frozen=True)
@@ -202,6 +206,7 @@ class Comparison:
     interval: tuple[float, float] | None  # 95%, paired bootstrap, of this score minus the best's
     parent: Result | None = None  # the node that this one improves, where that is not the best
     parent_interval: tuple[float, float] | None = None
+    parent_diff: str = ""
 
 
 @dataclass(frozen=True)

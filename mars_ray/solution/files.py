@@ -26,6 +26,9 @@ def _meaning(source: str) -> str:
 def diff(before: Files, after: Files) -> str:
     lines: list[str] = []
     for path in sorted(before.keys() | after.keys()):
+        if path not in after:
+            lines.append(f"--- a/{path} is removed")
+            continue
         old, new = before.get(path, "").splitlines(), after.get(path, "").splitlines()
         lines += difflib.unified_diff(old, new, f"a/{path}", f"b/{path}", lineterm="")
     return "\n".join(lines)

@@ -56,7 +56,7 @@ def _column(name: str, cells: pa.Array, examples: int) -> str:
     if not len(known):
         return f"  {name}: empty"
     distinct = pc.unique(known)
-    empty = f", {1 - len(known) / len(cells):.0%} empty" if len(known) < len(cells) else ""
+    empty = f", {1 - len(known) / len(cells):.1%} empty" if len(known) < len(cells) else ""
     count = f", {len(distinct)} values" if len(distinct) <= len(known) / 2 else ""
     shown = ", ".join(repr(cell[:40]) for cell in distinct[:examples].to_pylist())
     return f"  {name}: {_kind(known)}{count}{empty}" + (f"; {shown}" if shown else "")
