@@ -51,7 +51,7 @@ def kill(process):
     for member in [*family(process), process]:
         with contextlib.suppress(psutil.NoSuchProcess):
             member.kill()
-    process.communicate()
+    process.wait()
 
 
 class Cluster(contextlib.ExitStack):
