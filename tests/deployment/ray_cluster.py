@@ -24,12 +24,13 @@ CHECKOUT = Path(__file__).parents[2]
 OBJECT_STORE = 80 * 2**20
 # `ray start --address` refuses to stay on loopback.
 WORKER = f"""
-import signal, sys
+import os, signal, sys
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 params = RayParams(
     gcs_address=sys.argv[1], num_cpus=4, num_gpus=2, object_store_memory={OBJECT_STORE},
     min_worker_port=0, max_worker_port=0, dashboard_agent_listen_port=0, include_log_monitor=False,
+    temp_dir=os.environ["TMPDIR"],  # in the head's, it would unpack a job's folder over the one in use
 )
 print(Node(params, head=False).node_id, flush=True)
 signal.pause()
@@ -82,6 +83,7 @@ class Cluster(contextlib.ExitStack):
         """It has no CPU to offer, as in cluster.yaml."""
         ports = f"--port={self.port}", f"--dashboard-port={self.dashboard}"
         ports += f"--dashboard-agent-listen-port={free_port()}", "--min-worker-port=0", "--max-worker-port=0"
+        ports += (f"--ray-client-server-port={free_port()}",)
         sizes = "--num-cpus=0", "--num-gpus=0", f"--object-store-memory={OBJECT_STORE}"
         command = [RAY, "start", "--head", "--block", *ports, *sizes, *options]
         self.head = self._start(command, {"PYTHONUNBUFFERED": "1"} | (env or {}))
