@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from mars_ray.config import settings_from
+from mars_ray.config import check_job, settings_from
 from mars_ray.engine.driver import Driver
 from mars_ray.engine.inputs import Inputs, load_inputs, read_inputs
 from mars_ray.engine.tree_actor import TreeActor
@@ -85,6 +85,7 @@ def start(settings: Settings, began: float, split_of: Path | None = None) -> Run
 
 def resume(run_dir: str | Path, *overrides: str, began: float | None = None) -> RunRecord:
     """Go on from the journal. Overrides such as "budget.time=48h" are totals for the whole run."""
+    check_job({"RUN": run_dir})
     began, folder = began or time.time(), RunFolder(Path(run_dir).expanduser())
     Follower(folder)  # refuses a folder that is no run, before the lock would create a file in it
     with folder.owned():

@@ -154,9 +154,6 @@ def _sweep(overrides: list[str]) -> int:
 
 
 def _resume(options: argparse.Namespace, began: float) -> int:
-    from mars_ray.config import check_job
-
-    check_job({"RUN": options.run})
     from mars_ray.api import resume
 
     return _exit_status(resume(options.run, *options.settings, began=began))

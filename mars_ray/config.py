@@ -15,14 +15,13 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from mars_ray.errors import InputError
-from mars_ray.settings import Settings, validate
+from mars_ray.settings import JOB, Settings, validate
 
 PACKAGE = Path(__file__).parent
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"  # a wheel, or a checkout
 FREE_TEXT = ("task.goal", "task.evaluate")
 NAMES = ("task.data", "task.repo", "task.target", "task.split_column", "task.protect", "run_dir")
 PATHS = ("run_dir", "task.data", "task.repo", "task.scorer", "execution.scratch")  # that must outlive a job
-JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 OmegaConf.register_new_resolver("mars_ray", lambda name: str(PACKAGE / name), replace=True)
 
@@ -44,7 +43,7 @@ def settings_of(config: DictConfig) -> Settings:
 
 def check_job(paths: Mapping[str, object], key_variable: str | None = None) -> None:
     """Refuse what a Ray job would lose or show. `paths` are as they were typed."""
-    if not in_ray_job():
+    if JOB not in os.environ:
         return
     for name in json.loads(os.environ[JOB]).get("runtime_env", {}).get("env_vars", {}):
         if name == key_variable or name.endswith("_API_KEY"):
@@ -57,10 +56,6 @@ def check_job(paths: Mapping[str, object], key_variable: str | None = None) -> N
             raise InputError(
                 f"Ray deletes a job's working folder, so under a job {key} must be an absolute path."
             )
-
-
-def in_ray_job() -> bool:
-    return JOB in os.environ
 
 
 def as_typed(override: str) -> str:

@@ -23,6 +23,7 @@ from pydantic import (
 
 from mars_ray.errors import InputError
 
+JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # in the environment of a driver that `ray job submit` started
 UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 

@@ -15,9 +15,8 @@ import ray
 from ray._private import ray_constants
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from mars_ray.config import in_ray_job
 from mars_ray.errors import InputError
-from mars_ray.settings import ResourceSettings
+from mars_ray.settings import JOB, ResourceSettings
 
 A = TypeVar("A")
 P = ParamSpec("P")
@@ -30,7 +29,7 @@ _TOKEN = secrets.token_hex(32)  # Ray reads it once in a process, so the runs of
 
 def cluster_address(resources: ResourceSettings) -> str | None:
     """None means a private Ray on this machine."""
-    return resources.address or (os.environ.get("RAY_ADDRESS", "auto") if in_ray_job() else None)
+    return os.environ.get("RAY_ADDRESS", "auto") if JOB in os.environ else resources.address
 
 
 @contextmanager
@@ -44,6 +43,7 @@ def connected(resources: ResourceSettings, run: str) -> Iterator[None]:
         )
     try:
         if address := cluster_address(resources):
+            ray_constants.NUM_REDIS_GET_RETRIES = 3  # Ray's 20 take minutes to refuse a wrong address
             try:
                 ray.init(address, **quiet)
             except ConnectionError as error:

@@ -220,9 +220,5 @@ def discard(folder: Path) -> None:
     remove(folder)
 
 
-def clean(site: Site) -> None:
-    remove(site.scratch)
-
-
 def idle() -> None:
     """Stands in Ray's queue for an execution that waits in ours, so that an autoscaler sees the demand."""
