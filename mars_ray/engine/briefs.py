@@ -83,11 +83,14 @@ def theme(state: State, parent: int) -> str | None:
         used = Counter(sibling.theme for sibling in siblings)
         return min(state.explored.families, key=lambda family: used[family])
     unwritten = Counter(sibling.theme for sibling in siblings if not sibling.plan)
+    if unwritten and state.settings.task.evaluate:  # the user's code need not be machine learning
+        return "another part of the method than the one that first comes to mind"
     return min(ANGLES, key=lambda angle: unwritten[angle]) if unwritten else None
 
 
 def assignment(state: State, expansion: Expansion, source: Node | None, files: Files) -> Assignment:
-    siblings = [child for child in state.tree.vertices[expansion.parent].children if child.id != expansion.id]
+    children = state.tree.vertices[expansion.parent].children
+    siblings = [child for child in children if child.id != expansion.id]
     older = [child for child in siblings[:-SHOWN] if child.status == "valid"]
     older.sort(key=lambda child: state.tree.reward.merit(child.score))
     shown = lessons(state, "solution")

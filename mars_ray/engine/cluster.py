@@ -6,13 +6,15 @@ import os
 import secrets
 import shutil
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+from unittest.mock import patch
 
 import psutil
 import ray
 from ray._private import ray_constants
+from ray._private.node import Node
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from mars_ray.errors import InputError
@@ -68,6 +70,9 @@ def _start_private(resources: ResourceSettings, temporary: Path, quiet: dict[str
         "MARS_RAY_HOME": str(Path.home()),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds loopback, not the outward-facing address
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_enable_metrics_collection": "0",
+        "RAY_task_events_report_interval_ms": "0",  # a history of every call, for a dashboard that is not there
+        "RAY_worker_niceness": "0",  # with Ray's 15, any other program can starve the tree actor
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
     }
     # Both were read when Ray was imported. Under `uv run`, the second keeps workers from starting.
@@ -85,7 +90,7 @@ def _start_private(resources: ResourceSettings, temporary: Path, quiet: dict[str
     }
     for tries_left in reversed(range(START_TRIES)):
         try:
-            with _environment(environment):
+            with _environment(environment), _without_extras():
                 ray.init("local", num_cpus=cpus, num_gpus=gpus, **options, **quiet)
             return
         except Exception:
@@ -98,18 +103,24 @@ def _start_private(resources: ResourceSettings, temporary: Path, quiet: dict[str
                 raise
 
 
+def _without_extras() -> AbstractContextManager[object]:
+    """Ray has no option to leave out its usage server, autoscaler and log forwarder. A private Ray uses none
+    of them, and they cost seconds at the start and three Python processes."""
+    unused = ("start_api_server", "start_monitor", "start_log_monitor")
+    return patch.multiple(Node, create=True, **dict.fromkeys(unused, lambda *_, **__: None))
+
+
 @contextmanager
 def _environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
+    """Touches only these variables, since other threads read the rest meanwhile."""
+    before = {name: os.environ[name] for name in values if name in os.environ}
     os.environ.update(values)
     try:
         yield
     finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
+        for name in values.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def restore_home() -> None:

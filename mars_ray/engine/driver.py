@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -54,6 +55,9 @@ class Driver:
             stack.enter_context(_signals_restored())
             try:
                 _handle_signals(signal.default_int_handler)
+                # A free slot waits for this thread, which would otherwise wait 5 ms for the GIL at each step.
+                stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+                sys.setswitchinterval(0.0005)
                 self._ballast.write_bytes(bytes(BALLAST))
                 remove(self._folder.staging)
                 stack.enter_context(connected(self._site.settings.resources, self._site.run))

@@ -31,6 +31,7 @@ from mars_ray.task.task import Task
 SCRIPT_TRIES = 4
 EXPLORE_TRIES, EXPLORE_SECONDS, ANALYSIS_CHARACTERS = 2, 300, 4000
 MAX_FAMILIES = 12
+MODEL_RUNTIMES = {"torch", "tensorflow", "tensorflow-cpu", "jax", "onnxruntime", "onnxruntime-gpu"}
 ANY_FAMILY = "whichever suits the task best, and has not been tried"
 NEW_APPROACH = "a method that differs in kind from the present one"
 
@@ -126,7 +127,7 @@ def context_for(facts: TaskFacts, executor: Executor, analysis: str) -> Context:
         gpus=executor.shape.gpus,
         seconds=settings.budget.node_seconds / facts.folds,
         network=settings.execution.network,
-        hub=settings.execution.hub and "huggingface-hub" in executor.machine.packages,
+        hub=settings.execution.hub and not MODEL_RUNTIMES.isdisjoint(executor.machine.packages),
         analysis=analysis,
     )
 

@@ -181,6 +181,9 @@ class Dataset:
             [*self.features, *([name] if name in self.train.columns else [])] if self.index.names else []
         ):
             cells = self.train.head[column][:50].to_pylist()
+            # A splitter gives whole paths. A file that merely shares a row's id may hold its answer.
+            if self.files.made and not any("/" in cell or cell in self.index.known for cell in cells):
+                continue
             # Only an id may name a file by a bare number: a count that happens to be 3 does not mean 3.png.
             is_number = not np.isnan(numbers(texts(cells[:1]))).any()
             if (column == name or not is_number or "id" in column.lower()) and self.index.names_files(

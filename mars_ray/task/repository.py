@@ -55,7 +55,7 @@ class Repository(BaseModel):
         assert settings.higher_is_better is not None
         return TaskFacts(
             goal=settings.goal or f"Improve the score that `{settings.evaluate}` prints for this repository.",
-            metric=settings.metric or "the command's score",
+            metric=settings.metric or "score",
             higher_is_better=settings.higher_is_better,
             measured=f"It is the last line that `{settings.evaluate}` prints.",
             contents="\n".join(self.assets[:100]),

@@ -42,6 +42,7 @@ tables (train.zip/1.png); the engine links it under a neutral name. Use one colu
 where examples share one file, such as an array, write a small file for each under out/files/ and give its
 path as files/NAME. out/ may hold 256 MB in all.
 
+Never list a file that holds its example's answer: put its other contents in columns, or in a new small file.
 No feature may be derived from the answer, and no file may belong to both a labelled and a test example.
 The engine checks this, and returns the script to you if it fails.
 """

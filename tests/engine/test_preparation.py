@@ -57,5 +57,6 @@ def test_the_model_writes_a_splitter_and_a_scorer_and_they_are_checked(tmp_path,
         mars_ray(*scripted(server, tmp_path / "data", run_dir, *more))
     state = assert_whole(run_dir)
     assert (state.task.metric, state.best.score) == ("worst_error", 0.25)
+    assert not list((run_dir / "input").rglob("*.dat"))  # they share the rows' ids, and hold the answers
     assert len(author.asked("splitter")) == 1 and len(author.asked("scorer")) == 2
     assert (run_dir / "submission.csv").read_text().splitlines()[:2] == ["id,y", "r50,100.0"]
