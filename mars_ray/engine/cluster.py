@@ -6,7 +6,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 from unittest.mock import patch
@@ -103,11 +103,14 @@ def _start_private(resources: ResourceSettings, temporary: Path, quiet: dict[str
                 raise
 
 
-def _without_extras() -> AbstractContextManager[object]:
+@contextmanager
+def _without_extras() -> Iterator[None]:
     """Ray has no option to leave out its usage server, autoscaler and log forwarder. A private Ray uses none
     of them, and they cost seconds at the start and three Python processes."""
     unused = ("start_api_server", "start_monitor", "start_log_monitor")
-    return patch.multiple(Node, create=True, **dict.fromkeys(unused, lambda *_, **__: None))
+    skips: dict[str, Any] = dict.fromkeys(unused, lambda *_, **__: None)
+    with patch.multiple(Node, create=True, **skips):
+        yield
 
 
 @contextmanager
