@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from mars_ray.store.folder import RunFolder
 
+IMPORTS = {"PYTHONPATH": os.path.dirname(__file__)}
 PATIENCE = 180  # seconds; only a hang comes near it
 
 
@@ -19,6 +20,11 @@ def scripted(server, data, run_dir, *more):
     """The arguments of a run against a ModelServer."""
     settings = f"llm.api_base={server.url}", f"task.data={data}", f"run_dir={run_dir}"
     return ["run", "llm=local", "resources.slots=2", "budget.time=10m", "task.folds=1", *settings, *more]
+
+
+def quick(*arguments):
+    """The same, without litellm."""
+    return [*scripted(*arguments), "llm.client=quick_client.QuickClient"]
 
 
 @contextlib.contextmanager
@@ -29,7 +35,7 @@ def started(*arguments, env=None, cwd=None):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        env={k: v for k, v in os.environ.items() if not k.endswith("_API_KEY")} | (env or {}),
+        env={k: v for k, v in os.environ.items() if not k.endswith("_API_KEY")} | IMPORTS | (env or {}),
         cwd=cwd,
     )
     try:
@@ -75,6 +81,19 @@ def alive(processes):
             return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
 
     return [process for process in processes if running(process)]
+
+
+def kill_driver(process):
+    """kill -9 it, and see the rest end by themselves. Only Ray's two idle agents take minutes over that."""
+    processes, agents = family(process), titled(process, "Agent")
+    process.kill()
+    for member in processes:
+        with contextlib.suppress(psutil.Error):
+            if member in agents or any(
+                word.endswith(("/agent.py", "/agent/main.py")) for word in member.cmdline()
+            ):
+                member.kill()
+    wait_until(lambda: not alive(processes))
 
 
 def wait_until(condition):

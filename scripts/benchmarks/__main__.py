@@ -11,8 +11,8 @@ CASES = {
     "aide": lambda root, options: aide.measure(root, options.aide, latency=1, seconds=2, steps=20),
     "1": lambda root, _: engine.throughput(root, slots=1, latency=1, seconds=2, budget=120),
     "8": lambda root, _: engine.throughput(root, slots=8, latency=1, seconds=2, budget=120),
-    "32": lambda root, _: engine.throughput(root, slots=32, latency=1, seconds=10, budget=180),
-    "slow-model": lambda root, _: engine.throughput(root, 4, 5, 1, 180, "search.max_in_flight=128"),
+    "32": lambda root, _: engine.throughput(root, slots=32, latency=1, seconds=10, budget=150),
+    "slow-model": lambda root, _: engine.throughput(root, 4, 5, 1, 150, "search.max_in_flight=128"),
     "start": lambda root, _: engine.start_up(root),
     "growth": lambda root, _: engine.growth(root, nodes=2000),
 }

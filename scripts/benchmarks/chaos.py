@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 import psutil
-from harness import alive, assert_whole, events, family, mars_ray, started, titled, wait_until
+from harness import assert_whole, events, kill_driver, mars_ray, started, titled, wait_until
 from model_server import ModelServer
 
 from benchmarks.engine import Writer, arguments
@@ -40,11 +40,9 @@ def torment(command, run_dir, kills, wanted, generator):
                 with contextlib.suppress(psutil.NoSuchProcess):
                     generator.choice(found).kill()
                     kills[target] += 1
-        processes = family(run)
-        run.kill()
+        kill_driver(run)
         kills["driver"] += 1
         os.set_blocking(run.stdout.fileno(), True)
-        wait_until(lambda: not alive(processes))
     return lines(run_dir)
 
 

@@ -101,7 +101,7 @@ def growth(root, nodes):
     memory = []
     settings = "resources.slots=8", f"budget.nodes={nodes}", "task.folds=1", "budget.usd=1000"
     with (
-        ModelServer(Writer(seconds=1, latency=0.2)) as server,
+        ModelServer(Writer(seconds=0.3, latency=0.1)) as server,
         started(*arguments(server, root, *settings)) as run,
     ):
         while run.poll() is None:

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import yaml
 from author import Author, write_task
 from deployment.ray_cluster import CHECKOUT, OBJECT_STORE, Cluster
@@ -78,6 +79,7 @@ def start_autoscaling_head(cluster):
     cluster.start_head("--include-dashboard=false", "--autoscaling-config=~/fake.yaml", env=env)
 
 
+@pytest.mark.slow
 def test_a_search_brings_up_gpu_workers_from_none(tmp_path):
     data, run_dir, gate = write_task(tmp_path / "data"), tmp_path / "run", tmp_path / "gate/open"
     gate.parent.mkdir()

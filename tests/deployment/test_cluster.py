@@ -181,6 +181,7 @@ def test_a_job_with_two_gpus_is_stopped_and_resumed(cluster):
     assert {request.headers["authorization"] for request in server.requests} == {f"Bearer {KEY}"}
 
 
+@pytest.mark.slow
 def test_a_sweep_in_a_job_goes_on_from_too_many_gpus_to_a_fraction(cluster):
     root, author = cluster.head_only / "sweep", gated_author(cluster)
     more = "-m", "resources.gpus=3,0.5", "budget.nodes=6", "ending.rerun=false"
@@ -189,7 +190,7 @@ def test_a_sweep_in_a_job_goes_on_from_too_many_gpus_to_a_fraction(cluster):
         cluster.job(*SUBMIT, "--submission-id=sweep", "--no-wait", "--", *command)
         wait_until(lambda: len(waiting(*cluster.workers)) >= 2)
         cluster.gate.touch()
-        log = cluster.job("logs", "--follow", "sweep", status=1)
+        log = cluster.job("logs", "--follow", "sweep")
     assert "asks for 1 CPU and 3 GPU, and no machine has that" in log and "exit code 2" in log
     assert "1 of 2 runs have a valid solution" in log
     assert len(assert_whole(root / "1").nodes) == 6 and events(root / "1", "slots")[0]["slots"] == 4

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from author import Author, write_task
 from deployment.ray_cluster import CHECKOUT
-from harness import assert_whole, finish, result, scripted, started, table, wait_until
+from harness import assert_whole, finish, quick, result, started, table, wait_until
 from model_server import Answer, ModelServer
 
 from mars_ray import cli
@@ -50,7 +50,7 @@ def sweep(tmp_path_factory):
         "ending.rerun=false",
     )
     runs = [root / str(number) for number in range(4)]
-    with ModelServer(author) as server, started(*scripted(server, data, root, *more)) as process:
+    with ModelServer(author) as server, started(*quick(server, data, root, *more)) as process:
         for run in runs:  # each has its own time limit
             wait_until(lambda run=run: run.exists() or process.poll() is not None)
         output = finish(process, status=1)

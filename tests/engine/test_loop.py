@@ -18,6 +18,7 @@ from harness import (
     family,
     finish,
     mars_ray,
+    quick,
     result,
     scripted,
     started,
@@ -174,7 +175,7 @@ class Slow(Author):
 
     def __call__(self, system, user):
         if len(self.asked("improve")) >= 2:
-            time.sleep(60)
+            time.sleep(90)
         return super().__call__(system, user)
 
     def improve(self, user):
@@ -184,10 +185,10 @@ class Slow(Author):
 def test_the_deadline_holds_whatever_is_running(data, run_dir):
     with ModelServer(Slow()) as server:
         mars_ray(
-            *scripted(server, data, run_dir, "budget.time=40s", "budget.node_time=1h", "search.modular=false")
+            *quick(server, data, run_dir, "budget.time=50s", "budget.node_time=1h", "search.modular=false")
         )
     state = assert_whole(run_dir)
-    assert state.stopped.reason == "time" and state.seconds <= 40
+    assert state.stopped.reason == "time" and state.seconds <= 50
     assert all(node.score is not None for node in state.nodes.values())  # the deadline is no solution's fault
     assert result(run_dir)["submission_source"] in ("rerun", "blend_rerun")
 
@@ -207,7 +208,7 @@ def test_long_solutions_are_tried_on_a_sample_and_scored_over_folds(tmp_path, ru
     )
     fails_on_all_rows = "assert len(open('input/train.csv').readlines()) <= 4000"
     with ModelServer(author := Typo(extra=fails_on_all_rows)) as server:
-        output = mars_ray(*scripted(server, data, run_dir, *more))
+        output = mars_ray(*quick(server, data, run_dir, *more))
     buggy, valid = assert_whole(run_dir).nodes.values()
     assert "small sample" in buggy.problem and valid.score is not None
     purposes = [event["purpose"] for event in events(run_dir, "execution_started")]

@@ -3,7 +3,7 @@
 import json
 
 from author import Author
-from harness import assert_whole, mars_ray, scripted
+from harness import assert_whole, mars_ray, quick
 from model_server import ModelServer
 
 from mars_ray.solution.blocks import Write, render
@@ -51,12 +51,14 @@ def test_the_model_writes_a_splitter_and_a_scorer_and_they_are_checked(tmp_path,
     for number in range(60):
         path = tmp_path / "data" / ("old" if number < 50 else "new") / f"r{number}.dat"
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(f"{number} {2 * number + 0.25}" if number < 50 else f"{number}")
+        path.write_text(
+            f"{number % 7} {2 * (number % 7) + 3 * (-1) ** number}" if number < 50 else f"{number}"
+        )
     more = "task.goal=Each file has x, and in old/ also y. Minimise the worst error.", "budget.nodes=1"
     with ModelServer(author := Preparer()) as server:
-        mars_ray(*scripted(server, tmp_path / "data", run_dir, *more))
+        mars_ray(*quick(server, tmp_path / "data", run_dir, *more))
     state = assert_whole(run_dir)
-    assert (state.task.metric, state.best.score) == ("worst_error", 0.25)
+    assert (state.task.metric, state.best.score) == ("worst_error", 3)
     assert not list((run_dir / "input").rglob("*.dat"))  # they share the rows' ids, and hold the answers
     assert len(author.asked("splitter")) == 1 and len(author.asked("scorer")) == 2
     assert (run_dir / "submission.csv").read_text().splitlines()[:2] == ["id,y", "r50,100.0"]

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from author import MAIN, MODEL, Author
-from harness import assert_whole, mars_ray, scripted
+from harness import assert_whole, mars_ray, quick
 from model_server import ModelServer
 
 from mars_ray.errors import InputError
@@ -35,7 +35,7 @@ def contents(root):
 
 def evaluated(server, repo, run_dir, *more):
     settings = f"task.repo={repo}", "task.evaluate=python eval.py", "task.higher_is_better=false"
-    return scripted(server, "null", run_dir, *settings, *more)
+    return quick(server, "null", run_dir, *settings, *more)
 
 
 def test_it_is_improved_and_the_patch_applies(tmp_path, run_dir):
@@ -83,7 +83,7 @@ def test_with_data_it_is_scored_by_the_engine(tmp_path, data, run_dir):
     }
     repo = make(tmp_path / "repo", files | {"train.csv": (data / "train.csv").read_text()})
     with ModelServer(Author()) as server:
-        mars_ray(*scripted(server, data, run_dir, f"task.repo={repo}", "budget.nodes=3"))
+        mars_ray(*quick(server, data, run_dir, f"task.repo={repo}", "budget.nodes=3"))
     state = assert_whole(run_dir)
     assert state.nodes[1].action == "given" and state.best.score < state.nodes[1].score
     assert "train.csv" not in (run_dir / "nodes/1/log.txt").read_text()  # a copy of the withheld labels

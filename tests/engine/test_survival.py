@@ -14,7 +14,9 @@ from harness import (
     events,
     family,
     finish,
+    kill_driver,
     mars_ray,
+    quick,
     result,
     scripted,
     started,
@@ -52,12 +54,10 @@ def test_a_killed_run_resumes_with_its_open_chain_and_can_be_extended(data, run_
             )
 
     with ModelServer(Stuck(seconds=0.3)) as server:
-        with started(*scripted(server, data, run_dir, "budget.nodes=500", *PRICES)) as run:
+        with started(*quick(server, data, run_dir, "budget.nodes=500")) as run:
             wait_until(lambda: len(nodes(run_dir)) >= 4 and any(node["problem"] for node in nodes(run_dir)))
             wait_until(lambda: any(role_of(request.user) == "debug" for request in server.requests))
-            processes = family(run)
-            run.kill()
-            wait_until(lambda: not alive(processes))
+            kill_driver(run)
         Stuck.killed.set()
         before = RunFolder(run_dir).load()
         with (run_dir / "journal.jsonl").open("a") as journal:
@@ -78,7 +78,7 @@ def test_a_killed_run_resumes_with_its_open_chain_and_can_be_extended(data, run_
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_dead_workers_and_actors_are_nobodys_fault_and_a_signal_closes_the_run(data, run_dir, number):
-    with ModelServer(author := Author(seconds=1)) as server, started(*scripted(server, data, run_dir)) as run:
+    with ModelServer(author := Author(seconds=1)) as server, started(*quick(server, data, run_dir)) as run:
         wait_until(lambda: nodes(run_dir))
         for title in ("TreeActor", "execute") if number == signal.SIGTERM else ("LlmActor",):
             wait_until(lambda title=title: titled(run, title))[0].kill()
@@ -145,7 +145,7 @@ def small_disk(tmp_path):
 
 def test_a_full_disk_stops_the_run_with_its_best_result_intact(data, small_disk):
     run_dir = small_disk / "run"
-    with ModelServer(Author(seconds=0.2)) as server, started(*scripted(server, data, run_dir)) as run:
+    with ModelServer(Author(seconds=0.2)) as server, started(*quick(server, data, run_dir)) as run:
         wait_until(lambda: len(nodes(run_dir)) >= 3)
         with (small_disk / "filler").open("wb", buffering=0) as filler, pytest.raises(OSError):
             while True:

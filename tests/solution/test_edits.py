@@ -168,4 +168,4 @@ def test_a_solution_has_a_size_limit():
 
 def test_a_diff_shows_changed_new_and_deleted_files():
     lines = diff({"a": "1\n", "b": "2\n", "same": "0\n"}, {"a": "3\n", "c": "4\n", "same": "0\n"}).split("\n")
-    assert [line for line in lines if len(line) == 2] == ["-1", "+3", "-2", "+4"]
+    assert [line for line in lines if len(line) == 2] == ["-1", "+3", "+4"] and "--- a/b is removed" in lines
