@@ -42,6 +42,9 @@ def main() -> None:
         status = options.verb(options, began)
     except InputError as error:
         status = _complain(error)
+    except OSError as error:  # such as a disk that is still full
+        print(f"mars-ray: {error}", file=sys.stderr)
+        status = 1
     except KeyboardInterrupt:
         status = 1
     sys.exit(status)

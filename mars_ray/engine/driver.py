@@ -32,6 +32,7 @@ from mars_ray.store.state import State
 
 CLOSING = 3.0  # seconds of budget.time for closing the run folder and stopping Ray
 TICK = 5.0
+LAST_LESSONS = 60  # seconds; a model that is down must not hold the GPUs of a finished search
 BALLAST = 8 * 2**20  # freed when the run stops, so that even a full disk takes the last writes
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -104,10 +105,10 @@ class Driver:
             async with Group() as expansions:
                 self._limit = await Search(run, self._deadline, expansions, reflections).search(self._state)
             await ending.end(run, self._deadline)
-            if (
-                self._limit.reason == "nodes"
-            ):  # time and money remain, and an extended run will want the lessons
-                await reflections.join()
+            # Time and money remain, and an extended run will want the lessons.
+            if self._limit.reason == "nodes":
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(reflections.join(), LAST_LESSONS)
         if self._exported:
             await self._exported
         raise self._limit

@@ -1,7 +1,6 @@
 """Running orders in slots, on whichever machines the cluster has."""
 
 import asyncio
-import errno
 import secrets
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -15,7 +14,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from mars_ray.engine import worker
 from mars_ray.engine.cluster import cluster_address, on_machine
-from mars_ray.engine.control import GaveUp, Group, Stop, in_thread
+from mars_ray.engine.control import GaveUp, Group, Stop, in_thread, is_disk_full
 from mars_ray.engine.machines import (
     HEAD,
     Resources,
@@ -114,7 +113,7 @@ class Executor:
                 return await self._run_once(order, purpose, expansion, urgent or bool(failures))
             except RayError as error:
                 cause = _cause(error)
-                if self.local and getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                if self.local and is_disk_full(cause, self.site.scratch):
                     raise Stop("disk", f"The disk that holds {self.site.scratch} is full.") from None
                 failures[reason := str(cause).strip().split("\n")[0][:300]] += 1
                 self._notice(f"An execution was lost through no fault of its own: {reason}")
@@ -156,8 +155,9 @@ class Executor:
                 async for part in stream.remote(receipt.folder, receipt.outputs):
                     await in_thread(_append, destination, *await part)
         except RayError as error:
+            assert destination is not None
             for name in receipt.outputs:
-                (destination / name).unlink(missing_ok=True) if destination else None
+                (destination / name).unlink(missing_ok=True)
             self._notice(
                 f"best/ lacks its trained files, which were lost on {receipt.machine}: {_cause(error)}"
             )
