@@ -156,6 +156,7 @@ def test_data_that_a_worker_lacks_is_refused_before_any_model_call(cluster, tmp_
     assert not server.requests
 
 
+@pytest.mark.slow
 def test_a_job_with_two_gpus_is_stopped_and_resumed(cluster):
     run_dir, author = cluster.head_only / "job", gated_author(cluster)
     more = "resources=mars_plus", "budget.nodes=3", "ending.rerun=false", "llm.key_variable=HEAD_KEY"

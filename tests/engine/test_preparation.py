@@ -34,7 +34,8 @@ class Preparer(Author):
 
     def decide(self, user):
         return json.dumps(
-            {"metric": "worst_error", "higher_is_better": False, "split": "random", "misread": True}
+            {"metric": "worst_error", "higher_is_better": False, "prediction": "number"}
+            | {"split": "random", "misread": True}
         )
 
     def splitter(self, user):

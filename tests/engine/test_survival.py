@@ -76,7 +76,7 @@ def test_a_killed_run_resumes_with_its_open_chain_and_can_be_extended(data, run_
     assert "raise budget.nodes" in mars_ray("resume", run_dir).stdout
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)])
 def test_dead_workers_and_actors_are_nobodys_fault_and_a_signal_closes_the_run(data, run_dir, number):
     with ModelServer(author := Author(seconds=1)) as server, started(*quick(server, data, run_dir)) as run:
         wait_until(lambda: nodes(run_dir))
