@@ -56,6 +56,7 @@ class Models:
         self._purse = Purse(state.settings.budget, state.spending)
         self._actors = [Actor(LlmActor, self._settings, repeat_calls=False)]
         self._turn = itertools.count()
+        self._restarting = asyncio.Lock()
         answered = {role: usage.calls for role, usage in state.spending.by_role.items()}
         self._numbers = itertools.count(sum(answered.values()) + 1)
         self._proven = {self._settings.model_for(role) for role, calls in answered.items() if calls}
@@ -69,7 +70,7 @@ class Models:
         for role in ROLES:
             if (name := self._settings.model_for(role)) in self._prices:
                 continue
-            self._prices[name] = await self._price(name)
+            self._prices[name] = await self._price(name, self._actors[0])
             if self._prices[name] is None:
                 text = f"No price is known for {name}, so budget.tokens limits it in place of budget.usd."
                 await self._record(e.Notice(text=text))
@@ -131,6 +132,8 @@ class Models:
         for failures in itertools.count():
             while (pause := self._not_before.get(name, 0) - time.monotonic()) > 0:
                 await asyncio.sleep(pause)
+            async with self._restarting:
+                pass
             async with self._purse.hold(self._prices[name], characters // CHARACTERS_PER_TOKEN) as hold:
                 call = e.CallStarted(
                     role=role,
@@ -164,12 +167,15 @@ class Models:
         try:
             return await actor(LlmActor.call, name, request, prompt)
         except RayActorError:
-            return Fault("transient", "The LLM actor died, and is being restarted.", maybe_billed=True)
+            # Other calls wait too: each one that failed meanwhile would be counted as perhaps billed.
+            async with self._restarting:
+                await self._price(name, actor)
+            return Fault("transient", "The LLM actor died, and was restarted.", maybe_billed=True)
 
-    async def _price(self, name: str) -> Price | None:
+    async def _price(self, name: str, actor: Actor[LlmActor]) -> Price | None:
         for _ in range(30):
             try:
-                return await self._actors[0](LlmActor.price, name)
+                return await actor(LlmActor.price, name)
             except RayActorError as error:
                 reason = str(error)
                 await asyncio.sleep(1)
