@@ -10,7 +10,7 @@ import warnings
 from typing import Any
 
 from mars_ray.llm.faults import classify
-from mars_ray.llm.model import Fault, Price, Prompt, Reply
+from mars_ray.llm.model import CHARACTERS_PER_TOKEN, Fault, Price, Prompt, Reply
 from mars_ray.llm.requests import Request
 from mars_ray.llm.routes import NO_KEY, Route, route
 from mars_ray.settings import LlmSettings
@@ -19,7 +19,6 @@ from mars_ray.store.redaction import Redactor
 # Room for long reasoning and a file. Some models allow a million, which no budget could set aside per call.
 OUTPUT_TOKENS = 32_000
 PING_TOKENS = 256  # for a model with no cap of its own, which could ramble. Reasoning needs some room.
-CHARACTERS_PER_TOKEN = 3  # low, so that an estimate errs toward too many tokens
 CLAUDE_HOSTS = ("bedrock", "vertex_ai", "azure_ai", "openrouter")
 # Some chat templates put the opening tag in the prompt. A reply cut off while reasoning has no closing tag.
 REASONING = re.compile(

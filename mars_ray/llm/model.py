@@ -8,6 +8,8 @@ from mars_ray.errors import InputError
 from mars_ray.llm.requests import Request
 from mars_ray.settings import LlmSettings
 
+CHARACTERS_PER_TOKEN = 3  # low, so that an estimate errs toward too many tokens
+
 
 @dataclass(frozen=True)
 class Prompt:
