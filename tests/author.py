@@ -137,7 +137,7 @@ class Author:
         return json.dumps({"change": "Another slope.", "effect": "The error moved.", "rule": rule})
 
     def debug_lesson(self, user):
-        return json.dumps({"cause": "The slope was not a number.", "detection": "A TypeError in predict."})
+        return json.dumps({"cause": "The slope was not a number.", "remedy": "A TypeError in predict."})
 
     def review(self, user):
         return json.dumps({"keep": [int(number) for number in re.findall(r"^(\d+)\. ", user, re.M)]})

@@ -34,10 +34,13 @@ def render(request: Request, brevity: int = 0, rejection: Rejection | None = Non
 
 
 def clip(text: str, limit: int, head_share: float = 0.6) -> str:
+    """Leave out the middle, between whole lines where they are short."""
     if len(text) <= limit:
         return text
-    head = int(limit * head_share)
-    return f"{text[:head]}\n[{len(text) - limit:,} characters left out]\n{text[head - limit :]}"
+    size = int(limit * head_share)
+    head = re.sub(r"\n.{0,200}\Z", "", text[:size])
+    tail = re.sub(r"\A.{0,200}\n", "", text[size - limit :])
+    return f"{head}\n[{len(text) - len(head) - len(tail):,} characters left out]\n{tail}"
 
 
 def _log(text: str, brevity: int) -> str:
@@ -45,9 +48,13 @@ def _log(text: str, brevity: int) -> str:
     return clip(text.strip() or "(no output)", 8000 // 4**brevity, head_share=0.25)
 
 
-def gist(text: str, limit: int = 350) -> str:
+def gist(text: str, limit: int = 400) -> str:
+    """On one line: the whole sentences that fit or, where those are too little, the words."""
     line = " ".join(text.split())
-    return line if len(line) <= limit else line[:limit].rsplit(" ", 1)[0] + " ..."
+    if len(line) <= limit:
+        return line
+    sentences = line[: limit + 1].rpartition(". ")[0]
+    return f"{sentences}." if len(sentences) > limit / 4 else line[:limit].rsplit(" ", 1)[0] + " ..."
 
 
 def _fenced(text: str) -> str:

@@ -18,6 +18,7 @@ ANGLES = (
     "the model's structure, capacity or regularisation",
     "the training and the output: loss, schedule, averaging of fits, calibration or thresholds",
 )
+OTHER_PART = "another part of the method than the first that comes to mind"  # the user's code need not be ML
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,7 @@ class Assignment:
     files: Files  # of that node or, where a chain is taken up again, of the chain's last node
     chain: list[Node]  # its nodes so far
     best_score: float | None
-    history: list[Attempt]
-    others: list[Attempt]  # its siblings
+    siblings: list[Attempt]
     elsewhere: list[Attempt]
     noise: float | None
     lessons: list[Lesson]
@@ -63,9 +63,16 @@ def lessons(state: State, pool: Pool) -> list[Lesson]:
 def result(state: State, node: Node) -> Result | None:
     if node.score is None:
         return None
-    reflection = state.reflections.get(node.id)
-    plan = state.expansions[node.expansion].plan
-    return Result(node.id, plan, node.score, node.seconds, reflection.findings if reflection else "")
+    assert state.task is not None
+    reflection, (*earlier, own) = state.reflections.get(node.id), state.lineage(node.expansion)
+    return Result(
+        node.id,
+        own.plan,
+        node.score,
+        node.seconds / state.task.folds,
+        reflection.findings if reflection else "",
+        _attempts(state, earlier[:1] + earlier[1:][-SHOWN:]),
+    )
 
 
 def origin(state: State, expansion: Expansion) -> Node | None:
@@ -76,23 +83,35 @@ def origin(state: State, expansion: Expansion) -> Node | None:
 
 
 def theme(state: State, parent: int) -> str | None:
-    """What sets a new expansion apart from siblings whose plans are not written yet."""
-    siblings = [state.expansions[child.id] for child in state.tree.vertices[parent].children]
+    """What sets a new expansion apart from those whose plans it cannot see, as they are not written yet."""
+    siblings = _siblings(state, parent)
     if parent == ROOT:
         assert state.explored is not None
         used = Counter(sibling.theme for sibling in siblings)
         return min(state.explored.families, key=lambda family: used[family])
-    unwritten = Counter(sibling.theme for sibling in siblings if not sibling.plan)
-    if unwritten and state.settings.task.evaluate:  # the user's code need not be machine learning
-        return "another part of the method than the one that first comes to mind"
-    return min(ANGLES, key=lambda angle: unwritten[angle]) if unwritten else None
+
+    def unwritten(expansions: list[Expansion]) -> Counter[str | None]:
+        return Counter(each.theme for each in expansions if each.status == "in_flight" and not each.plan)
+
+    near, far = unwritten(siblings), unwritten(_latest(state))
+    angles = (None, OTHER_PART) if state.settings.task.evaluate else (None, *ANGLES)
+    return min(angles, key=lambda angle: (near[angle], far[angle]))
+
+
+def _siblings(state: State, parent: int) -> list[Expansion]:
+    return [state.expansions[child.id] for child in state.tree.vertices[parent].children]
+
+
+def _latest(state: State) -> list[Expansion]:
+    return list(islice(reversed(state.expansions.values()), SHOWN))[::-1]
 
 
 def assignment(state: State, expansion: Expansion, source: Node | None, files: Files) -> Assignment:
-    children = state.tree.vertices[expansion.parent].children
-    siblings = [child for child in children if child.id != expansion.id]
-    older = [child for child in siblings[:-SHOWN] if child.status == "valid"]
-    older.sort(key=lambda child: state.tree.reward.merit(child.score))
+    # With task.evaluate, the user's own code is both a draft's origin and its sibling.
+    own = expansion.id, source.expansion if source else None
+    siblings = [each for each in _siblings(state, expansion.parent) if each.id not in own]
+    older = [each for each in siblings[:-SHOWN] if each.status == "valid"]
+    older.sort(key=lambda each: state.tree.reward.merit(state.tree.vertices[each.id].score))
     shown = lessons(state, "solution")
     recent = [node.seconds for node in islice(reversed(state.nodes.values()), 50) if node.score is not None]
     intervals = [event.parent_interval for event in islice(reversed(state.reflections.values()), 50)]
@@ -104,8 +123,7 @@ def assignment(state: State, expansion: Expansion, source: Node | None, files: F
         files=files,
         chain=[state.nodes[node] for node in expansion.nodes],
         best_score=state.best.score if state.best else None,
-        history=_attempts(state, state.lineage(expansion.parent)[-SHOWN:]),
-        others=_attempts(state, [state.expansions[child.id] for child in older[-3:] + siblings[-SHOWN:]]),
+        siblings=_attempts(state, older[-3:] + siblings[-SHOWN:]),
         elsewhere=_attempts(state, _elsewhere(state, expansion)),
         noise=median(half_widths) if half_widths else None,
         lessons=shown,
@@ -117,11 +135,11 @@ def assignment(state: State, expansion: Expansion, source: Node | None, files: F
 def _elsewhere(state: State, expansion: Expansion) -> list[Expansion]:
     """Cousins cannot see each other as siblings do, and would make the same change."""
     own = {step.id for step in state.lineage(expansion.id)}
-    latest = list(islice(reversed(state.expansions.values()), SHOWN))[::-1]
-    steps = {
-        step.id: step for step in [*latest, *([state.expansions[state.best.expansion]] if state.best else [])]
-    }
-    return [s for s in steps.values() if s.plan and s.id not in own and s.parent != expansion.parent]
+    steps = _latest(state)
+    if state.best and (best := state.expansions[state.best.expansion]) not in steps:
+        steps.append(best)
+    others = [step for step in steps if step.id not in own and step.parent != expansion.parent]
+    return [step for step in others if step.plan and step.action != "given"]
 
 
 def _attempts(state: State, expansions: list[Expansion]) -> list[Attempt]:
@@ -136,13 +154,12 @@ def _attempts(state: State, expansions: list[Expansion]) -> list[Attempt]:
 
 def leaders(state: State) -> list[Node]:
     """The nodes that the ending may blend, best first. Each branch's best goes before any runner-up."""
-    valid = [vertex for vertex in state.tree.vertices.values() if vertex.status == "valid"]
-    valid.sort(key=lambda vertex: (vertex is not state.tree.best, -state.tree.reward.merit(vertex.score)))
+    tree, reward = state.tree, state.tree.reward
+    valid = [vertex for vertex in tree.vertices.values() if vertex.status == "valid"]
+    valid.sort(key=lambda vertex: (vertex is not tree.best, -reward.merit(vertex.score)))
     taken: Counter[int] = Counter()
     ranked = []
-    for vertex in valid[:1] + [
-        v for v in valid[1:] if state.tree.reward.merit(v.score) > state.tree.reward.floor
-    ]:
+    for vertex in valid[:1] + [other for other in valid[1:] if reward.merit(other.score) > reward.floor]:
         branch = state.expansions[vertex.id].branch
         ranked.append((taken[branch], vertex.id))
         taken[branch] += 1

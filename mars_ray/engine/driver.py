@@ -46,7 +46,7 @@ class Driver:
         self._deadline = state.spans[-1][1] + budget - state.seconds - margin
         self._redact = Redactor(site.settings.llm.key_variable)
         self._ballast = folder.path / ".ballast"
-        self._publisher = Publisher(folder, inputs.task, inputs.repository)
+        self._publisher = Publisher(folder, inputs)
         self._tree: Actor[TreeActor] | None = None
         self._exported: asyncio.Future[None] | None = None
         self._limit: Stop | None = None  # what ended the search, once something has
@@ -119,7 +119,6 @@ class Driver:
         if inputs.survey:
             inputs.survey, decisions = await preparation.decide(inputs.survey, models, self._notice)
             inputs.task = await preparation.prepare_task(site, inputs, decisions, models, executor.machine)
-            self._publisher = Publisher(folder, inputs.task, inputs.repository)
         if (facts := state.task) is None:
             facts = inputs.facts(site.settings.task)
             facts = facts.model_copy(
@@ -136,7 +135,7 @@ class Driver:
             self._exported = asyncio.ensure_future(
                 in_thread(inputs.task.full.export, folder.input, site.scratch)
             )
-        context = preparation.context_for(facts, executor, "")
+        context = preparation.context_for(facts, executor)
         run = Run(
             site.settings,
             folder,
@@ -144,6 +143,7 @@ class Driver:
             models,
             executor,
             self._publisher,
+            self._redact,
             context,
             inputs.task,
             inputs.repository,

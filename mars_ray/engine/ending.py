@@ -96,9 +96,8 @@ async def _rerun(run: Run, answer: Answered, members: list[Node], reference: byt
         await reruns.join()
     submission = await in_thread(run.task.finish, submissions, answer.weights, reference)
     source = answer.source
-    if (
-        run.task.facts.has_test
-    ):  # otherwise best/ gains the trained files, and the predictions stay the search's
+    # With no test rows, best/ gains the trained files and the predictions stay the search's.
+    if run.task.facts.has_test:
         source = "blend_rerun" if source == "blend" else "rerun"
     answer = Answered(source=source, **answer.model_dump(exclude={"key", "time", "source"}))
     await in_thread(run.publisher.publish, answer, members, submission, stage)

@@ -19,6 +19,7 @@ NUMBER = re.compile(r"(?:[^\d:=]*[A-Za-z][\w@ ()-]*[:=]\s*)?([-+]?(?:\d+\.?\d*|\
 @dataclass(frozen=True)
 class Measurement:
     receipt: Receipt
+    log: str  # with no key in it, like the problem
     problem: str | None = None
     score: float | None = None
     predictions: bytes | None = None
@@ -41,6 +42,10 @@ def failure(receipt: Receipt, seconds: float, settings: Settings) -> str | None:
     return receipt.problem
 
 
+def _unscored(run: Run, receipt: Receipt, problem: str | None = None) -> Measurement:
+    return Measurement(receipt, run.redact(receipt.outcome.log), problem and run.redact(problem))
+
+
 def check_seconds(run: Run) -> float:
     return min(CHECK_SECONDS, run.context.seconds)
 
@@ -53,7 +58,12 @@ async def check(run: Run, files: Files, expansion: int, urgent: bool) -> Measure
     )
     receipt = await run.executor.run(order, "check", expansion, urgent)
     timed_out = receipt.outcome.end == "time"
-    return Measurement(receipt, None if timed_out else failure(receipt, order.seconds, run.settings))
+    return _unscored(run, receipt, None if timed_out else failure(receipt, order.seconds, run.settings))
+
+
+def wants_trial(run: Run, expected_seconds: float) -> bool:
+    limit = run.settings.search.trial_above
+    return bool(run.task and run.task.sample and limit and expected_seconds >= limit)
 
 
 async def trial(run: Run, files: Files, expansion: int, urgent: bool) -> Measurement:
@@ -63,13 +73,13 @@ async def trial(run: Run, files: Files, expansion: int, urgent: bool) -> Measure
     order = Order(files, MAIN, seconds, [run.task.sample.name], submits=True)
     receipt = await run.executor.run(order, "trial", expansion, urgent)
     if receipt.outcome.end == "time":
-        return Measurement(receipt)
+        return _unscored(run, receipt)
     if not (problem := failure(receipt, seconds, run.settings)):
         try:
             await in_thread(run.task.check, run.task.sample, receipt.submissions[0])
         except BadSubmission as error:
             problem = f"Its submission.csv was refused: {error}"
-    return Measurement(receipt, problem and f"It was tried on a small sample of the data first. {problem}")
+    return _unscored(run, receipt, problem and f"It was tried on a small sample of the data first. {problem}")
 
 
 async def measure(run: Run, files: Files, expansion: int, urgent: bool) -> Measurement:
@@ -83,19 +93,20 @@ async def measure(run: Run, files: Files, expansion: int, urgent: bool) -> Measu
         order = replace(order, command=("sh", "-c", str(run.settings.task.evaluate)), keep=True)
     receipt = await run.executor.run(order, "solution", expansion, urgent)
     if problem := failure(receipt, order.seconds, run.settings):
-        return Measurement(receipt, problem)
+        return _unscored(run, receipt, problem)
     if not run.task:
-        return _printed_score(receipt)
+        return _printed_score(run, receipt)
     try:
         scored = await in_thread(run.task.score, receipt.submissions)
     except BadSubmission as error:
-        return Measurement(receipt, f"Its submission.csv was refused: {error}")
-    return Measurement(receipt, None, scored.score, scored.predictions, scored.submission)
+        return _unscored(run, receipt, f"Its submission.csv was refused: {error}")
+    log = run.redact(receipt.outcome.log)
+    return Measurement(receipt, log, None, scored.score, scored.predictions, scored.submission)
 
 
-def _printed_score(receipt: Receipt) -> Measurement:
+def _printed_score(run: Run, receipt: Receipt) -> Measurement:
     """One number, alone or after a label such as `rmse:`. Any other line would leave us to guess."""
     line = receipt.outcome.last_line.strip()
     if len(line) <= 200 and (match := NUMBER.fullmatch(line)) and math.isfinite(score := float(match[1])):
-        return Measurement(receipt, score=score)
-    return Measurement(receipt, f"The last line that it printed is not one finite number: {line[:200]!r}")
+        return Measurement(receipt, run.redact(receipt.outcome.log), score=score)
+    return _unscored(run, receipt, f"The last line that it printed is not one finite number: {line[:200]!r}")

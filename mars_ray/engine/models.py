@@ -16,7 +16,7 @@ from mars_ray.agents.reading import Reader
 from mars_ray.engine.cluster import Actor, restore_home
 from mars_ray.engine.control import GaveUp, Stop
 from mars_ray.engine.purse import Purse
-from mars_ray.llm.model import Fault, Price, Prompt, Reply, load_model
+from mars_ray.llm.model import CHARACTERS_PER_TOKEN, Fault, Price, Prompt, Reply, load_model
 from mars_ray.llm.requests import Request
 from mars_ray.settings import ROLES, LlmSettings, Role
 from mars_ray.store import events as e
@@ -30,7 +30,6 @@ TRIES = 3  # for a reply that can be used
 SLOTS_PER_ACTOR = 32  # each holds a copy of litellm, and can await far more calls than these slots make
 LONGEST_PAUSE = 60
 FIRST_ANSWER_WITHIN = 90  # seconds of failed calls, for a model that has never answered: a wrong address
-CHARACTERS_PER_TOKEN = 3  # low, so that estimates err high
 
 
 class LlmActor:

@@ -20,7 +20,6 @@ from mars_ray.llm import requests
 from mars_ray.llm.replies import FamilyList
 from mars_ray.llm.requests import Attempt, Context
 from mars_ray.store.events import Explored
-from mars_ray.store.redaction import Redactor
 from mars_ray.task.facts import Decisions, TaskFacts
 from mars_ray.task.metrics import METRICS
 from mars_ray.task.prepare import needs_scorer, prepare, settle
@@ -53,10 +52,11 @@ async def decide(
             reviewed = unknown_layout(settings, survey.goal, survey.files, proposed.reason)
         return reviewed, settle(reviewed, proposed)
 
+    request = requests.Decide(
+        survey.goal, survey.preview, survey.guess, list(METRICS), not survey.needs_splitter
+    )
     try:
-        return await models.ask(
-            requests.Decide(survey.goal, survey.preview, survey.guess, list(METRICS)), read
-        )
+        return await models.ask(request, read)
     except GaveUp as error:
         if disputed and not settings.metric:  # a day's search on the wrong metric is worse than none
             raise InputError(
@@ -116,7 +116,7 @@ async def provide_inputs(executor: Executor, inputs: Inputs) -> None:
     await executor.provide(named | ({task.full.name: task.full} if task else {}), ahead=list(named))
 
 
-def context_for(facts: TaskFacts, executor: Executor, analysis: str) -> Context:
+def context_for(facts: TaskFacts, executor: Executor) -> Context:
     """Where machines differ, solutions are written for the smallest share."""
     settings, shares = executor.site.settings, executor.shares.values()
     return Context(
@@ -128,7 +128,6 @@ def context_for(facts: TaskFacts, executor: Executor, analysis: str) -> Context:
         seconds=settings.budget.node_seconds / facts.folds,
         network=settings.execution.network,
         hub=settings.execution.hub and not MODEL_RUNTIMES.isdisjoint(executor.machine.packages),
-        analysis=analysis,
     )
 
 
@@ -143,7 +142,7 @@ async def explore(run: Run) -> Explored:
 async def _analyse(run: Run, task: Task) -> str:
     """The script sees what solutions see, so no withheld label can reach a prompt through it."""
     context = replace(run.context, seconds=min(EXPLORE_SECONDS, run.settings.budget.node_seconds))
-    redact, rejected = Redactor(run.settings.llm.key_variable), None
+    rejected = None
     try:
         for _ in range(EXPLORE_TRIES):
             script = await run.models.ask(
@@ -153,7 +152,7 @@ async def _analyse(run: Run, task: Task) -> str:
                 {"explore.py": script}, ("python", "explore.py"), context.seconds, [task.views[0].name]
             )
             receipt = await run.executor.run(order, "explore", None, urgent=True)
-            log = redact(receipt.outcome.log).strip()
+            log = run.redact(receipt.outcome.log).strip()
             if not (problem := failure(receipt, order.seconds, run.settings)):
                 return clip(log, ANALYSIS_CHARACTERS)
             rejected = Attempt(script, f"{problem}\n{log[-2000:]}")

@@ -6,13 +6,12 @@ from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 
+from mars_ray.engine.inputs import Inputs
 from mars_ray.store import best
 from mars_ray.store.events import Answered, Node
 from mars_ray.store.folder import RunFolder
 from mars_ray.store.solutions import Solutions
 from mars_ray.store.state import State
-from mars_ray.task.repository import Repository
-from mars_ray.task.task import Task
 
 
 def member_folder(stage: Path, weights: Mapping[int, float], node: int) -> Path:
@@ -22,8 +21,8 @@ def member_folder(stage: Path, weights: Mapping[int, float], node: int) -> Path:
 class Publisher:
     """Needs no Ray, and may be called from any thread."""
 
-    def __init__(self, folder: RunFolder, task: Task | None, repository: Repository | None) -> None:
-        self._folder, self._task, self._repository = folder, task, repository
+    def __init__(self, folder: RunFolder, inputs: Inputs) -> None:
+        self._folder, self._inputs = folder, inputs
         self._lock = threading.Lock()
         self._newest = 0
 
@@ -34,7 +33,7 @@ class Publisher:
                 shutil.rmtree(stage)
                 return
             self._newest = node.id
-            submission = self._folder.node_submission(node.id).read_bytes() if self._task else None
+            submission = self._folder.node_submission(node.id).read_bytes() if self._inputs.task else None
             self._install(Answered(source="search", weights={node.id: 1.0}), [node], submission, stage)
 
     def publish(self, answer: Answered, nodes: list[Node], submission: bytes, stage: Path) -> None:
@@ -53,18 +52,19 @@ class Publisher:
         return plain if state.answered else None
 
     def _install(self, answer: Answered, nodes: list[Node], submission: bytes | None, stage: Path) -> None:
+        task, repository = self._inputs.task, self._inputs.repository
         with closing(Solutions(self._folder.solutions)) as solutions:
             for node in nodes:
                 best.write_files(member_folder(stage, answer.weights, node.id), solutions.files(node.commit))
             # The user's own code is always the first node. A blend's patch leads to its best member.
-            patch = solutions.patch("node/1", nodes[0].commit) if self._repository else None
+            patch = solutions.patch("node/1", nodes[0].commit) if repository else None
             solutions.mark_best(nodes[0].commit)
-        if self._task and submission is not None:
-            best.write_files(stage, {"reproduce.py": self._task.reproducer(answer.weights)})
+        if task and submission is not None:
+            best.write_files(stage, {"reproduce.py": task.reproducer(answer.weights)})
             best.write_files(stage, {"submission.csv": submission})
             (stage / "input").symlink_to("../input")
-        elif self._repository:
-            assets = self._repository.assets_in(self._repository.root)
+        elif repository:
+            assets = repository.assets_in(repository.root)
             best.write_files(
                 stage, {name: data for name, data in assets.copies.items() if not (stage / name).exists()}
             )

@@ -12,32 +12,31 @@ from mars_ray.engine.control import GaveUp, Group, Unaffordable, in_thread
 from mars_ray.engine.run import Run
 from mars_ray.engine.tree_actor import TreeActor
 from mars_ray.llm import requests
-from mars_ray.llm.replies import DebugInsight, LogFindings, SolutionInsight, Verdict
-from mars_ray.search.lessons import Pool
+from mars_ray.llm.replies import DebugLesson, LogFindings, SolutionLesson, Verdict
+from mars_ray.search.lessons import Lesson, Pool
 from mars_ray.solution.files import diff
 from mars_ray.store.events import Candidate, Node, Reflected, Reviewed
-
-Interval = tuple[float, float] | None
 
 FINDINGS = 600  # characters
 
 
 class Reflection:
     def __init__(self, run: Run, group: Group) -> None:
-        self._run, self._group = run, group
+        self._run, self._group, self._task = run, group, run.context.task
         self._learning = run.settings.memory.k_m > 0
         # One review at a time for each pool, or twins that arrive together would both get in.
         self._reviewing: dict[Pool, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._seen: dict[tuple[Pool, str], list[Lesson]] = {}  # by candidate: the lessons that its author saw
 
     def on_node(self, node: Node) -> None:
         if node.score is not None or (node.action == "debug" and self._learning):
             self._start(self._reflect(node.id))
 
-    def on_check_repair(self, expansion: int, request: requests.LearnFromRepair) -> None:
+    def on_check_repair(self, expansion: int, repair: requests.Repair) -> None:
         async def learn() -> None:
-            await self._offer(
-                Reflected(expansion=expansion, node=None, candidates=await self._debug_lesson(request))
-            )
+            event = Reflected(expansion=expansion, node=None)
+            await self._learn_from_repair(event, repair)
+            await self._offer(event)
 
         if self._learning:
             self._start(learn())
@@ -57,66 +56,72 @@ class Reflection:
         self._group.start(quietly())
 
     async def _reflect(self, node_id: int) -> None:
-        run = self._run
-        study = await run.tree(TreeActor.study, node_id)
-        subject, event = study.subject, Reflected(expansion=study.subject.node.expansion, node=node_id)
-        if study.repaired and self._learning:
-            event.candidates.extend(await self._debug_lesson(_repair(study.repaired, subject)))
+        study = await self._run.tree(TreeActor.study, node_id)
+        subject, failed = study.subject, study.repaired
+        event = Reflected(expansion=subject.node.expansion, node=node_id)
+        if failed and self._learning:
+            problem, change = str(failed.node.problem), diff(failed.files, subject.files)
+            repair = requests.Repair(problem, failed.log, subject.node.plan, change, subject.node.problem)
+            await self._learn_from_repair(event, repair)
         if subject.result:
             findings = await self._findings(subject.result, subject.log)
-            best = study.best.node.id if study.best else None
-            parent = study.parent.node.id if study.parent else None
-            interval = await in_thread(self._interval, node_id, best)
-            parent_interval = interval if parent == best else await in_thread(self._interval, node_id, parent)
+            interval = parent_interval = await self._interval(subject, study.best)
+            if study.parent != study.best:
+                parent_interval = await self._interval(subject, study.parent)
             event = event.model_copy(
                 update={"findings": findings, "interval": interval, "parent_interval": parent_interval}
             )
             if self._learning:
-                event.candidates.extend(await self._solution_lesson(study, event))
+                await self._learn_from_solution(event, study, replace(subject.result, findings=findings))
         await self._offer(event)
 
     async def _findings(self, result: requests.Result, log: str) -> str:
         """A log that is no longer than its analysis would be speaks for itself."""
         if len(log) > FINDINGS:
-            request = requests.ReadLog(self._run.context.task, result, log)
+            request = requests.ReadLog(self._task, result, log)
             log = (await self._run.models.ask(request, reading.record(LogFindings))).findings
         return gist(log, FINDINGS)
 
-    def _interval(self, node: int, other: int | None) -> Interval:
+    async def _interval(self, new: Evidence, old: Evidence | None) -> requests.Interval | None:
         task, folder = self._run.task, self._run.folder
-        if task is None or other is None:
+        if task is None or old is None:
             return None
-        return task.interval(folder.predictions(node).read_bytes(), folder.predictions(other).read_bytes())
+        ours, theirs = folder.predictions(new.node.id), folder.predictions(old.node.id)
+        return await in_thread(lambda: task.interval(ours.read_bytes(), theirs.read_bytes()))
 
-    async def _solution_lesson(self, study: Study, event: Reflected) -> list[Candidate]:
+    async def _learn_from_solution(self, event: Reflected, study: Study, result: requests.Result) -> None:
         """What changed against the previous best, what that did, and the rule that follows."""
-        subject, best, comparison = study.subject, study.best, None
-        assert subject.result is not None
-        if best and best.result and self._run.settings.memory.comparative:
-            related = study.parent is not None and study.parent.node.id == best.node.id
-            parent = None if related else study.parent
-            comparison = requests.Comparison(
-                best.result,
-                related,
-                diff(best.files, subject.files),
-                event.interval,
-                parent.result if parent else None,
-                event.parent_interval,
-                diff(parent.files, subject.files) if parent else "",
-            )
-        result = replace(subject.result, findings=event.findings)
-        request = requests.LearnFromSolution(self._run.context.task, result, subject.files, comparison)
-        insight = await self._run.models.ask(request, reading.record(SolutionInsight))
-        if insight.rule is None:
-            return []
-        text = f"Change: {gist(insight.change)} Effect: {gist(insight.effect)} Rule: {gist(insight.rule)}"
-        return [Candidate(pool="solution", text=text)]
+        files = study.subject.files
 
-    async def _debug_lesson(self, request: requests.LearnFromRepair) -> list[Candidate]:
-        insight = await self._run.models.ask(request, reading.record(DebugInsight))
-        return [
-            Candidate(pool="debug", text=f"Cause: {gist(insight.cause)} Remedy: {gist(insight.detection)}")
-        ]
+        def against(old: Evidence | None, interval: requests.Interval | None) -> requests.Comparison | None:
+            return (
+                requests.Comparison(old.result, diff(old.files, files), interval)
+                if old and old.result
+                else None
+            )
+
+        best = parent = None
+        if self._run.settings.memory.comparative:
+            best, parent = against(study.best, event.interval), against(study.parent, event.parent_interval)
+            if best is None:
+                return  # the first valid node: with nothing to compare, no part of it can be credited
+        held = await self._run.tree(TreeActor.lessons, "solution")
+        request = requests.LearnFromSolution(self._task, result, files, best, parent, held)
+        lesson = await self._run.models.ask(request, reading.record(SolutionLesson))
+        if lesson.rule:
+            text = f"Change: {gist(lesson.change)} Effect: {gist(lesson.effect)} Rule: {gist(lesson.rule)}"
+            self._propose(event, "solution", text, held)
+
+    async def _learn_from_repair(self, event: Reflected, repair: requests.Repair) -> None:
+        held = await self._run.tree(TreeActor.lessons, "debug")
+        request = requests.LearnFromRepair(self._task, repair, held)
+        lesson = await self._run.models.ask(request, reading.record(DebugLesson))
+        if lesson.remedy:
+            self._propose(event, "debug", f"Cause: {gist(lesson.cause)} Remedy: {gist(lesson.remedy)}", held)
+
+    def _propose(self, event: Reflected, pool: Pool, text: str, held: list[Lesson]) -> None:
+        event.candidates.append(Candidate(pool=pool, text=text))
+        self._seen[pool, event.key] = held
 
     async def _offer(self, event: Reflected) -> None:
         await self._run.record(event)
@@ -129,15 +134,10 @@ class Reflection:
         async with self._reviewing[pool]:
             while candidates := await run.tree(TreeActor.candidates, pool):
                 held, keep = await run.tree(TreeActor.lessons, pool), [1]
-                if held or len(candidates) > 1:
-                    request = requests.Review(pool, held, list(candidates.values()))
+                # A lone candidate whose author saw the pool as it stands has no twin to find.
+                if [self._seen.pop((pool, key), []) for key in candidates] != [held]:
+                    request = requests.Review(self._task, held, list(candidates.values()))
                     keep = (await run.models.ask(request, reading.record(Verdict))).keep
                 kept = [key for number, key in enumerate(candidates, 1) if number in keep]
-                await run.record(
-                    Reviewed(pool=pool, kept=kept, dropped=[k for k in candidates if k not in kept])
-                )
-
-
-def _repair(failed: Evidence, repair: Evidence) -> requests.LearnFromRepair:
-    problem, change = str(failed.node.problem), diff(failed.files, repair.files)
-    return requests.LearnFromRepair(problem, failed.log, repair.node.plan, change, repair.node.problem)
+                dropped = [key for key in candidates if key not in kept]
+                await run.record(Reviewed(pool=pool, kept=kept, dropped=dropped))

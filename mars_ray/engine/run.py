@@ -4,14 +4,18 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 
 from mars_ray.engine.cluster import Actor
+from mars_ray.engine.control import in_thread
 from mars_ray.engine.executor import Executor
 from mars_ray.engine.models import Models
 from mars_ray.engine.publishing import Publisher
 from mars_ray.engine.tree_actor import TreeActor
+from mars_ray.engine.worker import Receipt
 from mars_ray.llm.requests import Context
 from mars_ray.settings import Settings
+from mars_ray.store import best
 from mars_ray.store import events as e
 from mars_ray.store.folder import RunFolder
+from mars_ray.store.redaction import Redactor
 from mars_ray.task.repository import Repository
 from mars_ray.task.task import Task
 
@@ -24,6 +28,7 @@ class Run:
     models: Models
     executor: Executor
     publisher: Publisher
+    redact: Redactor
     context: Context
     task: Task | None  # None with task.evaluate, where the user's command does the scoring
     repository: Repository | None
@@ -32,7 +37,15 @@ class Run:
         return self.tree(TreeActor.record, event)
 
     def notice(self, text: str) -> Awaitable[None]:
-        return self.record(e.Notice(text=text))
+        return self.record(e.Notice(text=self.redact(text)))
+
+    async def keep_if_best(self, node: e.Node, is_best: bool, receipt: Receipt) -> None:
+        """A new best goes to best/, with the files that it trained. Any other node's are discarded."""
+        stage = best.new_stage(self.folder) if is_best else None
+        await self.executor.collect(receipt, stage)
+        if stage:
+            await in_thread(self.publisher.publish_node, node, stage)
+            await self.tree(TreeActor.refresh)
 
     def seed(self, expansion: int) -> int:
         """Far enough from the next expansion's for each try at a request to have its own."""

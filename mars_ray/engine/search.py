@@ -4,14 +4,17 @@ import time
 import traceback
 from collections import Counter
 
+from mars_ray.agents.reading import Change
 from mars_ray.engine import ending
 from mars_ray.engine.briefs import Assignment
 from mars_ray.engine.control import GaveUp, Group, Stop, Unaffordable, is_disk_full
-from mars_ray.engine.expansion import Expansion
+from mars_ray.engine.expansion import Expander
 from mars_ray.engine.reflection import Reflection
 from mars_ray.engine.run import Run
 from mars_ray.engine.tree_actor import TreeActor
 from mars_ray.errors import InputError
+from mars_ray.search.tree import ROOT
+from mars_ray.solution.files import Files
 from mars_ray.store.events import ExpansionStarted, Node
 from mars_ray.store.state import State
 
@@ -39,15 +42,14 @@ class Search:
             self._require_working(state.nodes[1])
         await self._take_up(state)
         if run.repository and not state.nodes:
-            await self._run_given(next_id)
+            await self._run_given(next_id, run.repository.files)
             next_id += 1
         while self.seconds_left > 0:
             slots = run.executor.slots.count
             run.models.serve(slots)
             while not self._halt:
-                if not (
-                    assignment := await run.tree(TreeActor.ask, next_id, max(1, slots), self.seconds_left)
-                ):
+                assignment = await run.tree(TreeActor.ask, next_id, max(1, slots), self.seconds_left)
+                if assignment is None:
                     break
                 self._expansions.start(self._expand(assignment))
                 next_id += 1
@@ -74,19 +76,20 @@ class Search:
         for pool in state.candidates:
             self._reflection.review_waiting(pool)
 
-    async def _run_given(self, expansion: int) -> None:
+    async def _run_given(self, expansion: int, files: Files) -> None:
         """The user's code is the first node, so nothing else starts until it has run."""
         run = self._run
-        await run.record(ExpansionStarted(expansion=expansion, action="given", parent=0))
-        given = Expansion(run, self._reflection, await run.tree(TreeActor.assignment, expansion))
-        await given.execute(await given.first_change("given"), "given")
-        self._require_working(given.chain[0])
+        await run.record(ExpansionStarted(expansion=expansion, action="given", parent=ROOT))
+        given = Expander(run, self._reflection, await run.tree(TreeActor.assignment, expansion))
+        self._require_working(
+            await given.execute(Change("The solution that the user brought.", [], files), "given")
+        )
         self._expansions.start(self._expand(await run.tree(TreeActor.assignment, expansion)))
 
     def _require_working(self, first: Node) -> None:
         """With task.evaluate there is nothing to improve, and no score to trust, unless the user's code runs."""
         if first.problem and (command := self._run.settings.task.evaluate):
-            log = self._run.folder.log(first.id).read_text("utf-8")
+            log = self._run.folder.read_log(first.id)
             raise InputError(
                 f"`{command}` fails on your own code, in the sandbox. {first.problem}\n"
                 f"Its output:\n{log[-4000:].rstrip()}"
@@ -95,7 +98,7 @@ class Search:
     async def _expand(self, assignment: Assignment) -> None:
         run, expansion = self._run, assignment.expansion.id
         try:
-            await Expansion(run, self._reflection, assignment).expand()
+            await Expander(run, self._reflection, assignment).expand()
         except Unaffordable as stop:
             self._halt = stop
             return

@@ -158,18 +158,18 @@ class TreeActor:
         state, node = self.state, self.state.nodes[node_id]
         best = next((best for best in reversed(state.bests) if best.id < node_id), None)
         origin = briefs.origin(state, state.expansions[node.expansion])
+        repaired = state.nodes[node.parent] if node.parent and node.action == "debug" else None
         return Study(
             subject=self._evidence(node),
-            repaired=self._evidence(state.nodes[node.parent])
-            if node.parent and node.action == "debug"
-            else None,
+            repaired=self._evidence(repaired) if repaired else None,
             best=self._evidence(best) if best and node.score is not None else None,
             parent=self._evidence(origin) if origin else None,
         )
 
     def _evidence(self, node: Node) -> Evidence:
-        log = self.folder.log(node.id).read_text("utf-8")
-        return Evidence(node, briefs.result(self.state, node), self.files(node), log)
+        return Evidence(
+            node, briefs.result(self.state, node), self.files(node), self.folder.read_log(node.id)
+        )
 
     def refresh(self) -> None:
         """Bring result.json, and now and then the tables, up to date."""

@@ -37,15 +37,15 @@ class LogFindings(Record):
     findings: Text
 
 
-class SolutionInsight(Record):
+class SolutionLesson(Record):
     change: Text
     effect: Text
-    rule: Text | None = None  # None where the result teaches nothing
+    rule: Text | None = None  # None where the result teaches nothing new
 
 
-class DebugInsight(Record):
+class DebugLesson(Record):
     cause: Text
-    detection: Text  # how to spot it, and what to do
+    remedy: Text | None = None  # how to spot it, and what to do; None where the pool already says that
 
 
 class Verdict(Record):

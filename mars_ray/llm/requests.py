@@ -6,10 +6,12 @@ from typing import ClassVar
 
 from mars_ray.execution.job import Machine
 from mars_ray.llm.replies import ModulePlan
-from mars_ray.search.lessons import Lesson, Pool
+from mars_ray.search.lessons import Lesson
 from mars_ray.settings import Role
 from mars_ray.solution.files import Files
 from mars_ray.task.facts import Decisions, TaskFacts
+
+Interval = tuple[float, float]  # 95%, by a paired bootstrap
 
 
 @dataclass(frozen=True)
@@ -28,22 +30,23 @@ class Context:
 
 
 @dataclass(frozen=True)
+class Attempt:
+    """Something tried before, or being tried now."""
+
+    plan: str
+    outcome: str  # "scored 0.81", "failed" or "in progress"
+
+
+@dataclass(frozen=True)
 class Result:
     """A valid node, as prompts show it."""
 
     node: int
     plan: str
     score: float
-    seconds: float
+    seconds: float  # of one run, as Context.seconds is; with folds, the node's own time is that of several
     findings: str = ""
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """Something tried before, or being tried now."""
-
-    plan: str
-    outcome: str  # "scored 0.81", "failed" or "in progress"
+    history: Sequence[Attempt] = ()  # its draft, and the latest steps before its own
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +64,7 @@ class Decide(Request):
     preview: str
     guess: Decisions
     metrics: list[str]
+    layout_known: bool = True
 
 
 @dataclass(frozen=True)
@@ -164,9 +168,8 @@ class Improve(Request):
     files: Files
     parent: Result
     best_score: float
-    history: list[Attempt]  # the changes that led to the parent
     siblings: list[Attempt]
-    angle: str | None  # where to look, so that it differs from siblings whose plans are not written yet
+    angle: str | None  # where to look, so that it differs from changes whose plans are not written yet
     lessons: list[Lesson]
     log: str = ""  # the parent's, which stands in for findings that are not written yet
     elsewhere: Sequence[Attempt] = ()  # the best node's step, and the latest steps from other nodes
@@ -200,31 +203,28 @@ class ReadLog(Request):
 
 @dataclass(frozen=True)
 class Comparison:
-    best: Result  # the best node before this one
-    related: bool  # whether this one was made by editing it
-    diff: str  # from the best's code to this one's
-    interval: tuple[float, float] | None  # 95%, paired bootstrap, of this score minus the best's
-    parent: Result | None = None  # the node that this one improves, where that is not the best
-    parent_interval: tuple[float, float] | None = None
-    parent_diff: str = ""
+    """A new node against an older one."""
+
+    old: Result
+    diff: str  # from the old code to the new
+    interval: Interval | None  # of the new score minus the old
 
 
 @dataclass(frozen=True)
 class LearnFromSolution(Request):
-    """Reply: SolutionInsight."""
+    """Reply: SolutionLesson."""
 
     role = "solution_lesson"
     task: TaskFacts
     result: Result
     files: Files
-    comparison: Comparison | None  # None for the first valid node, and with memory.comparative=false
+    best: Comparison | None  # with the best node before it; None with memory.comparative=false
+    parent: Comparison | None  # with the node that it improves, which may be that best
+    held: Sequence[Lesson] = ()
 
 
 @dataclass(frozen=True)
-class LearnFromRepair(Request):
-    """Reply: DebugInsight."""
-
-    role = "debug_lesson"
+class Repair:
     problem: str
     log: str
     diagnosis: str
@@ -233,10 +233,20 @@ class LearnFromRepair(Request):
 
 
 @dataclass(frozen=True)
+class LearnFromRepair(Request):
+    """Reply: DebugLesson."""
+
+    role = "debug_lesson"
+    task: TaskFacts
+    repair: Repair
+    held: Sequence[Lesson] = ()
+
+
+@dataclass(frozen=True)
 class Review(Request):
     """Reply: Verdict."""
 
     role = "review"
-    pool: Pool
+    task: TaskFacts
     held: list[Lesson]
     candidates: list[str]

@@ -32,6 +32,9 @@ class RunFolder:
     def log(self, node: int) -> Path:
         return self.path / f"nodes/{node}/log.txt"
 
+    def read_log(self, node: int) -> str:
+        return self.log(node).read_text("utf-8")
+
     def predictions(self, node: int) -> Path:
         return self.path / f"nodes/{node}/predictions.parquet"
 

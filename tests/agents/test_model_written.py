@@ -5,7 +5,7 @@ from pathlib import Path
 from agents.test_reading import CONTEXT, MACHINE
 
 from mars_ray.agents import reading
-from mars_ray.llm.replies import Decomposition, SolutionInsight
+from mars_ray.llm.replies import Decomposition, SolutionLesson
 from mars_ray.search.lessons import Lesson
 from mars_ray.task.facts import Decisions
 
@@ -18,7 +18,7 @@ def test_records():
     decisions = reading.record(Decisions)(reply("decide"))
     assert (decisions.metric, decisions.higher_is_better) == ("pinball_loss_q90", False)
     assert reading.record(Decomposition)(reply("decompose")).modules[0].path == "delivery_features.py"
-    assert "quantile" in reading.record(SolutionInsight)(reply("solution_lesson")).change
+    assert "quantile" in reading.record(SolutionLesson)(reply("solution_lesson")).change
 
 
 def test_a_script():

@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 
 from mars_ray.agents import reading
-from mars_ray.agents.prompting import Rejection, render
+from mars_ray.agents.prompting import Rejection, clip, gist, render
 from mars_ray.execution.job import Machine
 from mars_ray.llm.replies import Decomposition, Verdict
-from mars_ray.llm.requests import Attempt, Context, Debug
+from mars_ray.llm.requests import Attempt, Comparison, Context, Debug, LearnFromSolution, Result
 from mars_ray.search.lessons import Lesson
 from mars_ray.task.facts import TaskFacts
 
@@ -99,3 +99,27 @@ def test_shrinking_drops_the_analysis_then_the_lessons_and_never_the_code():
     assert all(
         text.count("print('```')") == 50 and "first line" in text and "the error" in text for text in prompts
     )
+
+
+def test_text_is_cut_between_lines_and_sentences():
+    lines = [f"line {number} ends here" for number in range(100)]
+    kept = clip("\n".join(lines), 333).split("\n")
+    assert len([line for line in kept if line not in lines]) == 1 and lines[-1] == kept[-1]
+    assert gist("Use 0.5 of it.\nThen a long tail of words.", 30) == "Use 0.5 of it."
+    assert gist("one two three four", 12) == "one two ..."
+
+
+@pytest.mark.parametrize("brevity", range(3))
+def test_a_lesson_prompt_credits_the_last_step_and_names_an_unrelated_best_by_its_history(brevity):
+    new = Result(3, "More trees.", 0.9, 1, history=[Attempt("A forest.", "scored 1")])
+    parent = Comparison(Result(1, "A forest.", 1.0, 1), "+TREES = 500", (-0.15, -0.05))
+    best = Comparison(Result(2, "A network.", 0.8, 1), "-unrelated\n" * 1000, (-0.1, 0.3))
+
+    def prompt(*comparisons):
+        return render(LearnFromSolution(TASK, new, {"main.py": "code"}, *comparisons), brevity).request
+
+    step, against_best = prompt(best, parent).split("Against the best")
+    assert "+TREES = 500" in step and "is better" in step and "beyond noise" in step
+    assert "A network." in against_best and "is worse" in against_best and "within noise." in against_best
+    assert "-unrelated" not in against_best and "Against the best" not in prompt(parent, parent)
+    assert "### main.py" in prompt(best, None) and "nothing to compare" in prompt(None, None)

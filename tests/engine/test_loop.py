@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from author import MODEL, Author, write_task
+from author import MODEL, Author, role_of, write_task
 from harness import (
     alive,
     assert_whole,
@@ -35,7 +35,13 @@ TRAIN = 'open("fitted.txt", "w").write(str(len(open("input/train.csv").readlines
 
 
 class Story(Author):
-    """The first module fails its check, the second fails in main.py, and every second lesson is a duplicate."""
+    """The first module fails its check, the second fails in main.py, and the first two lessons are twins."""
+
+    def __call__(self, system, user):
+        reply = super().__call__(system, user)
+        if role_of(user) == "solution_lesson":  # so that neither author sees the other's
+            wait_until(lambda: len(self.asked("solution_lesson")) >= 2)
+        return reply
 
     def module(self, user):
         match len(self.asked("module")):
@@ -58,7 +64,7 @@ class Story(Author):
         return super().improve(user)
 
     def review(self, user):
-        return json.dumps({"keep": []}) if len(self.asked("review")) % 2 else super().review(user)
+        return json.dumps({"keep": []}) if len(self.asked("review")) == 1 else super().review(user)
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +120,13 @@ def test_lessons_are_made_reviewed_and_cited_across_branches(story):
         lessons[id]["branch"] != node["branch"] for node in table(story.run_dir) for id in node["cited"]
     )
     assert any("paired bootstrap interval" in user for user in story.author.asked("solution_lesson"))
+
+
+def test_no_call_is_spent_on_a_lesson_with_no_comparison_or_on_a_review_with_no_twin(story):
+    valid = [node for node in table(story.run_dir) if node["status"] == "valid"]
+    assert len(story.author.asked("solution_lesson")) == len(valid) - 1
+    assert len(story.author.asked("review")) < len(events(story.run_dir, "reviewed"))
+    assert "- S1:" in story.author.asked("solution_lesson")[-1]
 
 
 def test_unusable_replies_are_retried_with_the_reason(story):

@@ -26,7 +26,7 @@ def folder(tmp_path):
         "search": {"n_d": 2},
         "budget": {"node_time": 10},
     }
-    task = TaskFacts(goal="", metric="m", higher_is_better=True, measured="")
+    task = TaskFacts(goal="", metric="m", higher_is_better=True, measured="", folds=5)
     machine = Machine(name="m", sandbox="none", python="3.11", packages={}, cpus=1, memory=1)
     lines = (
         e.Started(settings=settings),
@@ -95,9 +95,26 @@ def test_siblings_see_each_others_plans_or_take_another_angle(tree):
     first, second = tree.ask(2, 4, 100), tree.ask(3, 4, 100)
     assert first.expansion.theme is None and second.expansion.theme
     tree.record(e.Planned(expansion=2, plan="More trees."))
-    assert [(other.plan, other.outcome) for other in tree.assignment(3).others] == [
+    assert [(other.plan, other.outcome) for other in tree.assignment(3).siblings] == [
         ("More trees.", "in progress")
     ]
+
+
+def test_cousins_that_are_written_together_take_different_angles(tree):
+    for expansion in (1, 2):
+        tree.record(e.ExpansionStarted(expansion=expansion, action="draft", parent=0))
+        tell(tree, expansion, 0.5, {"main.py": str(expansion)})
+    started = [tree.ask(number, 4, 100).expansion for number in (3, 4, 5, 6)]
+    assert {each.parent for each in started} == {1, 2} and len({each.theme for each in started}) == 4
+
+
+def test_a_prompt_gets_the_time_of_one_fold_and_the_draft_behind_a_long_line(tree):
+    for step in range(1, 14):
+        tree.record(e.ExpansionStarted(expansion=step, action="improve", parent=step - 1))
+        tell(tree, step, step, {"main.py": str(step)}, plan=f"Step {step}.", seconds=10)
+    result = tree.study(13).subject.result
+    assert (result.seconds, result.plan) == (2, "Step 13.")
+    assert [step.plan for step in result.history] == [f"Step {step}." for step in (1, *range(5, 13))]
 
 
 def test_the_blend_is_offered_each_branchs_best_before_any_runner_up(tree):

@@ -15,7 +15,7 @@ from mars_ray.execution.job import Machine
 from mars_ray.llm import requests as ask
 from mars_ray.llm.model import Fault, Prompt, load_model
 from mars_ray.llm.offline.drafts import FAMILIES
-from mars_ray.llm.replies import DebugInsight, Decomposition, FamilyList, SolutionInsight, Verdict
+from mars_ray.llm.replies import DebugLesson, Decomposition, FamilyList, SolutionLesson, Verdict
 from mars_ray.search.lessons import Lesson, citations
 from mars_ray.settings import LlmSettings, TaskSettings
 from mars_ray.solution.blocks import parse
@@ -64,9 +64,7 @@ def draft(context, family="linear", modular=True):
 
 
 def improvement(context, files, seed=0, siblings=(), lessons=()):
-    return ask.Improve(
-        context, files, ask.Result(1, "", 1.0, 1.0), 1.0, [], siblings, None, lessons, seed=seed
-    )
+    return ask.Improve(context, files, ask.Result(1, "", 1.0, 1.0), 1.0, siblings, None, lessons, seed=seed)
 
 
 def repair(context, files, problem, log="", plan="", lessons=()):
@@ -217,10 +215,12 @@ def test_every_improvement_changes_the_predictions(folder):
     assert len(siblings) > 10
 
 
-def lesson_from(context, before, after, score, interval):
-    comparison = ask.Comparison(ask.Result(1, "", 1.0, 1), True, diff(before, after), interval)
-    request = ask.LearnFromSolution(context.task, ask.Result(2, "", score, 1), after, comparison)
-    return SolutionInsight.model_validate_json(answer(request)).rule
+def lesson_from(context, before, after, score, interval, held=()):
+    comparison = ask.Comparison(ask.Result(1, "", 1.0, 1), diff(before, after), interval)
+    request = ask.LearnFromSolution(
+        context.task, ask.Result(2, "", score, 1), after, comparison, comparison, held
+    )
+    return SolutionLesson.model_validate_json(answer(request)).rule
 
 
 @pytest.mark.parametrize("seed", [0, 3, 6])
@@ -232,17 +232,18 @@ def test_what_was_measured_is_repeated_or_avoided_and_cited(seed):
     for score, interval, next_seed in ((0.9, (-0.15, -0.05), seed + 99), (1.1, (0.05, 0.15), seed)):
         rule = lesson_from(context, files, after, score, interval)
         lessons = [Lesson(id="S7", pool="solution", text=f"It did something. {rule}", expansion=2, node=2)]
+        assert lesson_from(context, files, after, score, interval, held=lessons) is None
         prose, edits = parse(answer(improvement(context, files, next_seed, lessons=lessons)))
         assert (apply(files, edits) == after) == (score < 1)
         assert citations(prose, lessons) == ["S7"]
 
 
 def test_a_change_off_the_best_branch_is_judged_against_its_parent():
-    best, parent = ask.Result(1, "", 0.5, 1), ask.Result(2, "", 1.0, 1)
-    comparison = ask.Comparison(best, False, "", (0.3, 0.5), parent, (-0.15, -0.05))
+    best = ask.Comparison(ask.Result(1, "", 0.5, 1), "", (0.3, 0.5))
+    parent = ask.Comparison(ask.Result(2, "", 1.0, 1), "", (-0.15, -0.05))
     result = ask.Result(3, "Change: add forest to the average.", 0.9, 1)
-    insight = answer(ask.LearnFromSolution(context_for().task, result, {}, comparison))
-    assert SolutionInsight.model_validate_json(insight).rule == "Repeat: add forest."
+    lesson = answer(ask.LearnFromSolution(context_for().task, result, {}, best, parent))
+    assert SolutionLesson.model_validate_json(lesson).rule == "Repeat: add forest."
 
 
 def test_three_tries_differ_even_where_a_lesson_is_clear():
@@ -273,7 +274,8 @@ def test_a_task_with_a_file_per_row_is_refused(folder):
 def test_the_review_drops_what_is_held_or_said_twice():
     held = [Lesson(id="S1", pool="solution", text="It scored 3. Repeat: add forest.", expansion=1, node=1)]
     candidates = ["It scored 4. Repeat: add forest.", "Avoid: add forest.", "Took 3 s.", "Took 14 s."]
-    assert Verdict.model_validate_json(answer(ask.Review("solution", held, candidates))).keep == [2, 3]
+    review = ask.Review(context_for().task, held, candidates)
+    assert Verdict.model_validate_json(answer(review)).keep == [2, 3]
 
 
 @pytest.mark.parametrize(
@@ -299,10 +301,10 @@ def test_a_repair_that_failed_is_avoided_and_an_unknown_problem_gets_no_edit():
     context, problem = context_for(), "It ran past its time limit."
     files = draft(context, "boosting")
     diagnosis, first = parse(answer(repair(context, files, problem)))
-    insight = DebugInsight.model_validate_json(
-        answer(ask.LearnFromRepair(problem, "", diagnosis, "", problem))
+    lesson = DebugLesson.model_validate_json(
+        answer(ask.LearnFromRepair(context.task, ask.Repair(problem, "", diagnosis, "", problem)))
     )
-    lessons = [Lesson(id="D1", pool="debug", text=insight.detection, expansion=1, node=1)]
+    lessons = [Lesson(id="D1", pool="debug", text=lesson.remedy, expansion=1, node=1)]
     prose, second = parse(answer(repair(context, files, problem, lessons=lessons)))
     assert second not in ([], first)
     assert citations(prose, lessons) == ["D1"]

@@ -74,7 +74,8 @@ def improve(request: requests.Improve) -> str:
     advice, chance = Advice(request.lessons), random.Random(f"{request.seed} {request.angle}")
     siblings = keys_in(taken)
     # Do not walk back along the path that led here.
-    undoing = {_opposite(key) for attempt in request.history for key in keys_in(attempt.plan)}
+    plans = [request.parent.plan, *(step.plan for step in request.parent.history)]
+    undoing = {_opposite(key) for plan in plans for key in keys_in(plan)}
 
     def promise(change: Change) -> float:
         known = advice.on(change.key) or -advice.on(_opposite(change.key)) / 4

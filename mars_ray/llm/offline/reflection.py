@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from mars_ray.llm import requests
 from mars_ray.llm.offline.constants import NAMED, parse
-from mars_ray.llm.replies import DebugInsight, LogFindings, SolutionInsight, Verdict
+from mars_ray.llm.replies import DebugLesson, LogFindings, SolutionLesson, Verdict
 from mars_ray.search.lessons import Lesson
 
 KEY = r"(?:raise|lower|add|drop) \w+"
@@ -43,20 +43,20 @@ def read_log(request: requests.ReadLog) -> LogFindings:
     return LogFindings(findings=f"{measured} Warnings in the log: {warnings or 'none'}.")
 
 
-def learn_from_solution(request: requests.LearnFromSolution) -> SolutionInsight:
-    task, score, comparison = request.task, request.result.score, request.comparison
-    if comparison is None:
+def learn_from_solution(request: requests.LearnFromSolution) -> SolutionLesson:
+    task, score, best, parent = request.task, request.result.score, request.best, request.parent
+    if best is None:
         keys = [f"add {name}" for name in models_in("\n".join(request.files.values()))]
         reference, against, interval = task.baseline, "a constant prediction", None
-    elif comparison.parent:  # the one change is measured against what it changed
+    elif parent and parent.old.node != best.old.node:  # the one change is measured against what it changed
         keys = keys_in(request.result.plan)
-        reference, against, interval = comparison.parent.score, "its parent", comparison.parent_interval
+        reference, against, interval = parent.old.score, "its parent", parent.interval
     else:
-        keys = _keys_of(comparison.diff)
-        reference, against, interval = comparison.best.score, "the best so far", comparison.interval
+        keys = _keys_of(best.diff)
+        reference, against, interval = best.old.score, "the best so far", best.interval
     change = f"{', '.join(keys[:8]) or 'None that has a name'}."
     if reference is None:
-        return SolutionInsight(change=change, effect=f"It scored {task.metric} {score:.5g}.")
+        return SolutionLesson(change=change, effect=f"It scored {task.metric} {score:.5g}.")
     effect = f"It scored {task.metric} {score:.5g}, and {against} {reference:.5g}"
     effect += (
         f" (95% interval of the difference: {interval[0]:+.2g} to {interval[1]:+.2g})." if interval else "."
@@ -66,32 +66,41 @@ def learn_from_solution(request: requests.LearnFromSolution) -> SolutionInsight:
     if score == reference or (interval and interval[0] <= 0 <= interval[1]):
         credited = []
     verdict = "Repeat" if (score > reference) == task.higher_is_better else "Avoid"
-    return SolutionInsight(
-        change=change, effect=effect, rule=" ".join(f"{verdict}: {k}." for k in credited) or None
-    )
+    rule = " ".join(f"{verdict}: {key}." for key in credited)
+    return SolutionLesson(change=change, effect=effect, rule=_if_new(rule, request.held))
 
 
-def learn_from_repair(request: requests.LearnFromRepair) -> DebugInsight:
-    problem = " ".join(request.problem.split())[:200] or "The run failed."
-    verdict, outcome = ("Repeat", "worked") if request.after is None else ("Avoid", "was not enough")
-    rules = "".join(f" {verdict}: {key}." for key in keys_in(request.diagnosis))
-    cause = request.diagnosis.strip().split(" Change:")[0][:200] or problem
-    return DebugInsight(cause=cause, detection=f"The repair {outcome}.{rules} The problem was: {problem}")
+def learn_from_repair(request: requests.LearnFromRepair) -> DebugLesson:
+    repair = request.repair
+    problem = " ".join(repair.problem.split())[:200] or "The run failed."
+    verdict, outcome = ("Repeat", "worked") if repair.after is None else ("Avoid", "was not enough")
+    rules = "".join(f" {verdict}: {key}." for key in keys_in(repair.diagnosis))
+    cause = repair.diagnosis.strip().split(" Change:")[0][:200] or problem
+    remedy = f"The repair {outcome}.{rules} The problem was: {problem}"
+    return DebugLesson(cause=cause, remedy=_if_new(remedy, request.held))
 
 
 def review(request: requests.Review) -> Verdict:
-    """A candidate is a duplicate if it states no new rule or, having none, differs only in its figures."""
-
-    def claims(text: str) -> set[object]:
-        return {*RULE.findall(text)} or {re.sub(r"[\W\d]+", " ", text.lower()).strip()}
-
-    known = {claim for lesson in request.held for claim in claims(lesson.text)}
-    keep = []
+    known, keep = _claims(lesson.text for lesson in request.held), []
     for number, candidate in enumerate(request.candidates, 1):
-        if not claims(candidate) <= known:
+        if not _claims([candidate]) <= known:
             keep.append(number)
-            known |= claims(candidate)
+            known |= _claims([candidate])
     return Verdict(keep=keep)
+
+
+def _if_new(advice: str, held: Sequence[Lesson]) -> str | None:
+    return advice if advice and not _claims([advice]) <= _claims(lesson.text for lesson in held) else None
+
+
+def _claims(texts: Iterable[str]) -> set[object]:
+    """Their rules. A text that has none claims the words of its advice, whatever the figures."""
+    return {
+        claim
+        for text in texts
+        for claim in RULE.findall(text)
+        or [re.sub(r"[\W\d]+", " ", text.rpartition("Remedy:")[2]).lower().strip()]
+    }
 
 
 def models_in(text: str) -> list[str]:
