@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from mars_ray.task.read.cells import Array
+
 Function = Callable[[Array, Array, Array], Any]  # truth (n,), prediction (n,), weights (b, n) -> (b,)
 EPSILON = 1e-15
 
@@ -197,6 +197,8 @@ METRICS: Mapping[str, Metric] = {metric.name: metric for metric in (
     Metric("kappa", "label", True, _of_counts(_kappa), ("cohen kappa", "cohen's kappa")),
     Metric("quadratic_kappa", "label", True, _quadratic_kappa, ("qwk", "quadratic weighted kappa")),
 )}
+
+
 # fmt: on
 
 
@@ -207,7 +209,7 @@ def _bare(name: str) -> str:
 _BY_ALIAS = {_bare(alias): metric for metric in METRICS.values() for alias in (metric.name, *metric.aliases)}
 
 
-def lookup(name: str) -> Metric | None:
+def find_metric(name: str) -> Metric | None:
     return _BY_ALIAS.get(_bare(name))
 
 

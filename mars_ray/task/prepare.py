@@ -1,26 +1,29 @@
-"""From a survey and its decisions to a task."""
+"""From a survey and its decisions to a task: the split, the views and the baseline."""
 
 from pathlib import Path
 
 import numpy as np
 
 from mars_ray.errors import InputError
+from mars_ray.execution.sandbox import Sandbox
 from mars_ray.settings import TaskSettings
-from mars_ray.task import arrange, describe
-from mars_ray.task.dataset import Dataset
-from mars_ray.task.decide import form_for
+from mars_ray.task.decide.reconcile import built_in, reconcile
+from mars_ray.task.decide.targets import form_for
 from mars_ray.task.facts import Decisions, Layout, TaskFacts
-from mars_ray.task.files import Files
-from mars_ray.task.form import Form
-from mars_ray.task.plan import Plan, Record
-from mars_ray.task.recipe import UnknownLayout, listed
-from mars_ray.task.references import is_document
-from mars_ray.task.scripts import Executor, ScorerFailed, ScriptRejected, as_written, run_splitter
-from mars_ray.task.settle import built_in, choose_rows, reconcile, truth_of
-from mars_ray.task.split import Partition
-from mars_ray.task.survey import Survey, read_dataset
+from mars_ray.task.layout.dataset import Dataset
+from mars_ray.task.layout.discover import discover
+from mars_ray.task.layout.recipe import UnknownLayout
+from mars_ray.task.layout.vetting import shared_files, vet
+from mars_ray.task.read.files import MADE, DataFiles
+from mars_ray.task.read.names import is_document, listed
+from mars_ray.task.saved import Manifest, SavedTask
+from mars_ray.task.score.form import Form
+from mars_ray.task.scripts import ScorerFailed, ScriptRejected, run_splitter
+from mars_ray.task.split import Partition, choose_rows
+from mars_ray.task.survey import Survey
 from mars_ray.task.task import Task
-from mars_ray.task.vetting import shared_files, vet
+from mars_ray.task.views.arrange import must_renumber
+from mars_ray.task.views.contents import contents
 
 AUTO_FOLDS = 5
 FOLDS_BELOW_ROWS = 5000
@@ -45,7 +48,7 @@ def needs_scorer(survey: Survey, decisions: Decisions) -> bool:
 def prepare(
     survey: Survey,
     decisions: Decisions,
-    sandbox: Executor,
+    sandbox: Sandbox,
     scratch: Path,
     *,
     node_seconds: float,
@@ -66,39 +69,39 @@ def prepare(
 
     form = form_for(dataset, decisions, built_in(settings, decisions), survey.goal)
     partition = choose_rows(settings, dataset, decisions, form, _folds(settings, dataset, node_seconds))
-    record = Record(
+    manifest = Manifest(
         data=dataset.files.data,
         fingerprint=dataset.files.fingerprint(dataset.used_files()),
         labels=dataset.digest(),
         facts=_facts(survey.goal, dataset, decisions, form, partition),
         recipe=dataset.recipe,
         form=form,
-        renumber=arrange.must_renumber(dataset, decisions.split_column),
+        renumber=must_renumber(dataset, decisions.split_column),
         forward=partition.forward,
         sample=_constant(dataset, form, partition),
         scorer=scorer,
         splitter=splitter if dataset.files.made else None,
     )
-    task = Task(Plan(record, partition, dataset.files.made), dataset, sandbox, scratch)
+    task = Task(SavedTask(manifest, partition, dataset.files.made), dataset, sandbox, scratch)
     measured = {
-        "baseline": _baseline(task, settings),
-        "contents": describe.contents(dataset, task.views[0], form),
+        "baseline": _baseline(task, settings, has_scorer=bool(scorer)),
+        "contents": contents(dataset, task.views[0], form),
     }
-    task.facts = record.facts.model_copy(update=measured)
+    task.facts = manifest.facts.model_copy(update=measured)
     return task
 
 
 def _from_splitter(
-    survey: Survey, decisions: Decisions, source: str, sandbox: Executor
+    survey: Survey, decisions: Decisions, source: str, sandbox: Sandbox
 ) -> tuple[Dataset, Decisions]:
-    files = Files(survey.files.data, survey.files.scratch, run_splitter(source, survey.files, sandbox))
+    files = DataFiles(survey.files.data, survey.files.scratch, run_splitter(source, survey.files, sandbox))
     try:
-        dataset = read_dataset(files, survey.settings.target)
-        dataset.recipe = dataset.recipe.model_copy(update={"shared": shared_files(dataset)})
+        dataset = discover(files, survey.settings.target)
+        dataset.amend(shared=shared_files(dataset))
         vet(dataset, survey.files)
         return dataset, reconcile(survey.settings, dataset, survey.goal, decisions)
     except (InputError, UnknownLayout, ValueError) as error:
-        raise ScriptRejected("splitter", as_written(error)) from None
+        raise ScriptRejected("splitter", str(error).replace(f"{MADE}/", "out/")) from None
 
 
 def _folds(settings: TaskSettings, dataset: Dataset, node_seconds: float) -> int:
@@ -109,18 +112,18 @@ def _folds(settings: TaskSettings, dataset: Dataset, node_seconds: float) -> int
 
 
 def _constant(dataset: Dataset, form: Form, partition: Partition) -> dict[str, str]:
-    cells = form.cells(form.constant(truth_of(dataset, form)[partition.training(0)]))
+    cells = form.cells(form.constant(form.truth(dataset.answers())[partition.training(0)]))
     values = [column[0].as_py() for column in cells]
     if form.kind == "other" and (sample := dataset.sample):
         values = [sample.head[c][0].as_py() for c in sample.columns if c not in dataset.recipe.keys]
     return dict(zip(form.outputs, values, strict=True))
 
 
-def _baseline(task: Task, settings: TaskSettings) -> float | None:
+def _baseline(task: Task, settings: TaskSettings, has_scorer: bool) -> float | None:
     """Also checks a scorer script: the true answers must beat the constant."""
     try:
         perfect, constant = task.extremes()
-        if not task.has_scorer:
+        if not has_scorer:
             return constant if np.isfinite(constant) else None
         if perfect > constant if task.facts.higher_is_better else perfect < constant:
             return constant
@@ -165,7 +168,7 @@ def _facts(goal: str, dataset: Dataset, decisions: Decisions, form: Form, partit
 
 def _notes(dataset: Dataset) -> list[str]:
     notes = []
-    if unlabelled := dataset.size - len(dataset.labelled):
+    if unlabelled := dataset.train_size - len(dataset.labelled):
         notes.append(f"Rows without a label are left out: {unlabelled:,}.")
     used = set(dataset.used_files())
     unused = [name for name in dataset.files.names if name not in used and not is_document(name)]

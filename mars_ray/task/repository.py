@@ -1,6 +1,5 @@
 """The user's own repository: the files that a model may edit, and the assets that only come along."""
 
-import fcntl
 import os
 import shlex
 import shutil
@@ -16,6 +15,7 @@ from pydantic import BaseModel
 from mars_ray.errors import InputError
 from mars_ray.execution.job import Job
 from mars_ray.settings import TaskSettings
+from mars_ray.task.cache import once
 from mars_ray.task.facts import TaskFacts
 
 MAX_FILES = 200_000
@@ -65,20 +65,17 @@ class Repository(BaseModel):
 
     def build(self, scratch: Path) -> "Assets":
         """Take this machine's copy of the assets, once."""
-        folder, draft = scratch / "repository", scratch / "repository.draft"
-        with (scratch / "repository.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not folder.exists():
-                shutil.rmtree(draft, ignore_errors=True)
-                draft.mkdir()
-                for name in [*self.copied, *(name for names in self.linked.values() for name in names)]:
-                    (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                    try:
-                        os.link((self.root / name).resolve(), draft / name)
-                    except OSError:
-                        shutil.copy(self.root / name, draft / name)
-                draft.rename(folder)
-        return self.assets_in(folder)
+
+        def make(folder: Path) -> None:
+            folder.mkdir()
+            for name in [*self.copied, *(name for names in self.linked.values() for name in names)]:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    os.link((self.root / name).resolve(), folder / name)
+                except OSError:
+                    shutil.copy(self.root / name, folder / name)
+
+        return self.assets_in(once(scratch / "repository", make))
 
     def assets_in(self, folder: Path) -> "Assets":
         copies = {name: (folder / name).read_bytes() for name in self.copied}

@@ -10,16 +10,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal
 
 from mars_ray.execution.job import Job, Outcome
 from mars_ray.execution.outputs import read_output, remove, walk
-from mars_ray.task.files import MADE, Files
-from mars_ray.task.view import link_all, linker
+from mars_ray.execution.sandbox import Sandbox
+from mars_ray.task.read.files import DataFiles
+from mars_ray.task.views.links import link_all, linker
 
 MAX_MADE_BYTES = 256 * 10**6
 SPLITTER_SECONDS, SCORER_SECONDS = 1800, 300
-
 SPLITTER_CONTRACT = """\
 Write split.py. It runs once as `python split.py`, without a network. It reads the user's files from the
 read-only folder data/, where each archive is already unpacked into a folder of the archive's own name
@@ -46,7 +46,6 @@ Never list a file that holds its example's answer: put its other contents in col
 No feature may be derived from the answer, and no file may belong to both a labelled and a test example.
 The engine checks this, and returns the script to you if it fails.
 """
-
 SCORER_CONTRACT = """\
 Write score.py. It runs as `python score.py` for every solution, without a network, in a folder that holds
 two UTF-8 CSV files with the same ids in the same order:
@@ -78,10 +77,6 @@ class ScorerFailed(Exception):
         self.safe = safe  # for a solution's author: a traceback could quote the answers
 
 
-class Executor(Protocol):
-    def execute(self, job: Job, folder: Path) -> Outcome: ...
-
-
 @contextmanager
 def _folder(scratch: Path) -> Iterator[Path]:
     folder = scratch / "scripts" / uuid.uuid4().hex
@@ -101,7 +96,7 @@ def _failure(outcome: Outcome) -> str | None:
 @dataclass(frozen=True)
 class Scorer:
     source: str
-    sandbox: Executor
+    sandbox: Sandbox
     scratch: Path
 
     def __call__(self, answers: bytes, submission: bytes) -> float:
@@ -128,7 +123,7 @@ class Scorer:
         )
 
 
-def run_splitter(source: str, files: Files, sandbox: Executor) -> bytes:
+def run_splitter(source: str, files: DataFiles, sandbox: Sandbox) -> bytes:
     """What the script wrote in out/, as a zip archive that can travel with a view."""
     with _folder(files.scratch) as data, _folder(files.scratch) as folder:
         link_all(((name, name) for name in files.names), data, linker(files))
@@ -162,7 +157,3 @@ def _read(folder: Path, name: str, limit: int) -> bytes:
     if content is None:
         raise ScriptRejected("splitter", f"{name} is not a plain file: list files, do not link them")
     return content
-
-
-def as_written(message: object) -> str:
-    return str(message).replace(f"{MADE}/", "out/")

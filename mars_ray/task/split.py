@@ -1,26 +1,22 @@
-"""Choosing the validation rows."""
+"""Stage 4: choosing the validation rows."""
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from mars_ray.errors import InputError
-from mars_ray.settings import Split
-from mars_ray.task.combine import canonical
-from mars_ray.task.dataset import Dataset
-from mars_ray.task.dialect import MISSING, NUMBER
-from mars_ray.task.files import PART_WORDS
-from mars_ray.task.recipe import FLAG_NAMES, FOLD_NAMES
-from mars_ray.task.tables import Array, codes, fold, is_missing, mask, numbers, shuffled
+from mars_ray.settings import Split, TaskSettings
+from mars_ray.task.facts import Decisions
+from mars_ray.task.layout.columns import FLAG_NAMES, FOLD_NAMES
+from mars_ray.task.layout.dataset import Dataset
+from mars_ray.task.metrics import ranks
+from mars_ray.task.read.cells import Array, codes, random_keys, to_numpy
+from mars_ray.task.read.dates import times
+from mars_ray.task.read.names import PART_WORDS, name_key
+from mars_ray.task.reproduce import canonical
+from mars_ray.task.score.form import Form
 
 NEVER = -1  # the fold of a row that is always trained on
-DATE = (
-    r"^((19|20)\d\d[-/.](0?[1-9]|1[0-2])\b|\d{1,2}[-/.]\d{1,2}[-/.]\d{2,4}"
-    r"|\d{1,2}[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9}\.? \d{1,2},? \d{4})"
-)
 TIME_BLOCKS = 20
 
 
@@ -42,64 +38,57 @@ class Partition:
         return np.asarray(self.folds < number if self.forward else self.folds != number)
 
 
-def looks_like_dates(cells: pa.Array) -> bool:
-    """Judged on the first cells."""
-    known = set(map(str.strip, cells[:50].to_pylist())).difference(MISSING)
-    return bool(known) and all(re.match(DATE, cell) and not re.match(NUMBER, cell) for cell in known)
-
-
-def times(cells: pa.Array, column: str) -> Array:
-    """Numbers in the order of time, NaN where a cell is empty. ValueError if these are not times."""
-    missing = is_missing(cells)
-    values = numbers(cells)
-    if not np.isnan(values[~missing]).any():
-        return values
-    encoded = pc.if_else(pa.array(missing), None, cells).dictionary_encode()
-    try:
-        moments = mask(encoded.dictionary.cast(pa.timestamp("us")).cast(pa.int64()))
-    except pa.ArrowInvalid:
-        moments = _written_dates(encoded.dictionary.to_pylist(), column)
-    return np.where(missing, np.nan, moments[mask(encoded.indices.fill_null(0))])
-
-
-def _written_dates(cells: list[str], column: str) -> Array:
-    import warnings
-
-    import pandas as pd  # late: only dates that are not ISO 8601 need it
-    from pandas.tseries.api import guess_datetime_format
-
-    readings = []
-    with warnings.catch_warnings(action="ignore"):
-        orders = [False] if re.match(r"\d{4}", cells[0]) else [False, True]
-        forms = {guess_datetime_format(cells[0], dayfirst=order) for order in orders}
-        if short := re.fullmatch(r"\d\d?([-/.])\d\d?\1\d\d( \d\d?:\d\d)?(:\d\d)?", cells[0]):
-            clock = " %H:%M" * bool(short[2]) + ":%S" * bool(short[3])
-            forms = {short[1].join(parts) + clock for parts in (("%d", "%m", "%y"), ("%m", "%d", "%y"))}
-        for form in sorted(filter(None, forms)) or ["ISO8601"]:
-            parsed = pd.to_datetime(cells, format=form, errors="coerce", utc=True)
-            if not parsed.isna().any():
-                readings.append(np.asarray(parsed.as_unit("us").asi8))
-    if not readings:
-        raise ValueError(
-            f"column {column!r} does not hold numbers or dates in one format, such as 2024-01-31"
-        )
-    if len(readings) > 1 and (np.argsort(readings[0]) != np.argsort(readings[1])).any():
+def choose_rows(
+    settings: TaskSettings, dataset: Dataset, decisions: Decisions, form: Form, folds: int
+) -> Partition:
+    truth = form.truth(dataset.answers())
+    strata = strata_of(form, truth)
+    own = None if settings.split or settings.split_column else _supplied(dataset)
+    if own and settings.folds == 1:
+        own = replace(own, folds=np.where(own.folds == 0, 0, NEVER))
+    if own and settings.folds not in (None, own.count):
         raise InputError(
-            f"in column {column!r}, {cells[0]!r} could be day first or month first: write dates as 2024-01-31"
+            f"task.folds={settings.folds}, but the data names its own validation rows ({own.how}). "
+            "Leave task.folds unset, or set task.split to split afresh"
         )
-    return readings[0]
+    # A draw of groups may miss a rare class, and another draw may not.
+    for attempt in range(20 if decisions.split == "group" and not own else 1):
+        seed = settings.split_seed + attempt * 2**32
+        share = settings.validation_share
+        chosen = own or _draw(dataset, decisions.split, decisions.split_column, strata, share, folds, seed)
+        held = truth[chosen.folds >= 0]
+        if len(held) and (not form.built_in or np.isfinite(form.measure(held, held)).all()):
+            return chosen
+    raise ValueError(
+        f"{decisions.metric} is undefined on the {len(held)} validation rows ({chosen.how}), which hold "
+        "too few different labels. Change task.metric, task.split or task.validation_share"
+    )
 
 
-def supplied(dataset: Dataset) -> Partition | None:
+def strata_of(form: Form, truth: Array) -> Array | None:
+    if form.kind == "other":
+        return None
+    if form.kind == "number":
+        bins = max(1, min(10, len(truth) // 20))
+        return np.asarray((ranks(truth[:, 0]) - 1) * bins // len(truth), int)
+    if form.kind == "label":
+        return truth[:, 0]
+    if form.exclusive:
+        return np.asarray(truth.argmax(1))
+    # With several yes-or-no targets, a row counts under its rarest positive.
+    return np.asarray(np.where(truth.any(1), (truth / (truth.sum(0) + 1)).argmax(1) + 1, 0))
+
+
+def _supplied(dataset: Dataset) -> Partition | None:
     """The user's own validation rows or folds."""
     if not (column := dataset.recipe.fold_column):
         return None
     encoded = dataset.train.column(column).take(dataset.labelled).dictionary_encode()
     values = encoded.dictionary.to_pylist()
-    if fold(column) in FOLD_NAMES:
+    if name_key(column) in FOLD_NAMES:
         names = sorted(set(values) - {"", "-1"}, key=lambda value: (len(value), value))
         numbered = [names.index(value) if value in names else NEVER for value in values]
-    elif fold(column) in FLAG_NAMES:
+    elif name_key(column) in FLAG_NAMES:
         numbered = [0 if canonical(value) == "1" else NEVER for value in values]
     else:
         numbered = [NEVER if PART_WORDS[value.lower()] == "train" else 0 for value in values]
@@ -108,10 +97,10 @@ def supplied(dataset: Dataset) -> Partition | None:
     how = (
         f"as column {column!r} gives them" if max(numbered) else "the validation set that came with the data"
     )
-    return Partition(np.array(numbered)[mask(encoded.indices)], None, False, how, True)
+    return Partition(np.array(numbered)[to_numpy(encoded.indices)], None, False, how, True)
 
 
-def partition(
+def _draw(
     dataset: Dataset,
     split: Split,
     column: str | None,
@@ -121,7 +110,7 @@ def partition(
     seed: int,
 ) -> Partition:
     """ValueError where the data cannot be split that way."""
-    keys = shuffled(len(dataset.labelled), seed)
+    keys = random_keys(len(dataset.labelled), seed)
     if split in ("random", "stratified") or column is None:
         stratify = split == "stratified" and strata is not None and np.bincount(strata).max() > 1
         how = "drawn at random, stratified by the target" if stratify else "drawn at random"
@@ -156,7 +145,7 @@ def _by_row(strata: Array | None, keys: Array, share: float, folds: int) -> Arra
 
 def _by_group(groups: Array, seed: int, share: float, folds: int) -> Array:
     sizes = np.bincount(groups)
-    order = np.argsort(shuffled(len(sizes), seed))
+    order = np.argsort(random_keys(len(sizes), seed))
     result = np.full(len(sizes), NEVER)
     if folds > 1:
         by_size = order[np.argsort(-sizes[order], kind="stable")]

@@ -1,4 +1,4 @@
-"""A first look at the user's data, before anything is spent."""
+"""A first look at the user's data, before anything is spent: read it, and guess how to measure solutions."""
 
 import os
 from dataclasses import dataclass, replace
@@ -6,18 +6,18 @@ from pathlib import Path
 
 from mars_ray.errors import InputError
 from mars_ray.settings import TaskSettings
-from mars_ray.task import decide, describe
-from mars_ray.task.archives import is_archive
-from mars_ray.task.dataset import Dataset
-from mars_ray.task.dialect import encoding_of
+from mars_ray.task.decide.guess import guess, named_metrics
+from mars_ray.task.decide.preview import preview, preview_unknown
+from mars_ray.task.decide.reconcile import reconcile
 from mars_ray.task.facts import Decisions
-from mars_ray.task.files import Files
-from mars_ray.task.formats import SUFFIX
+from mars_ray.task.layout.dataset import Dataset
+from mars_ray.task.layout.discover import discover
+from mars_ray.task.layout.recipe import UnknownLayout
 from mars_ray.task.metrics import METRICS
-from mars_ray.task.recipe import UnknownLayout, listed
-from mars_ray.task.references import is_document
-from mars_ray.task.settle import reconcile
-from mars_ray.task.sides import find_sides
+from mars_ray.task.read.archives import is_archive
+from mars_ray.task.read.dialect import encoding_of
+from mars_ray.task.read.files import DataFiles
+from mars_ray.task.read.names import SUFFIX, is_document, listed
 
 DESCRIPTIONS = ("description.md", "description.txt", "readme.md", "readme.txt")
 MAX_DESCRIPTION_BYTES = 200_000
@@ -29,7 +29,7 @@ class Survey:
     goal: str
     preview: str
     guess: Decisions
-    files: Files
+    files: DataFiles
     dataset: Dataset | None
 
     @property
@@ -48,7 +48,7 @@ def survey(settings: TaskSettings, scratch: Path) -> Survey:
     if settings.scorer and not settings.scorer.is_file():
         raise InputError(f"task.scorer: there is no file at {settings.scorer}")
     try:
-        found = _look(settings, Files(data, scratch))
+        found = _look(settings, DataFiles(data, scratch))
     except OSError as error:
         raise InputError(f"task.data cannot be read: {error}") from None
     try:
@@ -57,24 +57,18 @@ def survey(settings: TaskSettings, scratch: Path) -> Survey:
         raise InputError(str(error)) from None
 
 
-def read_dataset(files: Files, target: str | list[str] | None) -> Dataset:
-    dataset = Dataset.discover(files, target)
-    dataset.recipe = dataset.recipe.model_copy(update={"sides": find_sides(dataset)})
-    return dataset
+def unknown_layout(settings: TaskSettings, goal: str, files: DataFiles, why: str) -> Survey:
+    metric = next(iter(named_metrics(goal)), METRICS["accuracy"])
+    decisions = Decisions(metric=metric.name, higher_is_better=metric.higher_is_better, split="stratified")
+    return Survey(settings, goal, preview_unknown(files, why), decisions, files, None)
 
 
-def unknown_layout(settings: TaskSettings, goal: str, files: Files, why: str) -> Survey:
-    metric = next(iter(decide.named_metrics(goal)), METRICS["accuracy"])
-    guess = Decisions(metric=metric.name, higher_is_better=metric.higher_is_better, split="stratified")
-    return Survey(settings, goal, describe.preview_unknown(files, why), guess, files, None)
-
-
-def _look(settings: TaskSettings, files: Files) -> Survey:
+def _look(settings: TaskSettings, files: DataFiles) -> Survey:
     if all(map(is_document, files.names)):
         raise InputError(f"task.data: {files.data} holds no data")
     goal = settings.goal or _description(files)
     try:
-        dataset = read_dataset(files, settings.target)
+        dataset = discover(files, settings.target)
     except UnknownLayout as why:
         if not goal:
             raise InputError(
@@ -83,14 +77,13 @@ def _look(settings: TaskSettings, files: Files) -> Survey:
             ) from None
         return unknown_layout(settings, goal, files, str(why))
     goal = goal or f"Predict {listed(dataset.recipe.targets)}."
-    preview = describe.preview(dataset)
-    with_split = settings.split not in ("random", "stratified") and not (
-        settings.split and settings.split_column
+    is_set = settings.split in ("random", "stratified") or bool(settings.split and settings.split_column)
+    return Survey(
+        settings, goal, preview(dataset), guess(dataset, goal, with_split=not is_set), files, dataset
     )
-    return Survey(settings, goal, preview, decide.guess(dataset, goal, with_split), files, dataset)
 
 
-def _description(files: Files) -> str:
+def _description(files: DataFiles) -> str:
     by_name = {os.path.basename(n).lower(): n for n in sorted(files.names, key=lambda name: -name.count("/"))}
     for name in filter(None, map(by_name.get, DESCRIPTIONS)):
         if os.path.getsize(files.path(name)) > MAX_DESCRIPTION_BYTES:

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from sklearn import metrics as reference
 
-from mars_ray.task.metrics import METRICS, lookup, named_in
+from mars_ray.task.metrics import METRICS, find_metric, named_in
 
 REFERENCES = {
     "rmse": reference.root_mean_squared_error,
@@ -60,9 +60,9 @@ def test_multi_class_log_loss_rescales_each_row():
 
 
 def test_aliases_and_phrases():
-    assert [lookup(name).name for name in ("AUC", "LogLoss", "R²", "f1_score", "F1-macro")] == [
+    assert [find_metric(name).name for name in ("AUC", "LogLoss", "R²", "f1_score", "F1-macro")] == [
         "roc_auc", "log_loss", "r2", "f1", "macro_f1",
     ]  # fmt: skip
-    assert lookup("jaccard") is None
+    assert find_metric("jaccard") is None
     text = "Root mean squared logarithmic error, not the macro-averaged F1 or balanced accuracy."
     assert [metric.name for metric in named_in(text)] == ["rmsle", "macro_f1", "balanced_accuracy"]

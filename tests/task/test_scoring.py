@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from task.builders import column, examples, kaggle, put, read, solve, threshold, to_csv, write
 
-from mars_ray.task import compare
-from mars_ray.task.form import BadSubmission, Form
+from mars_ray.task.score.form import BadSubmission, Form
+from mars_ray.task.score.interval import bootstrap_interval
 
 TEST = examples(40, start=2001)
 RMSE = Form(kind="number", id_column="id", outputs=["y"], metric="rmse")
@@ -82,14 +82,14 @@ def test_an_interval_tells_a_gain_from_noise(regression, attempt):
 
 def test_an_interval_over_a_part_of_many_rows_has_the_width_of_all():
     new, old = np.random.default_rng(0).normal(size=(2, 200_000, 1))
-    low, high = compare.interval(RMSE, np.zeros_like(new), new, old, None)
+    low, high = bootstrap_interval(RMSE, np.zeros_like(new), new, old, None)
     assert high - low == pytest.approx(2 * 1.96 / 200_000**0.5, rel=0.2)
 
 
 def test_an_interval_is_wider_where_rows_come_in_groups():
     new, old = np.random.default_rng(0).normal(size=(2, 20, 1)).repeat(25, axis=1)
     by_row, by_group = (
-        np.ptp(compare.interval(RMSE, np.zeros_like(new), new, old, units))
+        np.ptp(bootstrap_interval(RMSE, np.zeros_like(new), new, old, units))
         for units in (None, np.arange(500) // 25)
     )
     assert by_group > 3 * by_row
@@ -157,7 +157,7 @@ def test_the_reproducer_writes_what_finish_returns(request, attempt, tmp_path, k
     folders = {node: f"members/{node}" if len(weights) > 1 else "." for node in weights}
     put(best, {f"{folders[node]}/main.py": MAIN.format(formula) for node, formula in enumerate(formulas)})
     put(best, {"reproduce.py": task.reproducer(weights)})
-    task.full.export(best / "input")
+    task.full.export(best / "input", tmp_path / "scratch")
     reference = attempt(task, noisy(0) if kind == "regression" else sloppy(0)).submission
     for _ in range(2):  # -S: no site-packages, so no mars_ray
         subprocess.run([sys.executable, "-S", best / "reproduce.py"], check=True)

@@ -7,7 +7,7 @@ import pytest
 from task.builders import column, examples, kaggle, put, read, solve, threshold, tree, write
 
 from mars_ray.errors import InputError
-from mars_ray.task.form import BadSubmission
+from mars_ray.task.score.form import BadSubmission
 from mars_ray.task.scripts import ScriptRejected
 from mars_ray.task.task import Task
 

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from task.builders import examples, kaggle, put, read, to_csv, tree
 
 from mars_ray.errors import InputError
-from mars_ray.task.files import Files
-from mars_ray.task.tables import open_table, write_header, write_rows
+from mars_ray.task.read.files import DataFiles
+from mars_ray.task.read.tables import open_table
+from mars_ray.task.write_csv import write_header, write_rows
 
 ROWS = [
     {"id": "00042", "city": "Köln", "price": "1234.5", "note": 'a, "b"; c'},
@@ -30,7 +31,7 @@ HEADER, BODY = CLEAN.split("\n", 1)
 def load(data, scratch):
     def load(content, name="t.csv"):
         put(data, {name: content})
-        return pa.Table.from_batches(open_table(Files(data, scratch), name).batches()).to_pylist()
+        return pa.Table.from_batches(open_table(DataFiles(data, scratch), name).batches()).to_pylist()
 
     return load
 

@@ -202,7 +202,8 @@ def test_an_export_outlives_scratch(make, data, scratch, tmp_path):
     built = tree(full.build(scratch))
     full.export(tmp_path / "a", scratch)
     shutil.rmtree(scratch)
-    full.export(tmp_path / "b")
+    full.export(tmp_path / "b", scratch)
+    shutil.rmtree(scratch)
     assert tree(tmp_path / "a") == tree(tmp_path / "b") == built
 
 

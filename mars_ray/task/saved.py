@@ -11,15 +11,17 @@ from pydantic import BaseModel, ConfigDict
 
 from mars_ray.errors import InputError
 from mars_ray.task.facts import TaskFacts
-from mars_ray.task.form import Form
-from mars_ray.task.recipe import Recipe
+from mars_ray.task.layout.recipe import Recipe
+from mars_ray.task.read.cells import to_numpy
+from mars_ray.task.score.form import Form
 from mars_ray.task.split import Partition
-from mars_ray.task.tables import mask
 
 FORMAT = 1
 
 
-class Record(BaseModel):
+class Manifest(BaseModel):
+    """task.json."""
+
     model_config = ConfigDict(frozen=True)
 
     format: int = FORMAT
@@ -29,18 +31,18 @@ class Record(BaseModel):
     facts: TaskFacts
     recipe: Recipe
     form: Form
-    renumber: bool
-    forward: bool
-    sample: dict[str, str]  # output -> the constant prediction
+    renumber: bool  # see View
+    forward: bool  # see Partition
+    sample: dict[str, str]  # output -> the constant that fills the sample submission of each view
     scorer: str | None = None
     splitter: str | None = None  # kept for people to read: its output is in made.zip
 
 
 @dataclass(frozen=True)
-class Plan:
-    record: Record
+class SavedTask:
+    manifest: Manifest
     partition: Partition
-    made: bytes | None
+    made: bytes | None  # what a splitter script wrote
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -51,20 +53,22 @@ class Plan:
         if self.made:
             (folder / "made.zip").write_bytes(self.made)
         # Last and atomically: a folder with task.json is whole.
-        (folder / "task.partial").write_text(self.record.model_dump_json(indent=1), encoding="utf-8")
+        (folder / "task.partial").write_text(self.manifest.model_dump_json(indent=1), encoding="utf-8")
         (folder / "task.partial").replace(folder / "task.json")
 
     @classmethod
-    def load(cls, folder: Path) -> "Plan":
+    def load(cls, folder: Path) -> "SavedTask":
         try:
             saved = json.loads((folder / "task.json").read_bytes())
             if saved["format"] > FORMAT:
                 raise InputError(f"{folder} was written by a newer mars-ray: upgrade to resume it")
-            record = Record.model_validate(saved)
+            manifest = Manifest.model_validate(saved)
             with pq.ParquetFile(folder / "split.parquet") as file:
                 table = file.read()
-            made = (folder / "made.zip").read_bytes() if record.splitter else None
+            made = (folder / "made.zip").read_bytes() if manifest.splitter else None
         except (OSError, ValueError, KeyError) as error:
             raise InputError(f"the saved task in {folder} cannot be read: {str(error)[:200]}") from None
-        units = mask(table["unit"]) if "unit" in table.column_names else None
-        return cls(record, Partition(mask(table["fold"]).astype(int), units, record.forward, ""), made)
+        units = to_numpy(table["unit"]) if "unit" in table.column_names else None
+        return cls(
+            manifest, Partition(to_numpy(table["fold"]).astype(int), units, manifest.forward, ""), made
+        )

@@ -16,16 +16,17 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from mars_ray.errors import InputError
-from mars_ray.task.dialect import NUMBER, dialect_of, encoding_of, number_marks, plain_numbers
+from mars_ray.task.read.cells import NUMBER
+from mars_ray.task.read.dialect import dialect_of, encoding_of
+from mars_ray.task.read.numerals import number_marks, plain_numbers
 
-SUFFIX = re.compile(r"\.((csv|tsv)(\.gz|\.bz2)?|parquet|pq|jsonl|ndjson|json|xlsx)$", re.IGNORECASE)
 # A row must fit in a block. Small blocks stay in the cache and parse twice as fast, so they follow the rows.
 MIN_BLOCK, MAX_BLOCK, ROWS_IN_BLOCK = 2**21, 2**25, 1000
 MAX_COLUMNS = 20_000
 MAX_UNSTREAMED_BYTES = 500 * 10**6  # .json and unzipped .xlsx are read whole
 
 
-def read(path: str, name: str) -> Iterator[pa.RecordBatch]:
+def read_batches(path: str, name: str) -> Iterator[pa.RecordBatch]:
     """At least one batch, which may be empty."""
     suffix = name.lower().rpartition(".")[2]
     try:

@@ -5,25 +5,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mars_ray.settings import Split
-from mars_ray.task.dataset import Dataset
-from mars_ray.task.dialect import all_match
+from mars_ray.task.layout.dataset import Dataset
+from mars_ray.task.layout.leaks import judged, spells_out
 from mars_ray.task.metrics import ranks
-from mars_ray.task.sides import spells_out
-from mars_ray.task.split import looks_like_dates, times
-from mars_ray.task.tables import Array, codes, mask, numbers, shuffled
+from mars_ray.task.read.cells import Array, all_match, codes, numbers, random_keys, to_numpy
+from mars_ray.task.read.dates import looks_like_dates, times
 
-SAMPLE_ABOVE = 3000
-SAMPLE_TRAIN, SAMPLE_TEST = 1000, 200
+TRIAL_ABOVE = 3000
+TRIAL_TRAIN, TRIAL_TEST = 1000, 200
 
 
-def test_order(dataset: Dataset, held: Array, split: Split | None, column: str | None, salt: int) -> Array:
+def mixed_rows(dataset: Dataset, held: Array, split: Split | None, column: str | None, salt: int) -> Array:
     """Validation and test rows mixed, so that a row's place says neither what it is nor what its label is."""
-    real = np.arange(dataset.test_size) + dataset.size
-    rows = np.concatenate([held, real])
-    keys = shuffled(len(rows), salt)
+    rows = np.concatenate([held, dataset.test_rows])
+    keys = random_keys(len(rows), salt)
     if split == "time" and column:
         moments = times(dataset.train.column(column), column)[held]
-        return np.concatenate([held[np.lexsort((keys[: len(held)], moments))], real])
+        return np.concatenate([held[np.lexsort((keys[: len(held)], moments))], dataset.test_rows])
     if split == "group" and column in dataset.features:
         groups = codes(
             pa.concat_arrays([dataset.train.column(column).take(held), dataset.test_column(column)])
@@ -31,7 +29,7 @@ def test_order(dataset: Dataset, held: Array, split: Split | None, column: str |
         # Order within a group may be a sequence, which is kept unless it is the order of the labels.
         if not _sorted_within(dataset, held, groups[: len(held)]):
             keys = np.arange(len(rows))
-        return np.asarray(rows[np.lexsort((keys, shuffled(groups.max() + 1, salt)[groups]))])
+        return np.asarray(rows[np.lexsort((keys, random_keys(groups.max() + 1, salt)[groups]))])
     return np.asarray(rows[np.argsort(keys)])
 
 
@@ -54,30 +52,29 @@ def must_renumber(dataset: Dataset, column: str | None) -> bool:
         return False
     if dataset.recipe.file_columns or all_match(ids[:1000], r"^\D*\d+\D*$"):
         return True
-    step = len(ids) // 20_000 + 1
-    ids = ids[::step]
-    for name in dataset.targets:
-        labels = dataset.labels(name)[::step]
-        in_id_order = ranks(_label_order(labels))[mask(pc.sort_indices(ids))]
+    some = judged(len(ids))
+    ids = ids[some]
+    for labels in (labels[some] for labels in dataset.answers()):
+        in_id_order = ranks(_label_order(labels))[to_numpy(pc.sort_indices(ids))]
         if spells_out(ids, labels) or np.mean(np.diff(in_id_order) ** 2) < in_id_order.var():
             return True
     return False
 
 
-def sample_rows(
+def trial_rows(
     dataset: Dataset, train: Array, classes: Array | None, split: Split | None, column: str | None
 ) -> Array:
-    """A few training rows: the latest, whole groups, or a draw. Each class keeps some rows."""
-    keys = shuffled(len(train), 0)
+    """The training rows of the view for trial runs: the latest, whole groups, or a draw. Each class keeps some."""
+    keys = random_keys(len(train), 0)
     if split == "time" and column:
         order = np.argsort(-times(dataset.train.column(column), column)[train], kind="stable")
     elif split == "group" and column:
         groups = codes(dataset.train.column(column).take(train))
         is_few = groups.max() < len(train) / 100  # then whole groups would be too few to cross-validate
-        order = np.argsort(keys if is_few else shuffled(groups.max() + 1, 0)[groups], kind="stable")
+        order = np.argsort(keys if is_few else random_keys(groups.max() + 1, 0)[groups], kind="stable")
     else:
         order = np.argsort(keys)
-    chosen = order[:SAMPLE_TRAIN]
+    chosen = order[:TRIAL_TRAIN]
     if classes is not None:
         by_class = order[np.argsort(classes[order], kind="stable")]
         place = np.arange(len(train)) - np.searchsorted(classes[by_class], classes[by_class])

@@ -1,64 +1,24 @@
 """The user's files by name. An archive counts as a folder, so `train.zip/1.png` names a file."""
 
-import fcntl
 import hashlib
 import os
 import re
-import shutil
-from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, lru_cache
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
 from mars_ray.errors import InputError
-from mars_ray.task.archives import MAX_FILES, is_archive, unpack
+from mars_ray.task.cache import file_key, once
+from mars_ray.task.read.archives import MAX_FILES, is_archive, unpack
 
 MADE = "<made>.zip"  # what a splitter script wrote, as one more archive
 MAX_ARCHIVE_DEPTH = 2
 MAX_FOLDER_DEPTH = 32
 JUNK = {"__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini"}
 NOT_DATA = {"journal.jsonl", "pyvenv.cfg"}  # these mark a run folder and a virtual environment
-Part = Literal["train", "validation", "test"]
-PART_WORDS: dict[str, Part] = {
-    **dict.fromkeys(("train", "training", "trainset"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev", "holdout"), "validation"),
-    **dict.fromkeys(("test", "testing", "testset"), "test"),
-}
 
 
-def words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
-
-
-@lru_cache(maxsize=4096)
-def part_of(name: str) -> Part | None:
-    """The part of the data that a path names. Its innermost unambiguous component decides."""
-    for component in reversed(name.split("/")):
-        if len(parts := {PART_WORDS[word] for word in words(component) if word in PART_WORDS}) == 1:
-            return parts.pop()
-    return None
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
-
-
-def once(target: Path, make: Callable[[Path], object]) -> Path:
-    """Make a file or folder unless it exists. Nobody sees it half made, and only one process makes it."""
-    if target.exists():
-        return target
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f"{target.name}.partial")
-    with open(f"{target}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not target.exists():
-            shutil.rmtree(partial, ignore_errors=True)
-            make(partial)
-            partial.rename(target)
-    return target
-
-
-class Files:
+class DataFiles:
     def __init__(self, data: Path, scratch: Path, made: bytes | None = None) -> None:
         self.data, self.scratch, self.made = data, scratch, made
         self._root = str(data if data.is_dir() else data.parent)
@@ -86,12 +46,6 @@ class Files:
     def is_unpacked(self, name: str) -> bool:
         return self.path(name) != f"{self._root}/{name}"
 
-    def key(self, name: str) -> str:
-        """Names what is derived from a file, so that a cache never outlives the file's content."""
-        path = self.path(name)
-        status = os.stat(path)
-        return digest(path, status.st_size, status.st_mtime_ns)
-
     def fingerprint(self, names: Iterable[str]) -> str:
         """Every name and size, and up to 8 MB of each of up to 200 files. Times and places do not count."""
         listed = sorted(set(names))
@@ -114,8 +68,7 @@ class Files:
             else:
                 path = self.path(name)
             if is_archive(name) and os.path.isfile(path):
-                archive, status = Path(path), os.stat(path)
-                folder = self.scratch / "unpacked" / digest(path, status.st_size, status.st_mtime_ns)
+                archive, folder = Path(path), self.scratch / "unpacked" / file_key(path)
                 path = str(once(folder, lambda to: unpack(archive, name, to)))
             self._folders[name] = path
         return self._folders[name]

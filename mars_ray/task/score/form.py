@@ -1,6 +1,5 @@
 """The form of a prediction: what solutions must write, and how it is read, scored and merged."""
 
-import io
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal
@@ -11,10 +10,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from pydantic import BaseModel, ConfigDict
 
-from mars_ray.task.combine import canonical
 from mars_ray.task.metrics import METRICS, Metric
-from mars_ray.task.recipe import listed
-from mars_ray.task.tables import Array, numbers, positions, texts, write_header, write_rows
+from mars_ray.task.read.cells import Array, locate, numbers, positions, texts
+from mars_ray.task.read.names import listed
 
 Kind = Literal["number", "label", "probability", "probabilities", "other"]
 ROUNDING = 1e-6
@@ -22,24 +20,6 @@ ROUNDING = 1e-6
 
 class BadSubmission(Exception):
     """A solution's output cannot be scored. The message is for the model, so it holds no label."""
-
-
-def locate(cells: pa.Array, among: pa.Array) -> Array:
-    """Positions, allowing for the respelling that data frames do (7.0 for 007)."""
-    found = positions(cells, among)
-    if (found < 0).any():
-        encoded = cells.dictionary_encode()
-        loose = {canonical(cell): index for index, cell in enumerate(among.to_pylist())}
-        again = np.array([loose.get(canonical(cell), -1) for cell in encoded.dictionary.to_pylist()])
-        found = np.where(found < 0, again[encoded.indices.to_numpy()], found)
-    return found
-
-
-def to_csv(header: Sequence[str], columns: Sequence[pa.Array]) -> bytes:
-    file = io.BytesIO()
-    write_header(file, header)
-    write_rows(file, columns)
-    return file.getvalue()
 
 
 class Form(BaseModel):

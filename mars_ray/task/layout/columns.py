@@ -1,132 +1,28 @@
-"""Recognising a layout: which files hold which rows, and which columns are ids and targets."""
-
-from collections import Counter
-from collections.abc import Sequence
+"""Which columns are ids, targets and folds."""
 
 import pyarrow.compute as pc
-from pydantic import BaseModel, ConfigDict
 
 from mars_ray.errors import InputError
-from mars_ray.task.combine import canonical
-from mars_ray.task.dialect import MISSING, all_match, present
-from mars_ray.task.files import MADE, PART_WORDS, Files, Part, part_of, words
-from mars_ray.task.formats import SUFFIX
-from mars_ray.task.tables import Table, find, fold
+from mars_ray.task.layout.recipe import Recipe, Sources, UnknownLayout
+from mars_ray.task.read.cells import MISSING, all_match, present
+from mars_ray.task.read.names import PART_WORDS, find_name, listed, name_key, words
+from mars_ray.task.read.tables import Table
+from mars_ray.task.reproduce import canonical
 
-LABEL_WORDS = {"label", "labels", "target", "targets", "y", "answers", "solution", "truth"}
 FOLD_NAMES = {"fold", "folds", "kfold", "cvfold", "foldid"}
 PART_NAMES = {"split", "set", "subset", "partition", "part", "usage"}
 FLAG_NAMES = {"isvalid", "isval", "isvalidation", "validation"}
+COUNTER_WORDS = {"unnamed", "index", "row", "id", "number", "no", "level"}
 TEST_FOLDER = "the test folder"
-MAX_TABLES_IN_FOLDER = 30  # more than this are one file per row, not tables
-
-
-class UnknownLayout(Exception):
-    """The data may be fine, but no built-in layout fits it."""
 
 
 class NoTarget(InputError):
     """No table holds the answers. Other files, such as masks, may."""
 
 
-class Sources(BaseModel):
-    """The tables that hold the rows. With no training table, folders name the classes."""
-
-    model_config = ConfigDict(frozen=True)
-
-    train: str | None = None
-    labels: str | None = None
-    validation: str | None = None
-    test: str | None = None
-    sample: str | None = None
-    others: list[str] = []
-
-
-class Side(BaseModel):
-    """Another table that solutions get."""
-
-    model_config = ConfigDict(frozen=True)
-
-    sources: list[str]
-    columns: list[str]
-    by_id: bool
-    withheld: list[str] = []
-
-
-class Recipe(BaseModel):
-    """All that was inferred about the files. It is saved, so a later release reads the same rows."""
-
-    model_config = ConfigDict(frozen=True)
-
-    sources: Sources
-    id_column: str  # made up where the data has none
-    keys: list[str]  # the columns that name a row in the user's submission
-    targets: list[str]
-    per_class: dict[str, str] = {}  # class -> its column in the submission
-    fold_column: str | None = None
-    row_numbers: list[str] = []  # columns that only count rows, which would mark the validation rows
-    fresh_ids: bool = False  # the training rows' own ids cannot be shown
-    file_columns: dict[str, str] = {}  # column of paths in a view -> the column that names the files
-    sides: dict[str, Side] = {}  # by name in a view
-    shared: list[str] = []  # files that every view gets
-
-
-def stem(name: str) -> str:
-    return SUFFIX.sub("", name.rpartition("/")[2])
-
-
-def listed(names: Sequence[str], limit: int = 12) -> str:
-    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(repr(name[:60]) for name in names[:limit]) + more
-
-
-def find_sources(files: Files) -> Sources:
-    tables = [name for name in files.names if SUFFIX.search(name)]
-    if files.made:
-        tables = [name for name in tables if name.rpartition("/")[0] == MADE]
-    crowd = Counter(name.rpartition("/")[0] for name in tables)
-    tables = [name for name in tables if crowd[name.rpartition("/")[0]] <= MAX_TABLES_IN_FOLDER]
-    if len(tables) > 10 * MAX_TABLES_IN_FOLDER:
-        tables = [name for name in tables if "/" not in name]
-    tables.sort(key=lambda name: (name.count("/"), not name.lower().endswith(".csv"), name))
-
-    samples = [name for name in tables if "submission" in stem(name).lower()]
-    samples.sort(key=lambda name: "sample" not in stem(name).lower())
-    labels = [name for name in tables if LABEL_WORDS & set(words(stem(name))) and name not in samples]
-    rest = [name for name in tables if name not in samples and name not in labels]
-
-    def pick(part: Part, names: list[str]) -> str | None:
-        names = [name for name in names if part_of(name) == part]
-        plain = {*PART_WORDS, "x", "data", "features", "set", "values"}
-        names = [name for name in names if set(words(stem(name))) <= plain] or names
-        if len({stem(name).lower() for name in names}) > 1:
-            raise UnknownLayout(f"several tables could hold the {part} rows: {listed(names)}")
-        return next(iter(names), None)
-
-    train, validation, test = pick("train", rest), pick("validation", rest), pick("test", rest)
-    label_table = pick("train", labels) or next((name for name in labels if not part_of(name)), None)
-    unnamed = [name for name in rest if not part_of(name)]
-    unnamed = [name for name in unnamed if not name.lower().endswith(".json")] or unnamed
-    if not train and len(unnamed) == 1:
-        train = unnamed[0]
-    if not train and len(tables) == 1 and not samples:
-        train, validation, test, label_table = tables[0], None, None, None
-    if not train:
-        train, label_table = label_table, None
-    used = {stem(name).lower() for name in (train, validation, test, label_table) if name}
-    return Sources(
-        train=train,
-        labels=label_table,
-        validation=validation,
-        test=test,
-        sample=next(iter(samples), None),
-        others=[name for name in rest if stem(name).lower() not in used],
-    )
-
-
 def find_fold_column(train: Table, test: Table | None) -> str | None:
     for column in train.columns:
-        name = fold(column)
+        name = name_key(column)
         if name not in FOLD_NAMES | PART_NAMES | FLAG_NAMES:
             continue
         values = {value.lower() for value in pc.unique(train.column(column)).to_pylist()}
@@ -192,15 +88,7 @@ def filled_columns(train: Table, test: Table) -> set[str]:
 
 
 def _counts_rows(table: Table, column: str) -> bool:
-    if not words(column) or not set(words(column)) <= {
-        "unnamed",
-        "index",
-        "row",
-        "id",
-        "number",
-        "no",
-        "level",
-    }:
+    if not words(column) or not set(words(column)) <= COUNTER_WORDS:
         return False
     cells = table.head[column]
     return all_match(cells, r"^\d+$") and pc.count_distinct(cells).as_py() == len(cells)
@@ -258,8 +146,8 @@ def _match_classes(classes: list[str], outputs: list[str]) -> dict[str, str]:
     for cut in range(len(first)):
         if not all(output.startswith(first[:cut]) for output in outputs):
             break
-        named = {fold(canonical(output[cut:])): output for output in outputs}
-        by_output = {named.get(fold(canonical(name))): name for name in classes}
+        named = {name_key(canonical(output[cut:])): output for output in outputs}
+        by_output = {named.get(name_key(canonical(name))): name for name in classes}
         if None not in by_output and len(by_output) == len(classes):
             return {by_output.get(output, output[cut:]): output for output in outputs}
     return {}
@@ -268,10 +156,8 @@ def _match_classes(classes: list[str], outputs: list[str]) -> dict[str, str]:
 def _only_target(spare: list[str], train: Table, has_test: bool) -> list[str]:
     if has_test and len(spare) == 1:
         return spare
-    if (
-        len(named := [column for column in spare or train.columns if fold(column) in ("target", "label")])
-        == 1
-    ):
+    named = [column for column in spare or train.columns if name_key(column) in ("target", "label")]
+    if len(named) == 1:
         return named
     which = (
         f"could be any of {listed(spare)}" if spare else "is not clear, since the test table has every column"
@@ -281,7 +167,7 @@ def _only_target(spare: list[str], train: Table, has_test: bool) -> list[str]:
 
 def _own_id(train: Table, test: Table | None, targets: list[str]) -> list[str]:
     columns = [column for column in (test or train).columns if column not in targets]
-    if column := find("id", columns):
+    if column := find_name("id", columns):
         return [column]
     named = [c for c in columns[:1] if c == "Unnamed: 0" or words(c)[-1:] in (["id"], ["index"], ["key"])]
     # A table that lists files may have no other column.

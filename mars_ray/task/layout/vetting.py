@@ -5,15 +5,15 @@ import re
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from mars_ray.task.dataset import Dataset
-from mars_ray.task.files import MADE, Files, part_of, words
-from mars_ray.task.formats import SUFFIX
-from mars_ray.task.recipe import LABEL_WORDS, stem
-from mars_ray.task.sides import gives_away
-from mars_ray.task.tables import codes, open_table, texts
+from mars_ray.task.layout.dataset import Dataset
+from mars_ray.task.layout.leaks import gives_away, judged
+from mars_ray.task.layout.sources import LABEL_WORDS, is_submission
+from mars_ray.task.read.cells import codes, texts
+from mars_ray.task.read.files import MADE, DataFiles
+from mars_ray.task.read.names import SUFFIX, part_of, words
+from mars_ray.task.read.tables import open_table
 
 READ_BYTES = 2**24
 
@@ -28,21 +28,20 @@ def shared_files(dataset: Dataset) -> list[str]:
         name = line if line in known else line.removeprefix("data/").rstrip("/")
         if name not in known and name not in dataset.index.folders:
             raise ValueError(f"shared.txt names {line!r}, which is not under data/")
-        names += dataset.index.folders.get(name, [name])
+        names += dataset.index.files_of(name)
     return sorted(set(names))
 
 
-def vet(dataset: Dataset, original: Files) -> None:
+def vet(dataset: Dataset, original: DataFiles) -> None:
     _same_submission(dataset, original)
     _apart(dataset)
     entries = {path for paths in dataset.paths.values() for path in paths}
-    owned = {name for path in entries for name in dataset.index.folders.get(path, [path])}
-    step = len(dataset.labelled) // 20_000 + 1
-    rows = dataset.labelled[::step]
-    for column in dataset.features:
+    owned = {name for path in entries for name in dataset.index.files_of(path)}
+    rows = dataset.labelled[judged(len(dataset.labelled))]
+    for column in dataset.plain_features:
         cells = dataset.train.column(column).take(rows)
         for target, labels in dataset.targets.items():
-            if column not in dataset.paths and gives_away(cells, labels.take(rows)):
+            if gives_away(cells, labels.take(rows)):
                 raise ValueError(f"the feature {column!r} gives away the target {target!r}")
     for name in dataset.recipe.shared:
         if name in owned or part_of(name) or LABEL_WORDS & set(words(name)) or _lists_labels(dataset, name):
@@ -51,8 +50,8 @@ def vet(dataset: Dataset, original: Files) -> None:
             )
 
 
-def _same_submission(dataset: Dataset, original: Files) -> None:
-    names = [name for name in original.names if SUFFIX.search(name) and "submission" in stem(name).lower()]
+def _same_submission(dataset: Dataset, original: DataFiles) -> None:
+    names = [name for name in original.names if SUFFIX.search(name) and is_submission(name)]
     if len(names) != 1:
         return
     theirs, ours = open_table(original, names[0]), dataset.sample
@@ -64,13 +63,12 @@ def _same_submission(dataset: Dataset, original: Files) -> None:
 
 def _apart(dataset: Dataset) -> None:
     """An example listed twice could be trained on and then scored."""
-    plain = [column for column in dataset.features if column not in dataset.paths][:100]
-    columns = [pa.concat_arrays([dataset.train.column(c), dataset.test_column(c)]) for c in plain]
+    columns = [dataset.column(name) for name in dataset.plain_features[:100]]
     columns += map(texts, dataset.paths.values())
     if not columns:
         return
     examples = codes(pc.binary_join_element_wise(*columns, "|"))
-    train, test = examples[dataset.labelled], examples[dataset.size :]
+    train, test = examples[dataset.labelled], examples[dataset.train_size :]
     repeated, shared = len(train) - len(np.unique(train)), np.isin(test, train).sum()
     if dataset.paths and repeated:
         raise ValueError(f"{repeated:,} rows of out/train.csv repeat another row's example")

@@ -1,27 +1,22 @@
 """Finding the file or folder that belongs to each row."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
-from mars_ray.task.archives import is_archive
-from mars_ray.task.files import MADE, Files, Part, part_of
-from mars_ray.task.recipe import UnknownLayout, listed
+from mars_ray.task.layout.recipe import Sources, UnknownLayout
+from mars_ray.task.read.archives import is_archive
+from mars_ray.task.read.files import MADE, DataFiles
+from mars_ray.task.read.names import Part, is_document, listed, part_of
 
-DOCUMENT = re.compile(r"(^|/)(description|readme|licen[sc]e)(\.(md|txt|rst))?$", re.IGNORECASE)
 IMAGES = {"jpg", "jpeg", "bmp", "gif", "webp", "tif", "tiff"}
 
 
-def is_document(name: str) -> bool:
-    return DOCUMENT.search(name) is not None
-
-
-class Index:
+class FileIndex:
     """Rows name a file by its path, its name or its name less the suffix, or a folder by its name."""
 
-    def __init__(self, files: Files, tables: Sequence[str | None]) -> None:
-        skipped = set(tables)
+    def __init__(self, files: DataFiles, sources: Sources) -> None:
+        skipped = set(sources.main)
         self.names = [name for name in files.names if name not in skipped and not is_document(name)]
 
     @cached_property
@@ -37,6 +32,10 @@ class Index:
             while folder := folder.rpartition("/")[0]:
                 found[folder].append(name)
         return dict(found)
+
+    def files_of(self, name: str) -> list[str]:
+        """The file itself, or all those under the folder."""
+        return self.folders.get(name, [name])
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:

@@ -8,45 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mars_ray.errors import InputError
-from mars_ray.task.dataset import Dataset
-from mars_ray.task.files import PART_WORDS, part_of, words
-from mars_ray.task.recipe import Side, stem
-from mars_ray.task.tables import Array, Table, codes, is_missing, numbers, open_table, positions
-
-
-def spells_out(cells: pa.Array, labels: pa.Array) -> bool:
-    """Whether each cell holds its label as a word, as train/cat/1.jpg does, whichever the class."""
-    pairs = zip(cells.to_pylist(), labels.to_pylist(), strict=True)
-    hits = [f" {_spaced(label)} " in f" {_spaced(cell)} " for cell, label in pairs]
-    classes = codes(labels)
-    return bool((np.bincount(classes, hits) / np.bincount(classes)).mean() > 0.9)
-
-
-def _spaced(text: str) -> str:
-    return re.sub(r"[\W_]+", " ", text.lower())
-
-
-def gives_away(cells: pa.Array, labels: pa.Array) -> bool:
-    """Whether a column is the label again: equal to it, rescaled, or its classes under other names."""
-    known = ~is_missing(cells)
-    if known.sum() < 5:
-        return False
-    cells, labels = cells.filter(known), labels.filter(known)
-    ours, theirs = codes(labels).astype(np.int64), codes(cells)
-    if not ours.max() or not theirs.max():
-        # A value that only the rows of one class have marks that class.
-        return bool(not ours.max() and not known.all())
-    if spells_out(cells, labels):
-        return True
-    x, y = numbers(cells), numbers(labels)
-    if np.isfinite(x).all() and np.isfinite(y).all() and np.ptp(x) and np.ptp(y):
-        return bool(abs(np.corrcoef(x, y)[0, 1]) > 0.999) or _determines(theirs, ours)
-    return _determines(theirs, ours)
-
-
-def _determines(values: Array, labels: Array) -> bool:
-    pairs = len(np.unique(labels * (values.max() + 1) + values))
-    return bool(pairs == values.max() + 1 <= len(values) / 4)
+from mars_ray.task.layout.dataset import Dataset
+from mars_ray.task.layout.leaks import gives_away, judged
+from mars_ray.task.layout.recipe import Side
+from mars_ray.task.read.cells import Array, positions
+from mars_ray.task.read.names import PART_WORDS, part_of, stem, words
+from mars_ray.task.read.tables import Table, open_table
 
 
 def _open(dataset: Dataset, name: str) -> Table:
@@ -58,8 +25,8 @@ def _rows(dataset: Dataset, table: Table) -> Array:
     """The dataset's row for each row of a table that has the id column, or -1."""
     ids, own = table.column(dataset.recipe.id_column), dataset.own_ids
     if part_of(table.name) == "test":
-        found = positions(ids, own[dataset.size :])
-        return np.where(found < 0, -1, found + dataset.size)
+        found = positions(ids, own[dataset.train_size :])
+        return np.where(found < 0, -1, found + dataset.train_size)
     return positions(ids, own)
 
 
@@ -100,7 +67,7 @@ def _side(dataset: Dataset, tables: list[Table]) -> Side | None:
         *dataset.recipe.row_numbers,
     }
     columns = [column for column in columns if column not in hidden]
-    covered = np.zeros(dataset.size + dataset.test_size, bool)
+    covered = np.zeros(dataset.train_size + dataset.test_size, bool)
     for table in tables:
         if by_id:
             rows = _rows(dataset, table)
@@ -116,10 +83,10 @@ def _side(dataset: Dataset, tables: list[Table]) -> Side | None:
             c for c in columns if c in keys or not any(_leaks(dataset, table, c, *join) for join in joins)
         ]
     # What is known only of labelled rows would mark the validation rows, and no use can be made of it.
-    if by_id and dataset.test_size and not covered[dataset.size :].any():
+    if by_id and dataset.test_size and not covered[dataset.train_size :].any():
         return None
     has_row = pc.if_else(pa.array(covered[dataset.labelled]), "1", "")
-    if by_id and any(gives_away(has_row, dataset.labels(name)) for name in dataset.targets):
+    if by_id and any(gives_away(has_row, labels) for labels in dataset.answers()):
         return None
     if len(columns) <= len(keys):
         return None
@@ -128,9 +95,9 @@ def _side(dataset: Dataset, tables: list[Table]) -> Side | None:
 
 
 def _leaks(dataset: Dataset, table: Table, column: str, own: Array, rows: Array) -> bool:
-    step = len(own) // 20_000 + 1
-    cells = table.column(column).take(own[::step])
-    return any(gives_away(cells, labels.take(rows[::step])) for labels in dataset.targets.values())
+    some = judged(len(own))
+    cells = table.column(column).take(own[some])
+    return any(gives_away(cells, labels.take(rows[some])) for labels in dataset.targets.values())
 
 
 def side_table(dataset: Dataset, side: Side, rows: Array, ids: pa.Array) -> pa.Table:
@@ -139,7 +106,7 @@ def side_table(dataset: Dataset, side: Side, rows: Array, ids: pa.Array) -> pa.T
     whole = pa.Table.from_batches([batch for table in tables for batch in table.batches(side.columns)])
     if not side.by_id:
         return whole
-    place = np.full(dataset.size + dataset.test_size + 1, -1)  # the last stays -1, for unknown ids
+    place = np.full(dataset.train_size + dataset.test_size + 1, -1)  # the last stays -1, for unknown ids
     place[rows] = np.arange(len(rows))
     places = place[np.concatenate([_rows(dataset, table) for table in tables])]
     order = np.argsort(places, kind="stable")[(places < 0).sum() :]

@@ -8,17 +8,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mars_ray.errors import InputError
-from mars_ray.task.files import PART_WORDS, Files, part_of
-from mars_ray.task.recipe import TEST_FOLDER, Sources, UnknownLayout, find_fold_column, listed
-from mars_ray.task.references import Index
-from mars_ray.task.tables import Array, Table, open_table, positions, store, texts
+from mars_ray.task.layout.columns import TEST_FOLDER, find_fold_column
+from mars_ray.task.layout.recipe import Sources, UnknownLayout
+from mars_ray.task.layout.references import FileIndex
+from mars_ray.task.read.cells import Array, positions, texts
+from mars_ray.task.read.files import DataFiles
+from mars_ray.task.read.names import PART_WORDS, listed, part_of
+from mars_ray.task.read.tables import Table, cached_table, open_table
 
 
-def assemble(files: Files, sources: Sources, index: Index) -> tuple[Table, Table | None, Table | None]:
-    train, labels, validation, test, sample = (
-        _open(files, name) if name else None
-        for name in (sources.train, sources.labels, sources.validation, sources.test, sources.sample)
-    )
+def assemble(
+    files: DataFiles, sources: Sources, index: FileIndex
+) -> tuple[Table, Table | None, Table | None]:
+    train, labels, validation, test, sample = (_open(files, name) if name else None for name in sources.main)
     if train is None:
         train, listed_test = _class_folders(files, index, sample)
         test = listed_test if not sample else None
@@ -47,7 +49,7 @@ def require_unique(ids: pa.Array, table: str, column: str) -> None:
         )
 
 
-def _open(files: Files, name: str) -> Table:
+def _open(files: DataFiles, name: str) -> Table:
     try:
         table = open_table(files, name)
     except InputError as error:
@@ -59,11 +61,11 @@ def _open(files: Files, name: str) -> Table:
     return table
 
 
-def _in_memory(files: Files, name: str, columns: dict[str, list[str]]) -> Table:
-    return store(files, name, columns, lambda: iter([pa.record_batch(columns)]))
+def _in_memory(files: DataFiles, name: str, columns: dict[str, list[str]]) -> Table:
+    return cached_table(files, name, columns, lambda: iter([pa.record_batch(columns)]))
 
 
-def _class_folders(files: Files, index: Index, sample: Table | None) -> tuple[Table, Table | None]:
+def _class_folders(files: DataFiles, index: FileIndex, sample: Table | None) -> tuple[Table, Table | None]:
     names = index.of_part("train", "validation") or index.of_part(None)
     folders = [name.rpartition("/")[0] for name in names]
     classes = [folder.rpartition("/")[2] for folder in folders]
@@ -85,7 +87,7 @@ def _class_folders(files: Files, index: Index, sample: Table | None) -> tuple[Ta
     return _in_memory(files, "the class folders", columns), test
 
 
-def _unlisted_test_files(files: Files, index: Index, train: Table) -> Table | None:
+def _unlisted_test_files(files: DataFiles, index: FileIndex, train: Table) -> Table | None:
     """A folder of test files that no table lists. They are named as the training table names its own."""
     if not (names := index.of_part("test")):
         return None
@@ -99,7 +101,7 @@ def _unlisted_test_files(files: Files, index: Index, train: Table) -> Table | No
     return _in_memory(files, TEST_FOLDER, {key: names})
 
 
-def _join(files: Files, train: Table, labels: Table) -> Table:
+def _join(files: DataFiles, train: Table, labels: Table) -> Table:
     key = next((column for column in labels.columns if column in train.columns), None)
     added = [column for column in labels.columns if column not in train.columns]
     if not added:
@@ -123,10 +125,10 @@ def _join(files: Files, train: Table, labels: Table) -> Table:
             start += len(batch)
             yield batch
 
-    return store(files, train.name, ("join", train.path, labels.path), batches)
+    return cached_table(files, train.name, ("join", train.path, labels.path), batches)
 
 
-def _append(files: Files, train: Table, validation: Table) -> Table:
+def _append(files: DataFiles, train: Table, validation: Table) -> Table:
     if lacking := [column for column in train.columns if column not in validation.columns]:
         raise InputError(f"{validation.name} lacks columns of {train.name}: {listed(lacking)}")
     name = next(name for name in ("split", "partition", "subset", "usage") if not train.find(name))
@@ -136,10 +138,10 @@ def _append(files: Files, train: Table, validation: Table) -> Table:
             for batch in table.batches(train.columns):
                 yield batch.append_column(name, texts([part] * len(batch)))
 
-    return store(files, train.name, ("append", train.path, validation.path), batches)
+    return cached_table(files, train.name, ("append", train.path, validation.path), batches)
 
 
-def _marked_test_rows(files: Files, table: Table) -> tuple[Table, Table | None]:
+def _marked_test_rows(files: DataFiles, table: Table) -> tuple[Table, Table | None]:
     """One table may mark its own test rows in a column such as `split`."""
     if not (column := find_fold_column(table, None)):
         return table, None
@@ -154,6 +156,6 @@ def _marked_test_rows(files: Files, table: Table) -> tuple[Table, Table | None]:
             start += len(batch)
 
     return (
-        store(files, table.name, ("train", table.path), lambda: only(~is_test)),
-        store(files, table.name, ("test", table.path), lambda: only(is_test)),
+        cached_table(files, table.name, ("train", table.path), lambda: only(~is_test)),
+        cached_table(files, table.name, ("test", table.path), lambda: only(is_test)),
     )

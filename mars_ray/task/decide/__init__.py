@@ -1,0 +1,1 @@
+"""Stage 3: the metric and the kind of split. Start at guess.py."""

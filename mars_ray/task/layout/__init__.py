@@ -1,0 +1,1 @@
+"""Stage 2: recognising the layout. Start at discover.py."""

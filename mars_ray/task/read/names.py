@@ -1,0 +1,52 @@
+"""What the names of files and columns say, and how a message lists them."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Literal
+
+Part = Literal["train", "validation", "test"]
+PART_WORDS: dict[str, Part] = {
+    **dict.fromkeys(("train", "training", "trainset"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "holdout"), "validation"),
+    **dict.fromkeys(("test", "testing", "testset"), "test"),
+}
+SUFFIX = re.compile(r"\.((csv|tsv)(\.gz|\.bz2)?|parquet|pq|jsonl|ndjson|json|xlsx)$", re.IGNORECASE)
+DOCUMENT = re.compile(r"(^|/)(description|readme|licen[sc]e)(\.(md|txt|rst))?$", re.IGNORECASE)
+
+
+def words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
+@lru_cache(maxsize=4096)
+def part_of(name: str) -> Part | None:
+    """The part of the data that a path names. Its innermost unambiguous component decides."""
+    for component in reversed(name.split("/")):
+        if len(parts := {PART_WORDS[word] for word in words(component) if word in PART_WORDS}) == 1:
+            return parts.pop()
+    return None
+
+
+def is_document(name: str) -> bool:
+    return DOCUMENT.search(name) is not None
+
+
+def stem(name: str) -> str:
+    return SUFFIX.sub("", name.rpartition("/")[2])
+
+
+def listed(names: Sequence[str], limit: int = 12) -> str:
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(repr(name[:60]) for name in names[:limit]) + more
+
+
+def name_key(name: str) -> str:
+    """Column names that differ only in case, spaces or underscores have one key."""
+    return re.sub(r"[\s_]+", "", name.casefold())
+
+
+def find_name(name: str, names: Sequence[str]) -> str | None:
+    return (
+        name if name in names else next((other for other in names if name_key(other) == name_key(name)), None)
+    )

@@ -1,0 +1,1 @@
+"""Stage 6: reading, scoring, comparing and blending predictions. Start at form.py."""
