@@ -146,7 +146,9 @@ def _sweep(overrides: list[str]) -> int:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise, not print and exit
     # Each run keeps its validated settings. Hydra's own copy would hold whatever was typed, even a key.
     with tempfile.TemporaryDirectory() as unwanted, explained():
-        sys.argv[1:] = ["--multirun", *map(as_typed, overrides), f"hydra.sweep.dir='{unwanted}'"]
+        # With chdir, a relative run_dir would lie in that folder, and be deleted with it.
+        fixed = f"hydra.sweep.dir='{unwanted}'", "hydra.job.chdir=false"
+        sys.argv[1:] = ["--multirun", *map(as_typed, overrides), *fixed]
         job()
     if 0 in statuses:
         print(f"\n{statuses.count(0)} of {len(statuses)} runs have a valid solution.")

@@ -20,8 +20,8 @@ from mars_ray.settings import JOB, Settings, validate
 PACKAGE = Path(__file__).parent
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"  # a wheel, or a checkout
 FREE_TEXT = ("task.goal", "task.evaluate")
-NAMES = ("task.data", "task.repo", "task.target", "task.split_column", "task.protect", "run_dir")
 PATHS = ("run_dir", "task.data", "task.repo", "task.scorer", "execution.scratch")  # that must outlive a job
+NAMES = (*PATHS, "execution.python", "execution.read", "task.protect", "task.target", "task.split_column")
 
 OmegaConf.register_new_resolver("mars_ray", lambda name: str(PACKAGE / name), replace=True)
 
@@ -29,14 +29,14 @@ OmegaConf.register_new_resolver("mars_ray", lambda name: str(PACKAGE / name), re
 def settings_from(overrides: Sequence[str]) -> Settings:
     with explained(), initialize_config_dir(str(CONF), version_base="1.3"):
         config = compose("config", [as_typed(override) for override in overrides])
-        if any(re.match(r"\+*experiment=(?!null$)", override) for override in overrides):
+        if any(override.startswith("experiment=") for override in overrides):
             raise InputError("An experiment is a sweep of several runs: use `mars-ray run -m`.")
         return settings_of(config)
 
 
 def settings_of(config: DictConfig) -> Settings:
     with explained():
-        settings = validate(OmegaConf.to_container(config, resolve=True))
+        settings = validate(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
     check_job({key: OmegaConf.select(config, key) for key in PATHS}, settings.llm.key_variable)
     return settings
 
@@ -59,17 +59,29 @@ def check_job(paths: Mapping[str, object], key_variable: str | None = None) -> N
 
 
 def as_typed(override: str) -> str:
-    """Quote text that Hydra's grammar would refuse or misread: a goal has commas, a command has `$`."""
-    key, _, value = override.partition("=")
-    already_quoted = (
-        len(value) > 1 and value[0] == value[-1] and value[0] in "'\"" and value[0] not in value[1:-1]
-    )
-    unusual_name = (
-        key in NAMES and not re.search(r"[,\[$]", value) and not re.fullmatch(r"[\w/.*-]*", value, re.ASCII)
-    )
-    if value == "null" or already_quoted or not (key in FREE_TEXT or unusual_name):
+    """Quote what Hydra's grammar would refuse or misread.
+
+    A goal has commas, a command has `$`, a path has `~` or brackets, and 2024_01 or 1.50 would become a number.
+    """
+    typed_key, equals, value = override.partition("=")
+    key = typed_key.lstrip("+")
+    if key in PATHS and equals and not value:  # an unset shell variable must not mean the working folder
+        raise InputError(f"{key} is empty. Give it a value, or leave it out.")
+    if not equals or key not in FREE_TEXT + NAMES or re.fullmatch(r"'[^']*'|\"[^\"]*\"", value):
         return override
-    return f"{key}={QuotedString(value.replace('${', chr(92) + '${'), Quote.single).with_quotes()}"
+    if key in FREE_TEXT:  # `${` is no interpolation here
+        value = _quoted(re.sub(r"(\\*)\$\{", r"\1\1\\${", value))
+    elif "," not in value and not re.fullmatch(r"\[.*\]", value):
+        value = _quoted(value)
+    elif not re.search(
+        r"""['"\\]|\$\{|^\w+\(.*\)$""", value
+    ):  # a list or a sweep, with no more of the grammar
+        value = re.sub(r"[^][,\s]([^][,]*[^][,\s])?", lambda item: _quoted(item[0]), value)
+    return f"{typed_key}={value}"
+
+
+def _quoted(text: str) -> str:
+    return text if text == "null" else QuotedString(text, Quote.single).with_quotes()
 
 
 @contextmanager
@@ -81,28 +93,33 @@ def explained() -> Iterator[None]:
         key = error.override.partition("=")[0][:60]
         raise InputError(f"Cannot read the setting {key}: write key=value, and quote unusual text.") from None
     except MissingConfigException as error:
-        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        group, _, name = str(error.missing_cfg_file).partition("/")
         raise InputError(
             f"There is no {group}={name}. Choose from: {', '.join(error.options or ())}."
         ) from None
-    except (HydraException, OmegaConfBaseException) as error:
+    except (HydraException, OmegaConfBaseException, ValueError) as error:
         if unknown := re.match(r"Could not override '([^'=]*)'", str(error)):
-            known = list(_keys(OmegaConf.load(CONF / "config.yaml")))
+            known = list(_keys(OmegaConf.to_container(OmegaConf.load(CONF / "config.yaml"))))
             hint = "".join(
                 f" Did you mean {key}?" for key in difflib.get_close_matches(unknown[1], known, n=1)
             )
             raise InputError(f"There is no setting {unknown[1]}.{hint}") from None
         if several := re.match(r"Ambiguous value for argument '([^=]*)", str(error)):
             raise InputError(
-                f"{several[1]} has several values: add -m for a sweep, or write [a,b]."
+                f"{several[1]} has several values: add -m for a sweep, or write [a,b] for a list, "
+                "or \"'a,b'\" for one value."
             ) from None
+        if twice := re.match(r"Multiple values for (\w+)\.", str(error)):
+            raise InputError(f"Write {twice[1]}=NAME once, with no +.") from None
+        if str(error).startswith("Config group override must be"):
+            raise InputError("A preset is chosen by its name, as in llm=gemini, or left out.") from None
+        if not isinstance(error, HydraException | OmegaConfBaseException):
+            raise
         raise InputError(str(error).split("\n")[0]) from None
 
 
 def _keys(config: object, prefix: str = "") -> Iterator[str]:
     if isinstance(config, Mapping):
-        for key, value in (
-            config.items_ex(resolve=False) if isinstance(config, DictConfig) else config.items()
-        ):
+        for key, value in config.items():
             yield f"{prefix}{key!s}"
             yield from _keys(value, f"{prefix}{key!s}.")

@@ -114,6 +114,11 @@ def test_a_mistake_in_every_run_gives_one_message(command, mistake, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_swept_paths_are_taken_as_typed_and_from_the_working_folder(command, tmp_path):
+    output = command("run", "-m", "llm=offline", "task.data=é (1),2024_01", "hydra.job.chdir=true", status=2)
+    assert re.findall(r"file at (.*)", output.err) == [f"{tmp_path}/é (1)", f"{tmp_path}/2024_01"]
+
+
 @pytest.mark.parametrize("name", sorted(path.stem for path in CONF.glob("experiment/*.yaml")))
 def test_an_experiment_is_a_sweep_or_nothing(command, name):
     """With no task, each run stops once its settings have been validated."""
