@@ -59,8 +59,9 @@ file_mounts:
 setup_commands:
   - sudo apt-get -o DPkg::Lock::Timeout=600 update
   - sudo apt-get -o DPkg::Lock::Timeout=600 install -y bubblewrap git libgomp1 nfs-common python3-venv
-  - sudo install -d -o "$USER" /shared /opt/mars-ray
-  - mountpoint -q /shared || sudo mount -t nfs 10.0.0.2:/shared /shared  # YOURS: a Filestore or other NFS share
+  - sudo install -d -o "$USER" /opt/mars-ray
+  - sudo mkdir -p /shared
+  - mountpoint -q /shared || sudo mount -t nfs 10.0.0.2:/shared /shared  # YOURS: an NFS share that ubuntu may write to
   - /usr/bin/python3 -m venv /opt/mars-ray/uv && /opt/mars-ray/uv/bin/pip install uv==0.9.9
   - >-
     grep -q /opt/mars-ray ~/.bashrc ||
@@ -90,4 +91,5 @@ head_start_ray_commands:
 
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379
+  # Ray's memory monitor would kill every slot of a machine for one solution's memory.
+  - ulimit -n 65536; RAY_memory_monitor_refresh_ms=0 ray start --address=$RAY_HEAD_IP:6379

@@ -1,6 +1,7 @@
 """Settings, and bad input: one message, exit status 2, nothing written."""
 
 import sys
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -46,6 +47,10 @@ def refused(tmp_path, monkeypatch, capsys):
         ("budget.usd=-1", "budget.usd"),
         ("seed=0,1", "add -m"),
         ("llm=parrot", "Choose from: anthropic, gemini"),
+        ("llm=openai/gpt", "There is no llm=openai/gpt."),
+        ("llm=null", "chosen by its name"),
+        ("+experiment=w", "with no +"),
+        ("task.data=", "task.data is empty"),
         ("llm=gemini", "llm=offline"),
         ("llm.client=no.Such", "llm.client"),
         ("task.evaluate=make", "need task.repo"),
@@ -73,10 +78,34 @@ def test_a_folder_that_holds_a_run_is_left_alone(refused):
 
 
 @pytest.mark.parametrize(
-    "text", ["Predict y, the price (in $), from x: it's hard!", "echo ${HOME} \\", "'a' or 'b'"]
+    "text", ["Predict y, the price (in $), from x: it's hard!", "echo ${HOME} \\", "'a' or 'b'", "\\${a}"]
 )
 def test_a_goal_needs_no_quoting_for_hydra(text):
     assert settings_from(["task.data=d é/(1)", f"task.goal={text}"]).task.goal == text
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        ("execution.python=~/é (1)/python", Path.home() / "é (1)/python"),
+        ("execution.read=[~/a, /b c]", [Path.home() / "a", Path("/b c")]),
+        ("task.data=/a/[old]/x=1", Path("/a/[old]/x=1")),
+        ("task.data='/a,b'", Path("/a,b")),
+        ("++task.data=2024_01_05", Path("2024_01_05").absolute()),
+        ("task.data=~/${search.rule}", Path.home() / "uct"),
+        ("task.target=1.50", "1.50"),
+        ("task.target=weight [kg]", "weight [kg]"),
+        ("task.target=[Größe,price ($),true]", ["Größe", "price ($)", "true"]),
+        ("task.target=null", None),
+    ],
+)
+def test_paths_and_columns_are_taken_as_typed(setting, expected):
+    assert attrgetter(setting.split("=")[0].lstrip("+"))(settings_from([setting])) == expected
+
+
+@pytest.mark.parametrize("address", ["ray://127.0.0.1:10001", "http://127.0.0.1:8265", "local"])
+def test_an_address_that_ray_would_misread_is_refused(refused, address):
+    assert "HEAD:6379" in refused("check", "llm=offline", f"resources.address={address}")
 
 
 def test_the_config_and_the_settings_have_the_same_defaults():
@@ -100,6 +129,7 @@ def test_presets():
 def test_check_shows_the_machine_and_tries_the_model():
     with ModelServer(lambda system, user: Answer("Incorrect API key provided", 401)) as server:
         settings = "task=example", "llm=local", f"llm.api_base={server.url}", "resources.slots=2"
-        shown = mars_ray("check", *settings, status=1).stdout
+        crowded = {"RAY_memory_usage_threshold": "0.001"}  # Ray's monitor would now kill every worker
+        shown = mars_ray("check", *settings, status=1, env=crowded).stdout
     assert "Slots: 2" in shown and "scikit-learn" in shown and "log_loss" in shown
     assert "does not answer" in shown and ("bubblewrap" in shown or "landlock" in shown)

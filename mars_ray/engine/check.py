@@ -5,7 +5,7 @@ import secrets
 from dataclasses import dataclass
 
 from mars_ray.engine.cluster import connected
-from mars_ray.engine.executor import Executor
+from mars_ray.engine.fleet import Fleet
 from mars_ray.engine.machines import Shape, Share
 from mars_ray.engine.worker import Site
 from mars_ray.execution.job import Machine
@@ -59,13 +59,13 @@ def check(settings: Settings) -> Checked:
     site, model = Site(secrets.token_hex(6), settings), load_model(settings.llm)
 
     async def try_all(guess: Decisions | None) -> Checked:
-        executor = Executor(site, lambda event: None)
-        await executor.start()
-        await executor.clean()
+        fleet = Fleet(site, lambda event: None)
+        await fleet.start()
+        await fleet.clean()
         names = dict.fromkeys(map(settings.llm.model_for, ROLES))
         models = {name: (await model.ping(name), model.price(name)) for name in names}
-        machines = [(machine, executor.shares[id]) for id, machine in executor.machines.items()]
-        return Checked(executor.shape, executor.slots.count, machines, models, guess)
+        machines = [(machine, fleet.shares[id]) for id, machine in fleet.machines.items()]
+        return Checked(fleet.shape, fleet.slots.count, machines, models, guess)
 
     try:
         site.open()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 import ray
-import yaml  # type: ignore[import-untyped]
+import yaml
 
 from mars_ray.errors import InputError
 from mars_ray.execution.job import Machine
@@ -47,7 +47,7 @@ class Share:
 
 
 def live_machines() -> dict[str, Resources]:
-    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}  # type: ignore[no-untyped-call]
+    return {each["NodeID"]: each["Resources"] for each in ray.nodes() if each["Alive"]}  # type: ignore[no-untyped-call]
 
 
 def launchable_machines() -> list[Resources] | None:
@@ -57,13 +57,14 @@ def launchable_machines() -> list[Resources] | None:
     """
     cluster = f"--gcs-address={ray.get_runtime_context().gcs_address}"
     for process in psutil.process_iter(["cmdline", "cwd"]):
-        words = process.info["cmdline"] or []
+        # Another user's process hides its folder, and has another ~.
+        words = (process.info["cwd"] and process.info["cmdline"]) or []
         if cluster in words and any(
             "/autoscaler/" in word and word.endswith("/monitor.py") for word in words
         ):
             file = dict(word.partition("=")[::2] for word in words).get("--autoscaling-config")
             return _worker_kinds(process.info["cwd"] / Path(file).expanduser()) if file else []
-    return None  # it runs elsewhere, as under KubeRay
+    return None  # it runs as another user or elsewhere, as under KubeRay
 
 
 def _worker_kinds(file: Path) -> list[Resources] | None:

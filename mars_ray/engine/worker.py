@@ -12,7 +12,7 @@ from typing import Any
 
 import ray
 
-from mars_ray.engine.cluster import restore_home
+from mars_ray.engine.cluster import restore_home, this_machine
 from mars_ray.engine.machines import Share
 from mars_ray.errors import InputError
 from mars_ray.execution import hub
@@ -68,7 +68,7 @@ class Receipt:
     started: float
     seconds: float
     machine: str
-    node_id: str
+    machine_id: str
     gpu_ids: tuple[str, ...]
     submissions: list[bytes]
     problem: str | None  # with what it wrote
@@ -129,8 +129,8 @@ def fetch_models(site: Site, names: list[str]) -> str | None:
 
 
 def execute(site: Site, order: Order, inputs: Mapping[str, Any], shares: Mapping[str, Share]) -> Receipt:
-    station, node_id = _station(site), ray.get_runtime_context().get_node_id()
-    share = shares.get(node_id) or min(shares.values(), key=lambda share: share.memory)
+    station, machine_id = _station(site), this_machine()
+    share = shares.get(machine_id) or min(shares.values(), key=lambda share: share.memory)
     job = Job(order.files, order.command, order.seconds, threads=share.threads, memory=share.memory)
     job = replace(job, gpu_ids=_gpu_ids())
     if "repository" in inputs:
@@ -162,7 +162,7 @@ def execute(site: Site, order: Order, inputs: Mapping[str, Any], shares: Mapping
         started=outcomes[0].started,
         seconds=sum(outcome.ended - outcome.started for outcome in outcomes),
         machine=socket.gethostname(),
-        node_id=node_id,
+        machine_id=machine_id,
         gpu_ids=job.gpu_ids,
         submissions=submissions,
         problem=problem,
@@ -214,10 +214,6 @@ def stream(folder: Path, names: list[str]) -> Iterator[tuple[str, bytes]]:
             yield name, file.read(CHUNK)
             while chunk := file.read(CHUNK):
                 yield name, chunk
-
-
-def discard(folder: Path) -> None:
-    remove(folder)
 
 
 def idle() -> None:

@@ -1,15 +1,18 @@
-"""Waiting for slots, and for money."""
+"""Waiting for slots, for an actor, and for money."""
 
 import asyncio
+import os
 import random
+import signal
 
 import pytest
 
+from mars_ray.engine.cluster import Actor, connected
 from mars_ray.engine.control import Unaffordable
 from mars_ray.engine.purse import Purse
 from mars_ray.engine.slots import Slots
 from mars_ray.llm.model import Price, Reply
-from mars_ray.settings import BudgetSettings
+from mars_ray.settings import BudgetSettings, ResourceSettings
 from mars_ray.store.spending import Spending
 
 
@@ -30,6 +33,28 @@ def test_repairs_go_first_and_a_cancelled_waiter_takes_no_slot():
         return order
 
     assert asyncio.run(main()) == [("repair", 0), ("first", 0), ("second", 0)]
+
+
+@pytest.mark.slow
+def test_calls_keep_their_order_when_the_actor_is_killed(tmp_path):
+    class Scribe:
+        def write(self, number):
+            with (tmp_path / "written").open("a") as file:
+                print(number, file=file)
+            if number == 20 and not (tmp_path / "killed").exists():
+                (tmp_path / "killed").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    async def main(scribe):
+        waits = [asyncio.ensure_future(scribe(Scribe.write, number)) for number in range(200)]
+        await asyncio.sleep(0)
+        waits[100].cancel()  # its call still runs
+        await waits[-1]
+
+    with connected(ResourceSettings(), f"test-{os.getpid()}"):
+        asyncio.run(main(scribe := Actor(Scribe, repeat_calls=True)))
+        scribe.kill()
+    assert list(map(int, (tmp_path / "written").read_text().split())) == [*range(21), *range(20, 200)]
 
 
 @pytest.mark.parametrize("seed", range(20))
