@@ -76,13 +76,13 @@ def overview(state: State, status: Status) -> Overview:
     ahead = [budget for budget in budgets if live and budget.seconds_left is not None]
     running = [
         Slot(
-            slot=run.slot,
-            purpose=run.purpose,
-            expansion=run.expansion,
-            seconds=max(0, now - run.start),
-            plan=_plan(state, run.expansion),
+            slot=execution.slot,
+            purpose=execution.purpose,
+            expansion=execution.expansion,
+            seconds=max(0, now - execution.start),
+            plan=_plan(state, execution.expansion),
         )
-        for run in sorted(state.running.values(), key=lambda run: run.slot)
+        for execution in sorted(state.running.values(), key=lambda execution: execution.slot)
         if live
     ]
     busy = {slot.expansion for slot in running}

@@ -63,7 +63,7 @@ def _index(state: State) -> dict[str, Any]:
         "bests": [node.id for node in state.bests],
         "curve": best_curve(state),
         "line": ancestry(state, state.best) if state.best else [],
-        "executions": [_execution(state, run) for run in state.executions.values()],
+        "executions": [_execution(state, execution) for execution in state.executions.values()],
         "lessons": [
             lesson.model_dump() | {"text": text.inert(lesson.text), "cited_by": cited_by[lesson.id]}
             for pool in state.lessons.values()
@@ -80,16 +80,15 @@ def _node(state: State, node: Node) -> dict[str, Any]:
     }
 
 
-def _execution(state: State, run: Execution) -> dict[str, Any]:
-    end = run.end or state.spans[-1][1]
-    chain = state.expansions[run.expansion].nodes if run.expansion in state.expansions else []
-    made = (
-        n for n in map(state.nodes.__getitem__, chain) if run.start <= (n.exec_start + n.exec_end) / 2 <= end
-    )
+def _execution(state: State, execution: Execution) -> dict[str, Any]:
+    end = execution.end or state.spans[-1][1]
+    chain = state.expansions[execution.expansion].nodes if execution.expansion in state.expansions else []
+    nodes = (state.nodes[number] for number in chain)
+    made = (node for node in nodes if execution.start <= (node.exec_start + node.exec_end) / 2 <= end)
     return {
-        "slot": run.slot,
-        "purpose": run.purpose,
-        "start": state.seconds_at(run.start),
+        "slot": execution.slot,
+        "purpose": execution.purpose,
+        "start": state.seconds_at(execution.start),
         "end": state.seconds_at(end),
         "node": next((node.id for node in made), None),
     }

@@ -25,18 +25,18 @@ HURRIED_NODES = 50  # the largest run whose page is rebuilt after a signal, when
 @contextmanager
 def watching(folder: RunFolder) -> Iterator[None]:
     """Show what is added to the journal from now on. Nothing that goes wrong in here reaches the run."""
-    screen, view, failure = Screen(), None, None
+    screen, watcher, failure = Screen(), None, None
     with _contained(screen):
-        view = View(folder, screen)
+        watcher = Watcher(folder, screen)
     try:
         yield
     except BaseException as error:
         failure = error
         raise
     finally:
-        if view:
+        if watcher:
             with _contained(screen):
-                view.close(failure)
+                watcher.close(failure)
 
 
 @contextmanager
@@ -48,7 +48,7 @@ def _contained(screen: Screen, what: str = "The view") -> Iterator[None]:
             screen.say(f"{what} failed, which does not affect the search: {error!r}", "yellow")
 
 
-class View:
+class Watcher:
     def __init__(self, folder: RunFolder, screen: Screen) -> None:
         self._folder, self._screen = folder, screen
         self._follower = Follower(folder)

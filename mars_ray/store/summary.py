@@ -92,8 +92,8 @@ def _score_note(state: State) -> str | None:
 
 
 def _slot_share(state: State, *purposes: Purpose) -> float:
-    spans = [run for run in state.executions.values() if run.purpose in purposes and run.end is not None]
-    busy = sum((run.end or 0) - run.start for run in spans)
+    executions = state.executions.values()
+    busy = sum(each.end - each.start for each in executions if each.purpose in purposes and each.end)
     return busy / state.slot_seconds if state.slot_seconds else 0.0
 
 

@@ -5,7 +5,6 @@ from pydantic import BaseModel
 from mars_ray.llm import requests
 from mars_ray.llm.model import Fault, Price, Prompt, Reply
 from mars_ray.llm.offline import changes, drafts, reflection
-from mars_ray.llm.replies import FamilyList
 from mars_ray.llm.requests import Request
 from mars_ray.settings import LlmSettings
 from mars_ray.task.facts import TaskFacts
@@ -52,8 +51,6 @@ def _answer(request: Request) -> str | BaseModel | Fault:
             return reflection.review(request)
         case requests.Explore():
             return _cannot_draft(request.context.task) or drafts.explore(request)
-        case requests.ListFamilies() if request.context.task.command:
-            return FamilyList(families=["The repository's own method, with other numeric constants."])
         case requests.ListFamilies():
             return _cannot_draft(request.context.task) or drafts.list_families(request)
         case requests.ProposeIdea():
@@ -70,8 +67,6 @@ def _answer(request: Request) -> str | BaseModel | Fault:
 
 
 def _cannot_draft(task: TaskFacts) -> Fault | None:
-    if task.command:
-        return Fault("refused", "In your own repository, the offline model only varies numeric constants.")
     if task.layout is None or task.layout.prediction == "other":
         return _no_rules("this kind of task")
     if FILE_COLUMN in task.contents:

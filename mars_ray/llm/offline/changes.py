@@ -54,7 +54,7 @@ TRAINING_IMPORT = "from training import predict"
 
 
 @dataclass(frozen=True)
-class Change:
+class Option:
     key: str
     plan: str
     edits: list[Edit]
@@ -77,7 +77,7 @@ def improve(request: requests.Improve) -> str:
     plans = [request.parent.plan, *(step.plan for step in request.parent.history)]
     undoing = {_opposite(key) for plan in plans for key in keys_in(plan)}
 
-    def promise(change: Change) -> float:
+    def promise(change: Option) -> float:
         known = advice.on(change.key) or -advice.on(_opposite(change.key)) / 4
         return (
             chance.random()
@@ -105,12 +105,12 @@ def debug(request: requests.Debug) -> str:
     return f"{diagnosis} {change.reply(advice.cite([change.key, *avoided]))}"
 
 
-def _pick(ranked: list[Change], seed: int) -> Change:
+def _pick(ranked: list[Option], seed: int) -> Option:
     """One seed in three takes the runner-up: a reply that has run before is refused, and asked for again."""
     return ranked[seed % 3 == 2 and len(ranked) > 1]
 
 
-def _own_changes(request: requests.Improve) -> Iterator[Change]:
+def _own_changes(request: requests.Improve) -> Iterator[Option]:
     files, context = request.files, request.context
     models = _models(files)
     has_time = request.parent.seconds < context.seconds / 2
@@ -125,7 +125,7 @@ def _own_changes(request: requests.Improve) -> Iterator[Change]:
     for name in drafts.families_for(context):
         if name not in models and has_time:
             edits = _with_models([*models, name], files, context)
-            yield Change(f"add {name}", f"add {name} to the average.", edits, "training")
+            yield Option(f"add {name}", f"add {name} to the average.", edits, "training")
 
 
 def _matters(name: str, models: list[str], context: requests.Context) -> bool:
@@ -147,7 +147,7 @@ def _matters(name: str, models: list[str], context: requests.Context) -> bool:
     }.get(name, name.split("_")[0].lower() not in {*drafts.FAMILIES} - {*models})
 
 
-def _variations(request: requests.Improve) -> Iterator[Change]:
+def _variations(request: requests.Improve) -> Iterator[Option]:
     """In code that it did not write, it knows nothing of what a constant means."""
     found = constants.find(request.files, request.context.task.protected)
     found = [c for c in found if not isinstance(c.value, bool) and not NOT_TO_TUNE.search(c.name)]
@@ -165,7 +165,7 @@ def _near(old: float) -> set[float]:
     return {float(f"{min(value, highest):.3g}") for value in scaled}
 
 
-def _repairs(request: requests.Debug) -> tuple[str, list[Change]]:
+def _repairs(request: requests.Debug) -> tuple[str, list[Option]]:
     files, context = request.files, request.context
     found = constants.find(files, context.task.protected)
     named, models = {constant.name: constant for constant in found}, _models(files)
@@ -177,7 +177,7 @@ def _repairs(request: requests.Debug) -> tuple[str, list[Change]]:
     fewer_models = []
     if len(models) > 1:
         edits = _with_models(models[:-1], files, context)
-        fewer_models = [Change(f"drop {models[-1]}", f"drop {models[-1]} from the average.", edits)]
+        fewer_models = [Option(f"drop {models[-1]}", f"drop {models[-1]} from the average.", edits)]
     lighter = [
         _set(named[name], max(lower), files)
         for name in COSTLY
@@ -187,26 +187,23 @@ def _repairs(request: requests.Debug) -> tuple[str, list[Change]]:
     problem, log = request.problem.lower(), request.log[-2000:]
     if "memory" in problem or "MemoryError" in log:
         return "It ran out of memory.", fewer_rows + fewer_models
-    if re.search(r"time limit|timed? ?out|too long|ran past", problem):
+    if "time limit" in problem:
         return "It ran out of time.", lighter[:1] + fewer_models + fewer_rows
     if re.search(r"finite|\bnan\b|\binf(inity)?\b|overflow|negative", f"{problem} {log.lower()}"):
         unlogged = [_set(named["LOG_TARGET"], False, files)] if named["LOG_TARGET"].value else []
         tighter = [_set(named["CLIP_DEVIATIONS"], 2.5, files)] if named["CLIP_DEVIATIONS"].value > 2.5 else []
         return "Extreme values overflowed.", unlogged + tighter + fewer_models
     # The innermost model in a traceback is the one that cannot fit this data.
-    if (blamed := [name for name in re.findall(r", in (\w+)$", request.log, re.M) if name in models]) and (
-        others := [name for name in models if name != blamed[-1]]
-        or [name for name in drafts.families_for(context) if f"def {name}(" not in "".join(files.values())][
-            :1
-        ]
-    ):
+    blamed = [name for name in re.findall(r", in (\w+)$", request.log, re.M) if name in models]
+    unused = [name for name in drafts.families_for(context) if f"def {name}(" not in "".join(files.values())]
+    if blamed and (others := [name for name in models if name != blamed[-1]] or unused[:1]):
         plan = f"drop {blamed[-1]}, and use {' + '.join(others)}."
-        change = Change(f"drop {blamed[-1]}", plan, _with_models(others, files, context))
+        change = Option(f"drop {blamed[-1]}", plan, _with_models(others, files, context))
         return f"The {blamed[-1]} model cannot fit this data.", [change]
     return "The cause is not one that the rules know.", []
 
 
-def _halfway_back(request: requests.Debug, found: list[Constant]) -> list[Change]:
+def _halfway_back(request: requests.Debug, found: list[Constant]) -> list[Option]:
     """Toward the value that last worked. Going all the way would only repeat the parent."""
     last = re.search(r"Change: \w+ (\w+) from (\S+) to \S+ \((.+):(\d+)\)", request.plan)
     if not last or (worked := constants.parse(last[2])) is None:
@@ -216,16 +213,15 @@ def _halfway_back(request: requests.Debug, found: list[Constant]) -> list[Change
         if (constant.name, constant.path, constant.line + 1) == (last[1], last[3], int(last[4])):
             middle = (constant.value + worked) / 2
             middle = round(middle) if isinstance(worked, int) else float(f"{middle:.3g}")
-            changes += (
-                [_set(constant, middle, request.files)] if middle not in (worked, constant.value) else []
-            )
+            if middle not in (worked, constant.value):
+                changes.append(_set(constant, middle, request.files))
     return changes
 
 
-def _set(constant: Constant, value: float, files: Files, topic: str = "model") -> Change:
+def _set(constant: Constant, value: float, files: Files, topic: str = "model") -> Option:
     key = f"{'raise' if value > constant.value else 'lower'} {constant.name}"
     plan = f"{key} from {constant.value} to {value} ({constant.path}:{constant.line + 1})."
-    return Change(key, plan, [constant.set_to(value, files)], topic)
+    return Option(key, plan, [constant.set_to(value, files)], topic)
 
 
 def _with_models(models: list[str], files: Files, context: requests.Context) -> list[Edit]:
