@@ -10,7 +10,6 @@ from pydantic import BaseModel, ValidationError
 from mars_ray.errors import InputError
 
 ENGINE = Path(__file__).resolve().parents[1]
-SITE_FOLDERS = ("site-packages", "dist-packages")
 
 # Runs in the solutions' interpreter, which may be much older than ours.
 INSPECT = r"""
@@ -20,7 +19,7 @@ import importlib.util, json, os, site
 
 paths = [path for path in sys.path if os.path.exists(path)]
 prefixes = [sys.prefix, sys.exec_prefix, sys.base_prefix, sys.base_exec_prefix]
-sites = [path for path in paths if os.path.basename(path) in sys.argv[1:] or os.path.isfile(path)]
+sites = [path for path in paths if path.endswith(("/site-packages", "/dist-packages")) or os.path.isfile(path)]
 sites += [path for path in paths if path.startswith(os.path.dirname(os.__file__))]
 
 # An editable install adds a project's folder to the path, or an import hook. Take just its modules.
@@ -74,7 +73,7 @@ def inspect(python: Path | None) -> Interpreter:
     kept = ("HOME", "PATH", "LD_LIBRARY_PATH", "PYTHONUSERBASE", "PYTHONNOUSERSITE", "PYENV_VERSION")
     try:
         result = subprocess.run(
-            [python, "-c", INSPECT, *SITE_FOLDERS],
+            [python, "-c", INSPECT],
             env={name: os.environ[name] for name in kept if name in os.environ},
             stdin=subprocess.DEVNULL,
             capture_output=True,

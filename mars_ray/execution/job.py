@@ -23,7 +23,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Outcome:
-    end: Literal["exited", "time", "memory", "disk", "cancelled"]
+    end: Literal["exited", "time", "memory", "disk"]
     exit_code: int  # 128 + n after signal n
     log: str  # stdout and stderr; past execution.log, the head and the tail
     last_line: str  # the last line of stdout that is not blank

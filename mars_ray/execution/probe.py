@@ -29,10 +29,10 @@ def probe(sandbox: Sandbox, scratch: Path, gpu_ids: tuple[str, ...]) -> Machine:
         finally:
             remove(folder)
 
-    survey = run(Path(__file__).with_name("survey.py").read_text())
-    if survey.exit_code:
-        raise SandboxError(f"could not list the solutions' packages: {_cause(survey)}")
-    found = json.loads(survey.last_line)
+    inventory = run(Path(__file__).with_name("inventory.py").read_text())
+    if inventory.exit_code:
+        raise SandboxError(f"could not list the solutions' packages: {_cause(inventory)}")
+    found = json.loads(inventory.last_line)
     trials = {name: run(code) for name, code in found["trials"].items()} if gpu_ids else {}
     working = [name for name, outcome in trials.items() if not outcome.exit_code]
     cpus, memory = capacity()

@@ -5,7 +5,7 @@ import signal
 from collections import defaultdict
 from contextlib import suppress
 
-SHARED = "/dev/shm"
+SHM = "/dev/shm"
 LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 
@@ -46,12 +46,12 @@ def kill(tree: list[int]) -> None:
 def shared_files() -> dict[int, str]:
     """The machine's shared memory files, by inode."""
     with suppress(OSError):
-        return {entry.inode(): entry.path for entry in os.scandir(SHARED)}
+        return {entry.inode(): entry.path for entry in os.scandir(SHM)}
     return {}
 
 
 def mapped_shared_files(tree: list[int]) -> set[int]:
-    device = os.stat(SHARED).st_dev
+    device = os.stat(SHM).st_dev
     name = b"%02x:%02x" % (os.major(device), os.minor(device))
     mappings = (line.split() for pid in tree for line in read(pid, "maps").splitlines())
     return {int(fields[4]) for fields in mappings if fields[3] == name}

@@ -8,7 +8,6 @@ import subprocess
 import sys
 import time
 import weakref
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -59,17 +58,15 @@ class Runner:
             self._channel.shutdown(socket.SHUT_WR)
             self._channel.recv(4096)
 
-    def run(
-        self, request: dict[str, Any], watchdog: Watchdog, log: Log, cancelled: Callable[[], bool]
-    ) -> Outcome:
+    def run(self, request: dict[str, Any], watchdog: Watchdog, log: Log) -> Outcome:
         with ExitStack() as stack:
             stdout, stderr = self._start(request, stack)
             poll = select.poll()
             for descriptor in (stdout, stderr, self._channel.fileno()):
                 poll.register(descriptor, select.POLLIN)
-            reason, stopped, ask_at = None, 0.0, 0.0
+            limit, stopped = None, 0.0
             while True:
-                events = dict(poll.poll(1000 * (POLL if reason else min(POLL, watchdog.wait()))))
+                events = dict(poll.poll(1000 * (POLL if limit else min(POLL, watchdog.wait()))))
                 streams = [stream for stream in (stdout, stderr) if stream in events]
                 for stream in streams:
                     if data := os.read(stream, 1 << 16):
@@ -78,12 +75,9 @@ class Runner:
                         poll.unregister(stream)
                 if self._channel.fileno() in events:
                     break
-                if reason is None:
-                    limit: str | None = watchdog.broken_limit()
-                    if not limit and time.monotonic() >= ask_at:
-                        limit, ask_at = "cancelled" if cancelled() else None, time.monotonic() + POLL / 2
-                    if limit:
-                        reason, stopped = limit, time.monotonic()
+                if limit is None:
+                    if limit := watchdog.broken_limit():
+                        stopped = time.monotonic()
                         self._channel.sendall(supervisor.STOP)
                 elif time.monotonic() > stopped + PATIENCE:
                     raise SandboxError("the job's processes did not end when they were killed")
@@ -96,7 +90,7 @@ class Runner:
                 with suppress(BlockingIOError):
                     while data := os.read(stream, 1 << 16):
                         log.add(data, is_stdout=stream == stdout)
-        end: Any = reason or reply["end"]
+        end = limit or reply["end"]
         if end == "exited" and reply["started"] is None:
             raise SandboxError(f"the sandbox did not start: {log.text().strip()[-500:]}")
         if end == "exited" and watchdog.disk_left() < 0:

@@ -5,8 +5,9 @@ import shlex
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -55,17 +56,17 @@ class Sandbox:
             "execution.sandbox=none to run generated code with all of your own access."
         )
 
-    def execute(self, job: Job, folder: Path, cancelled: Callable[[], bool] = lambda: False) -> Outcome:
+    def execute(self, job: Job, folder: Path) -> Outcome:
         """Run the job in `folder`, which is created and left for the caller. No process outlives the call."""
         folder = folder.resolve()
-        memory = job.memory or self.settings.memory
+        job = replace(job, memory=job.memory or self.settings.memory)
         try:
             with ExitStack() as stack:
                 request = self._request(job, folder, self._lay_out(job, folder), stack)
                 runner = self._runner()
-                watchdog = Watchdog(runner.pid, folder, memory, self.settings.disk)
+                watchdog = Watchdog(runner.pid, folder, job.memory, self.settings.disk)
                 try:
-                    outcome = runner.run(request, watchdog, Log(self.settings.log), cancelled)
+                    outcome = runner.run(request, watchdog, Log(self.settings.log))
                 except BaseException:
                     runner.close()
                     raise
@@ -108,10 +109,8 @@ class Sandbox:
         folder.mkdir(parents=True, exist_ok=True)
         private = folder / PRIVATE
         (private / "tmp").mkdir(parents=True)
-        files, links = (
-            dict(job.files),
-            {name: os.path.realpath(path, strict=True) for name, path in job.links.items()},
-        )
+        files = dict(job.files)
+        links = {name: os.path.realpath(path, strict=True) for name, path in job.links.items()}
         inputs = {*links.values(), *([os.path.realpath(job.hub_cache)] if job.hub_cache else [])}
         # Landlock could not list a project's folder without showing all that is below it.
         links |= {f"{PRIVATE}/modules/{name}": str(path) for name, path in self.interpreter.editable.items()}
@@ -133,16 +132,10 @@ class Sandbox:
         if job.gpu_ids and self.kind != "none":
             visible, devices = gpus.grant(job.gpu_ids, gpus.installed())
         tmp = str(folder / PRIVATE / "tmp")
-        wrapper, rules, alias = [], None, None
+        wrapper, restriction, alias = [], None, None
         if self.kind == "bubblewrap":
-            wrapper = [
-                self._bwrap,
-                "--die-with-parent",
-                "--unshare-pid",
-                "--unshare-ipc",
-                "--cap-drop",
-                "ALL",
-            ]
+            wrapper = [self._bwrap, "--die-with-parent", "--unshare-pid", "--unshare-ipc"]
+            wrapper += ["--cap-drop", "ALL"]
             wrapper += [] if self.settings.network else ["--unshare-net"]
             # Root must still read an input that another user owns. Read-only mounts overrule this.
             wrapper += [] if os.geteuid() else ["--cap-add", "CAP_DAC_OVERRIDE"]
@@ -157,7 +150,7 @@ class Sandbox:
                 stack.callback(alias.unlink, missing_ok=True)
                 tmp = str(alias)
         if self.kind == "landlock":
-            rules = {
+            restriction = {
                 "rules": self._access.landlock(str(folder), inputs, devices),
                 "network": self.settings.network,
                 "version": self.landlock_version,
@@ -167,11 +160,11 @@ class Sandbox:
             "folder": str(folder),
             "seconds": job.seconds,
             # Stops one allocation from filling the disk at a stroke. Shared memory is a file too.
-            "file_size": 1 + max(self.settings.disk, job.memory or self.settings.memory or 0),
+            "file_size": 1 + max(self.settings.disk, job.memory or 0),
             "environment": self._environment(job, folder / PRIVATE, tmp) | {"CUDA_VISIBLE_DEVICES": visible},
             "wrapper": wrapper,
             "alias": alias and str(alias),
-            "landlock": rules,
+            "landlock": restriction,
         }
 
     def _environment(self, job: Job, private: Path, tmp: str) -> dict[str, str]:

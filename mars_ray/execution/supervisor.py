@@ -82,7 +82,7 @@ def supervise(request: dict[str, Any], streams: list[int], caller: socket.socket
                 os.read(wakeup, 4096)
                 status = reap().get(child)
             elif caller.fileno() in ready:
-                end = "cancelled"
+                end = "stopped"  # at a limit that the caller watches, or because it has gone
             elif time.monotonic() >= deadline:
                 end = "time"
             elif gate is not None and gate in ready:

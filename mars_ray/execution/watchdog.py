@@ -14,7 +14,9 @@ from mars_ray.execution.outputs import MAX_DEPTH, walk
 GROWTH = 4e9  # bytes a second: about as fast as a process can touch new memory or fill the page cache
 SHORTEST, LONGEST = 0.02, 0.5  # seconds between two measurements
 FULL = 1 << 20  # a disk with less than this free is full
-LINE = 1 << 16
+LINE = 1 << 16  # bytes kept of the last line
+
+Limit = Literal["memory", "disk"]
 
 
 class Watchdog:
@@ -24,24 +26,25 @@ class Watchdog:
         self.supervisor, self.folder, self.memory, self.disk = supervisor, folder, memory, disk
         self.disk_was_full = False
         self.tree: list[int] = []  # the job's processes when last seen
-        self._due = dict.fromkeys(("memory", "disk") if memory else ("disk",), time.monotonic() + SHORTEST)
+        limits: list[Limit] = ["memory", "disk"] if memory else ["disk"]
+        self._due = dict.fromkeys(limits, time.monotonic() + SHORTEST)
 
     def wait(self) -> float:
         return max(0.0, min(self._due.values()) - time.monotonic())
 
-    def broken_limit(self) -> Literal["memory", "disk"] | None:
+    def broken_limit(self) -> Limit | None:
         for limit, due in self._due.items():
             if time.monotonic() < due:
                 continue
             began = time.thread_time()
-            left = self.memory_left() if limit == "memory" else self.disk_left()
+            left = self._memory_left() if limit == "memory" else self.disk_left()
             if left < 0:
-                return "memory" if limit == "memory" else "disk"
+                return limit
             pause = max(SHORTEST, min(LONGEST, left / GROWTH), 20 * (time.thread_time() - began))
             self._due[limit] = time.monotonic() + pause
         return None
 
-    def memory_left(self) -> int:
+    def _memory_left(self) -> int:
         assert self.memory
         # Resident sizes are cheap, but count a shared page once per process. Exact ones are taken twice,
         # because a child between vfork and exec shows all its parent's memory as its own.
@@ -78,8 +81,8 @@ def _memory(tree: list[int], exact: bool) -> int:
         own += int(sizes.get(b"Anon", sizes.get(b"RSS", 0))) * 1024
         shared += int(sizes.get(b"Shmem", 0)) * 1024
     with suppress(OSError, IndexError):  # under bubblewrap, all that is in /dev/shm is the job's
-        private = f"/proc/{tree[-1]}/root{processes.SHARED}"
-        if os.stat(private).st_dev != os.stat(processes.SHARED).st_dev:
+        private = f"/proc/{tree[-1]}/root{processes.SHM}"
+        if os.stat(private).st_dev != os.stat(processes.SHM).st_dev:
             shared = max(shared, shutil.disk_usage(private).used)
     return own + shared
 

@@ -23,9 +23,9 @@ class Box:
         if version:
             self.sandbox.landlock_version = min(int(version), self.sandbox.landlock_version)
 
-    def execute(self, job, **options):
+    def execute(self, job):
         self.folder = self.scratch / "jobs" / str(next(self.names))
-        return self.sandbox.execute(job, self.folder, **options)
+        return self.sandbox.execute(job, self.folder)
 
     def run(self, code, seconds=30, **job):
         return self.execute(Job({"main.py": textwrap.dedent(code)}, ("python", "main.py"), seconds, **job))

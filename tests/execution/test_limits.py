@@ -1,3 +1,4 @@
+import _thread
 import os
 import signal
 import subprocess
@@ -5,6 +6,7 @@ import sys
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import psutil
 import pytest
@@ -27,6 +29,20 @@ def wait_for(condition):
         time.sleep(0.02)
 
 
+@contextmanager
+def once_written(box, name, action):
+    """Acts from another thread when the job has written this file."""
+
+    def watch():
+        wait_for(lambda: any(box.scratch.glob(f"jobs/*/{name}")))
+        action()
+
+    with ThreadPoolExecutor(1) as pool:
+        done = pool.submit(watch)
+        yield
+        done.result()
+
+
 def daemon_job(mark, then, seconds=60):
     """Starts a process that leaves its session and its parent, and ignores SIGTERM."""
     daemon = f"""(setsid sh -c 'trap "" TERM; : > up; sleep 600; :' {mark} &)"""
@@ -34,21 +50,15 @@ def daemon_job(mark, then, seconds=60):
 
 
 @every
-@pytest.mark.parametrize("end", ["exited", "time", "cancelled", "interrupted"])
+@pytest.mark.parametrize("end", ["exited", "time", "interrupted"])
 def test_no_process_outlives_its_job(box, end):
     mark = uuid.uuid4().hex
-
-    def cancelled():
-        if end == "interrupted" and (box.folder / "up").exists():
-            raise KeyboardInterrupt
-        return end == "cancelled" and (box.folder / "up").exists()
-
     job = daemon_job(mark, "exit 3" if end == "exited" else "sleep 600", 1 if end == "time" else 60)
-    if end == "interrupted":
-        with pytest.raises(KeyboardInterrupt):
-            box.execute(job, cancelled=cancelled)
+    if end == "interrupted":  # as by ray.cancel
+        with once_written(box, "up", _thread.interrupt_main), pytest.raises(KeyboardInterrupt):
+            box.execute(job)
     else:
-        outcome = box.execute(job, cancelled=cancelled)
+        outcome = box.execute(job)
         assert (outcome.end, outcome.exit_code) == (end, 3 if end == "exited" else 137)
     assert (box.folder / "up").exists()
     assert marked(mark) == []
@@ -80,16 +90,11 @@ def test_a_killed_supervisor_is_the_machines_fault(box):
     mark = uuid.uuid4().hex
 
     def kill_supervisor():
-        if (box.folder / "late").exists():
-            for parent in marked(mark)[0].parents():
-                if "execution.supervisor" in " ".join(parent.cmdline()):
-                    parent.kill()
-                    (box.folder / "late").unlink()
-                    break
-        return False
+        parents = marked(mark)[0].parents()
+        next(each for each in parents if "execution.supervisor" in " ".join(each.cmdline())).kill()
 
-    with pytest.raises(SandboxError, match="supervisor"):
-        box.execute(daemon_job(mark, "sleep 0.7; : > late; sleep 600"), cancelled=kill_supervisor)
+    with once_written(box, "late", kill_supervisor), pytest.raises(SandboxError, match="supervisor"):
+        box.execute(daemon_job(mark, "sleep 0.7; : > late; sleep 600"))
     wait_for(lambda: not marked(mark))
     assert box.execute(Job({}, ("true",), 30)).exit_code == 0
 
