@@ -106,11 +106,6 @@ class Access:
                 ]
         rules |= dict.fromkeys([*DEVICES, *devices], landlock.DEVICE)
         rules |= {"/proc": landlock.READ, "/dev/shm": landlock.SHARED, folder: landlock.OWN}
-        if devices:
-            # CUDA names its threads by writing in /proc. Where that would let root change the kernel's
-            # settings, only the job's first process may.
-            exposed = os.access("/proc/sys/kernel/core_pattern", os.W_OK)
-            rules["/proc/self" if exposed else "/proc"] = landlock.READ | landlock.DEVICE
         return rules
 
     def _shown(self, inputs: set[str], hidden: set[str]) -> dict[str, bool]:

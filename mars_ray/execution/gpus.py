@@ -42,6 +42,10 @@ def named(ids: tuple[str, ...], gpus: tuple[Gpu, ...]) -> list[Gpu]:
 
 def grant(ids: tuple[str, ...], gpus: tuple[Gpu, ...], dev: Path = Path("/dev")) -> tuple[str, list[str]]:
     """CUDA_VISIBLE_DEVICES and the device files, for a sandboxed job that holds these GPUs."""
+    if gpus and not (dev / "nvidia-uvm").exists():
+        # The first use of CUDA after a boot makes this file with a setuid helper, which a job cannot run.
+        with suppress(OSError, subprocess.SubprocessError):
+            subprocess.run(["nvidia-modprobe", "-u", "-c=0"], capture_output=True, timeout=60)
     files = sorted([*dev.glob("nvidia*"), *dev.glob("dxg")])
     own = named(ids, gpus)
     if len(own) != len(ids) or any(gpu.minor is None for gpu in own):  # MIG slices, or WSL

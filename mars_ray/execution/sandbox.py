@@ -153,6 +153,7 @@ class Sandbox:
             restriction = {
                 "rules": self._access.landlock(str(folder), inputs, devices),
                 "network": self.settings.network,
+                "cuda": bool(job.gpu_ids),
                 "version": self.landlock_version,
             }
         return {

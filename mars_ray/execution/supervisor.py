@@ -17,6 +17,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from mars_ray.execution import kernel, landlock, processes
+from mars_ray.execution.gate import answer
 
 STOP = b"x"
 READY = 3
@@ -34,6 +35,7 @@ def main() -> None:
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.siginterrupt(signal.SIGCHLD, False)  # or a held call could go unanswered
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     caller = socket.socket(fileno=0)
     with suppress(ConnectionError):
@@ -86,7 +88,7 @@ def supervise(request: dict[str, Any], streams: list[int], caller: socket.socket
             elif time.monotonic() >= deadline:
                 end = "time"
             elif gate is not None and gate in ready:
-                landlock.answer_connect(gate, request["folder"])
+                answer(gate, request["folder"])
         ended = time.time()
     finally:
         kill_all(shared_before)

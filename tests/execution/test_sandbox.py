@@ -140,6 +140,35 @@ def test_a_job_gets_only_its_own_gpus_device_file(tmp_path):
     assert (visible, len(files)) == ("MIG-c", 4)
 
 
+def test_the_device_file_that_cuda_makes_on_first_use_is_made_for_the_job(tmp_path, monkeypatch):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/nvidia-modprobe").write_text(f"#!/bin/sh\n: > {tmp_path}/nvidia-uvm")
+    (tmp_path / "bin/nvidia-modprobe").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    _, files = gpus.grant(("0",), (gpus.Gpu("0", "GPU-a", "A100", 0),), tmp_path)
+    assert files == [str(tmp_path / "nvidia-uvm")]
+
+
+def test_any_process_of_a_gpu_job_can_name_a_thread_as_cuda_does(box):
+    code = """
+        import ctypes, os
+        libc = ctypes.CDLL(None)
+        libc.fopen.restype = ctypes.c_void_p
+
+        def write(path):
+            file = ctypes.c_void_p(libc.fopen(path.encode(), b"wb"))
+            return bool(file) and libc.fputs(b"cuda", file) >= 0 and libc.fclose(file) == 0
+
+        if os.fork():
+            os.wait()
+        else:
+            print(write(f"/proc/self/task/{os.getpid()}/comm"), write("own"), write("../beside"))
+    """
+    assert box.prints(code, gpu_ids=("98",)).startswith("True True")
+    assert (box.folder / "own").read_text() == "cuda"
+    assert list(box.folder.parent.iterdir()) == [box.folder]
+
+
 @settings(derandomize=True, max_examples=200, database=None, deadline=None)
 @given(st.lists(st.text("ab \n", max_size=12)), st.integers(0, 30))
 def test_the_log_does_not_depend_on_how_output_arrives(pieces, half):
