@@ -21,6 +21,7 @@ from mars_ray.task.facts import TaskFacts
 MAX_FILES = 200_000
 MAX_FILE_TEXT, MAX_TEXT = 50_000, 200_000  # bytes of one file, and of all, that prompts may hold
 MAX_COPIED_FILES, MAX_COPIED = 200, 20 * 10**6  # assets beyond these are linked read-only, not copied
+MAX_SEARCHED_FILES, MAX_SEARCHED_BYTES = 1000, 10**6  # for keys, nearest the root first
 DATA_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".lock", ".log", ".ipynb", ".svg"}
 LEFT_OUT = (".git", "__pycache__", "node_modules", ".*_cache", ".tox")
 SECRETS = (
@@ -113,13 +114,15 @@ def snapshot(settings: TaskSettings, reserved: tuple[str, ...], redact: Callable
         is_data = settings.data and not name.endswith(".py") and _inside(root / name, settings.data)
         small = sizes[name] <= min(room, MAX_FILE_TEXT)
         if small and not (hidden or is_data) and (text := _text(root / name)) is not None:
-            if redact(text) == text:
-                files[name], room = text, room - sizes[name] - 100
-            else:  # it holds one of the engine's keys
-                del sizes[name]
+            files[name], room = text, room - sizes[name] - 100
     if not settings.evaluate:
         # Any other file may be a copy of the labelled data, or a model fitted to it, and give validation away.
         sizes = {name: sizes[name] for name in files}
+    for name in {*files, *_searched(sizes)}:
+        text = (root / name).read_bytes().decode(errors="replace")
+        if redact(text) != text:  # it holds one of the engine's keys
+            del sizes[name]
+            files.pop(name, None)
     protected = _protected(settings, list(sizes))
     if all(any(PurePosixPath(name).is_relative_to(path) for path in protected) for name in files):
         raise InputError(
@@ -135,6 +138,12 @@ def snapshot(settings: TaskSettings, reserved: tuple[str, ...], redact: Callable
         executable=[name for name in [*files, *copied] if (root / name).stat().st_mode & 0o100],
         protected=protected,
     )
+
+
+def _searched(sizes: dict[str, int]) -> list[str]:
+    """Where a key may be besides the code, such as a notebook or settings that git ignores."""
+    small = [name for name, size in sizes.items() if size <= MAX_SEARCHED_BYTES]
+    return sorted(small, key=lambda name: (name.count("/"), name))[:MAX_SEARCHED_FILES]
 
 
 def _walk(root: Path) -> Iterator[tuple[str, int]]:

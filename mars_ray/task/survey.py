@@ -86,8 +86,9 @@ def _look(settings: TaskSettings, files: DataFiles) -> Survey:
 def _description(files: DataFiles) -> str:
     by_name = {os.path.basename(n).lower(): n for n in sorted(files.names, key=lambda name: -name.count("/"))}
     for name in filter(None, map(by_name.get, DESCRIPTIONS)):
-        if os.path.getsize(files.path(name)) > MAX_DESCRIPTION_BYTES:
+        path = files.path(name)
+        if os.path.getsize(path) > MAX_DESCRIPTION_BYTES:
             raise InputError(f"{name} is over 200 kB: shorten it, or set task.goal")
-        if text := Path(files.path(name)).read_bytes():
-            return "\n".join(text.decode(encoding_of(text, name)).lstrip("\ufeff").strip().splitlines())
+        if text := Path(path).read_text(encoding_of(path, name)).strip():
+            return text
     return ""

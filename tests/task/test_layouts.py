@@ -3,7 +3,7 @@ import tarfile
 import zipfile
 
 import pytest
-from task.builders import column, examples, kaggle, put, read, solve, threshold, tree, without, write
+from task.builders import column, examples, kaggle, put, read, solve, threshold, to_csv, tree, without, write
 
 from mars_ray.errors import InputError
 
@@ -108,6 +108,12 @@ def test_features_and_labels_in_separate_tables_without_a_sample(make, attempt, 
     assert (scored.score, column(scored.submission, "y")) == (1, ANSWERS)
 
 
+def test_rows_that_the_label_table_lacks_are_left_out(make, data):
+    write(data / "X_train.csv", without(TRAIN, "y"))
+    write(data / "y_train.csv", without(TRAIN[3:], "x"))
+    assert make(target="y").facts.notes == ["Rows without a label are left out: 3."]
+
+
 def test_one_probability_column_per_class(make, attempt, data):
     def label(x):
         return "abc"[int(x * 3)]
@@ -140,6 +146,13 @@ def test_unlabelled_rows_a_lone_class_and_odd_spellings_do_not_stop_a_run(make, 
     assert task.facts.notes == ["Rows without a label are left out: 2."]
     for view in task.views:
         assert set(column(view.build(scratch) / "train.csv", "y")) == {"maybe", "no", "yes"}
+
+
+@pytest.mark.parametrize("codes", [("250.1", "250.10", "401"), ("01", "1", "2")])
+def test_codes_that_are_equal_as_numbers_stay_apart(make, attempt, data, codes):
+    kaggle(data, examples(label=lambda x: codes[int(x * 3)]), TEST, {"y": codes[0]})
+    scored = attempt(make(metric="accuracy"), lambda row: codes[int(float(row["x"]) * 3)])
+    assert column(scored.submission, "y") == [codes[int(float(row["x"]) * 3)] for row in TEST]
 
 
 @pytest.mark.parametrize("packing", ["folders", "zip", "tar", "nested", "unlisted"])
@@ -199,6 +212,28 @@ def test_neither_folders_nor_file_names_give_labels_away(make, from_files, data,
         ({"more.zip": zipped({"../outside.txt": "x"})}, {}, "path outside itself"),
         ({"more.tar.gz": tarred({"/outside.txt": "x"})}, {}, "path outside itself"),
         ({"a.zip": zipped({"b.zip": zipped({"c.zip": zipped({"d": ""})})})}, {}, "nested more than 2 deep"),
+        (
+            {"train.csv": examples(label=lambda x: ["1_11", "11_1", "2"][int(x * 3)])},
+            {},
+            "read as one number",
+        ),
+        (
+            {
+                "train.csv": examples(label=lambda x: ["EU", "NA", "AS"][int(x * 3)]),
+                "sample_submission.csv": [{"id": row["id"], "EU": 1, "NA": 0, "AS": 0} for row in TEST],
+            },
+            {},
+            "class 'NA' of 'y' reads as a missing label",
+        ),
+        (
+            {
+                "train.csv": without(TRAIN, "y"),
+                "labels.csv": [row | {"id": int(row["id"])} for row in without(TRAIN[:9], "x")]
+                + without(TRAIN[9:], "x"),
+            },
+            {},
+            "train.csv has the id '00001' where labels.csv has '1'",
+        ),
         ({}, {"target": "price"}, "no column 'price'"),
         ({}, {"split_column": "shop"}, "task.split_column: train.csv has no 'shop'"),
         ({}, {"split": "group"}, "needs its column"),
@@ -207,7 +242,7 @@ def test_neither_folders_nor_file_names_give_labels_away(make, from_files, data,
         ({}, {"data": "no/such/folder"}, "there is no folder or file"),
         ({}, {"scorer": "no/such.py"}, "task.scorer: there is no file"),
     ],
-    ids=range(19),
+    ids=range(22),
 )
 def test_bad_input_is_named_by_the_survey(look, data, files, settings, message):
     kaggle(data, TRAIN, TEST)
@@ -226,3 +261,42 @@ def test_a_listed_file_that_is_missing(look, data):
     put(data, pictures(TRAIN[:-1], "images/{id}.png"))
     with pytest.raises(InputError, match=r"names files that are not in task\.data: '00100'"):
         look(target="y")
+
+
+def in_classes(classes, suffixes):
+    return {f"train/{c}/{n}.{suffixes[n % len(suffixes)]}": "x" for c in classes for n in range(9)}
+
+
+@pytest.mark.parametrize(
+    ("files", "why"),
+    [
+        (in_classes(["beaker", "flask", "test_tube"], ["png"]), "train/test_tube could be a class"),
+        (in_classes("ab", ["wav", "wav", "mp3"]), "files of another kind: 'train/a/2.mp3'"),
+        ({"2023/train.csv": to_csv(TRAIN), "2024/train.csv": to_csv(TEST)}, "several tables could hold"),
+        (
+            {"all.csv": to_csv([r | {"split": ["train", "test", ""][n % 3]} for n, r in enumerate(TRAIN)])},
+            "'split' seems to mark test rows",
+        ),
+        (
+            {
+                f"{kind}_{part}.csv": to_csv(without(rows, other))
+                for part, rows in (("train", TRAIN), ("val", TEST))
+                for kind, other in ("Xy", "yx")
+            },
+            "the labels of X_val.csv",
+        ),
+    ],
+    ids=range(5),
+)
+def test_a_layout_that_would_lose_rows_goes_to_a_splitter(look, data, files, why):
+    put(data, files)
+    found = look(goal="Predict y.", target=None if len(files) > 4 else "y")
+    assert found.needs_splitter
+    assert why in found.preview
+
+
+def test_notes_and_annotations_in_class_folders_are_not_lost_rows(make, data):
+    images = in_classes("ab", ["png", "jpg"])
+    put(data, images | {"train/a/list.txt": ""} | {f"train/b/{n}.xml": "" for n in range(9)})
+    put(data, {name.replace("train", "val"): "x" for name in images} | {"test/1.png": "x"})
+    assert "18 of the 36 labelled rows" in make().facts.measured

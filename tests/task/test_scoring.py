@@ -73,6 +73,11 @@ def test_folds_are_averaged_or_vote(make, data, scratch, metric, expected):
     assert list(map(float, column(scored.submission, "y"))) == pytest.approx([expected] * 40)
 
 
+def test_macro_f1_of_several_yes_or_no_targets_is_over_the_targets(make, attempt, data):
+    kaggle(data, [row | {"z": int(float(row["x"]) > 0.8)} for row in examples()], TEST, {"y": 0, "z": 0})
+    assert attempt(make(metric="macro_f1"), lambda row: {"y": threshold(row), "z": 0}).score == 0.5
+
+
 def test_an_interval_tells_a_gain_from_noise(regression, attempt):
     good, twin, bad = (attempt(regression, noisy(*how)).predictions for how in ((1,), (2,), (3, 0.2)))
     assert regression.interval(good, bad)[1] < 0 < regression.interval(bad, good)[0]

@@ -85,6 +85,13 @@ def test_quote_marks_in_raw_tab_separated_text_swallow_no_rows(load):
     assert [row["text"] for row in rows] == texts
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_description_in_any_of_those_encodings(look, data, encoding):
+    kaggle(data, examples(), examples(20, start=101))
+    put(data, {"description.md": "Prices in €,\r\nfrom Köln.\r\n".encode(encoding)})
+    assert look().goal == "Prices in €,\nfrom Köln."
+
+
 def test_a_windows_character_far_into_the_file(load):
     assert load(("a,b\n" + "1,plain\n" * 50_000 + "2,café\n").encode("cp1252"))[-1]["b"] == "café"
 

@@ -58,6 +58,15 @@ def test_later_test_rows_give_a_split_by_time(make, data, scratch, form):
     assert [row["day"] for row in held(task, scratch, train)] == [row["day"] for row in train[80:]]
 
 
+def test_dates_may_start_in_may_and_leave_out_midnight(make, data):
+    def timed(rows, first):
+        days = dated(rows, first, "%d %b %Y")
+        return [row | {"day": row["day"] + " 10:30" * (n % 2)} for n, row in enumerate(days)]
+
+    kaggle(data, timed(TRAIN, 125), timed(TEST, 175))
+    assert make().facts.split == "time"
+
+
 def test_a_plain_series_needs_no_test_table(make, data):
     days = [{"day": str(date(2024, 1, 1) + timedelta(n)), "y": n / 7} for n in range(60)]
     write(data / "train.csv", days[:50])
@@ -92,6 +101,15 @@ def test_unseen_groups_give_a_split_by_group(make, data, scratch, test_has_it):
     assert (task.facts.split, len(farms)) == ("group", 2)
     assert not farms & set(column(folder / "train.csv", "farm"))
     assert ("farm" in read(folder / "test.csv")[0]) == test_has_it
+
+
+def test_folds_by_group_score_each_group_once(make, data, scratch):
+    train = [row | {"farm": f"f{n % 10}"} for n, row in enumerate(TRAIN)]
+    kaggle(data, train, TEST)
+    task = make(split_column="farm", folds=3)
+    farms = [{row["farm"] for row in held(task, scratch, train, fold)} for fold in range(3)]
+    assert sorted(map(len, farms)) == [3, 3, 4]
+    assert len(set.union(*farms)) == 10
 
 
 def test_the_users_settings_win_over_the_model(make, data):
@@ -161,6 +179,30 @@ def test_side_tables_follow_their_rows_and_lose_their_labels(make, data, scratch
     assert "'boxes.csv', 'dump.json', 'old.bin'" in task.facts.notes[0]
 
 
+def test_a_sparse_column_that_the_test_table_leaves_empty_is_for_training_only(make, data, scratch):
+    train = [
+        row | {"cancelled_on": row["x"] * int(row["y"])} for row in examples(label=lambda x: int(x > 0.8))
+    ]
+    kaggle(data, train, [row | {"cancelled_on": ""} for row in TEST])
+    (data / "sample_submission.csv").unlink()
+    assert list(read(make().views[0].build(scratch) / "test.csv")[0]) == ["id", "x"]
+
+
+@pytest.mark.parametrize("key", ["id", "x"])
+def test_what_another_table_knows_of_labelled_rows_only_is_withheld(make, data, scratch, key):
+    kaggle(data, TRAIN, TEST)
+    rows = enumerate(TRAIN + TEST)
+    write(data / "meta.csv", [{key: r[key], "size": n % 7, "outcome": r["x"] * (n < 100)} for n, r in rows])
+    assert list(read(make().views[0].build(scratch) / "meta.csv")[0]) == [key, "size"]
+
+
+def test_a_copy_of_the_labels_under_several_keys_is_withheld(make, data, scratch):
+    rows = [{"a": n % 10, "b": n // 10, "y": row["y"]} for n, row in enumerate(TRAIN)]
+    write(data / "train.csv", rows)
+    write(data / "original.csv", [{"a": row["a"], "b": row["b"], "outcome": row["y"]} for row in rows])
+    assert "original.csv" not in tree(make(target="y").views[0].build(scratch))
+
+
 def test_descriptions_are_bounded_and_hold_no_withheld_label(look, make, data, scratch):
     wide = {f"a_rather_long_column_name_{n}": "some text " * 30 for n in range(150)}
     train = [row | wide | {"y": f"{1000 + n}.25"} for n, row in enumerate(TRAIN[:30])]
@@ -171,7 +213,7 @@ def test_descriptions_are_bounded_and_hold_no_withheld_label(look, make, data, s
     assert not any(row["y"] in task.facts.contents for row in held(task, scratch, train))
 
 
-def test_a_sample_view_for_larger_data(make, data, scratch):
+def test_a_trial_view_for_larger_data(make, data, scratch):
     kaggle(data, TRAIN, TEST)
     assert make().sample is None
     kaggle(data, examples(4000, lambda x: int(x > 0.998), start=200), TEST)

@@ -6,7 +6,8 @@ import pyarrow.compute as pc
 
 from mars_ray.task.facts import Decisions
 from mars_ray.task.layout.dataset import Dataset
-from mars_ray.task.metrics import Metric
+from mars_ray.task.layout.labels import class_key
+from mars_ray.task.metrics import METRICS, Metric
 from mars_ray.task.read.cells import has_fractions, numbers, texts
 from mars_ray.task.read.names import listed, words
 from mars_ray.task.reproduce import canonical
@@ -28,7 +29,10 @@ def classes_of(dataset: Dataset) -> list[str] | None:
     values = numbers(texts(names))
     if np.isnan(values).any():
         return sorted(names, key=lambda name: (name.lower(), name))
-    return [names[index] for index in np.unique(values, return_index=True)[1]]
+    shortest: dict[str, str] = {}
+    for index in np.argsort(values, kind="stable"):
+        shortest.setdefault(class_key(names[index]), names[index])
+    return list(shortest.values())
 
 
 def is_categorical(dataset: Dataset) -> bool:
@@ -77,12 +81,7 @@ def form_for(dataset: Dataset, decisions: Decisions, metric: Metric | None, goal
         kind, outputs = "probabilities", classes
     if kind in ("number", "other") or not classes:
         classes = []
-    if metric and metric.binary and len(classes) != 2:
-        raise ValueError(f"{what}, which has {len(classes)} classes. Use macro_f1 or weighted_f1")
-    if metric and metric.name == "micro_f1" and len(recipe.targets) > 1:
-        raise ValueError(f"{what}: the built-in one takes one target. Name it otherwise, and write a scorer")
-    if metric and metric.name == "quadratic_kappa" and np.isnan(numbers(texts(classes))).any():
-        raise ValueError(f"{what}: its classes are not numbers, so their order is unknown")
+    metric = metric and _fitted(metric, classes, len(recipe.targets), what)
     if len(classes) == 2 and decisions.positive_class is not None and kind != "probabilities":
         positive = [name for name in classes if canonical(name) == canonical(decisions.positive_class)]
         if not positive:
@@ -94,6 +93,19 @@ def form_for(dataset: Dataset, decisions: Decisions, metric: Metric | None, goal
     if kind == "probability" and len(outputs) > 1:
         exclusive = bool((form.truth(dataset.answers()).sum(1) == 1).all())
     return form.model_copy(update={"exclusive": exclusive or kind == "probabilities"})
+
+
+def _fitted(metric: Metric, classes: list[str], targets: int, what: str) -> Metric:
+    """The metric to compute for these classes. ValueError where there is none."""
+    if metric.binary and len(classes) != 2:
+        raise ValueError(f"{what}, which has {len(classes)} classes. Use macro_f1 or weighted_f1")
+    if metric.name == "quadratic_kappa" and np.isnan(numbers(texts(classes))).any():
+        raise ValueError(f"{what}: its classes are not numbers, so their order is unknown")
+    # With several yes-or-no targets, an average of F1 is over the targets, and not over yes and no.
+    is_multilabel = targets > 1 and len(classes) == 2
+    if (metric.name == "micro_f1" and targets > 1) or (metric.name == "weighted_f1" and is_multilabel):
+        raise ValueError(f"{what}: the built-in one takes one target. Name it otherwise, and write a scorer")
+    return METRICS["f1"] if metric.name == "macro_f1" and is_multilabel else metric
 
 
 def usual_prediction(dataset: Dataset, classes: list[str] | None, goal: str) -> Kind:

@@ -27,6 +27,8 @@ def assemble(
     if labels:
         train = _join(files, train, labels.spelled_like(train.columns))
     if validation:
+        if labels and not set(train.columns) <= set(validation.spelled_like(train.columns).columns):
+            raise UnknownLayout(f"the labels of {validation.name} are not in that table")
         train = _append(files, train, validation.spelled_like(train.columns))
     if test:
         test = test.spelled_like(train.columns)

@@ -43,7 +43,7 @@ def find_columns(
     fold_column = find_fold_column(train, test)
     names = [target] if isinstance(target, str) else target or []
     asked = list(dict.fromkeys(_required(name, train) for name in names))
-    known = filled_columns(train, test) if test else set()
+    known = _known_columns(train, test) if test else set()
     per_class: dict[str, str] = {}
     if sample:
         keys = _keys(sample, train, test, asked)
@@ -74,17 +74,22 @@ def find_columns(
     )
 
 
-def filled_columns(train: Table, test: Table) -> set[str]:
+def filled_columns(test: Table) -> set[str]:
     """A test table may carry the target, or what is known only afterwards, as an empty column."""
+    return {
+        column
+        for column in test.columns
+        if test.head[column][0].as_py().strip() not in MISSING
+        or len(present(test.head[column]))
+        or len(present(test.column(column)))
+    }
 
-    def is_blanked(column: str) -> bool:
-        if test.head[column][0].as_py().strip() not in MISSING or column not in train.columns:
-            return False
-        return len(present(train.head[column])) > len(train.head) / 2 and not len(
-            present(test.column(column))
-        )
 
-    return {column for column in test.columns if not is_blanked(column)}
+def _known_columns(train: Table, test: Table) -> set[str]:
+    """Those that cannot be the target: the test table fills them, or most training rows do not."""
+    filled = filled_columns(test)
+    empty = (set(test.columns) - filled) & set(train.columns)
+    return filled | {column for column in empty if len(present(train.head[column])) <= len(train.head) / 2}
 
 
 def _counts_rows(table: Table, column: str) -> bool:

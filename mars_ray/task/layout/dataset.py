@@ -37,7 +37,7 @@ class Dataset:
 
         hidden = {recipe.id_column, recipe.fold_column, *recipe.targets, *recipe.row_numbers}
         columns = [column for column in self.train.columns if column not in hidden]
-        in_test = filled_columns(self.train, self.test) if self.test else set([] if self.sample else columns)
+        in_test = filled_columns(self.test) if self.test else set([] if self.sample else columns)
         self.features = [column for column in columns if column in in_test]
         self.train_only = [column for column in columns if column not in in_test]
 

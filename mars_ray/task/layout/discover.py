@@ -9,6 +9,7 @@ from mars_ray.errors import InputError
 from mars_ray.task.layout.assemble import assemble, require_unique
 from mars_ray.task.layout.columns import NoTarget, find_columns
 from mars_ray.task.layout.dataset import Dataset
+from mars_ray.task.layout.losses import check_nothing_lost
 from mars_ray.task.layout.recipe import UnknownLayout
 from mars_ray.task.layout.references import FileIndex
 from mars_ray.task.layout.sides import find_sides
@@ -32,7 +33,7 @@ def discover(files: DataFiles, target: str | list[str] | None) -> Dataset:
         raise UnknownLayout(str(error)) if index.names else error from None
     dataset = Dataset(files, recipe, index)
     dataset.amend(file_columns=_file_columns(dataset))
-    for check in (_check_labels, _check_ids, _check_files, _check_features):
+    for check in (_check_labels, _check_ids, _check_files, _check_features, check_nothing_lost):
         check(dataset)
     dataset.amend(fresh_ids=_needs_fresh_ids(dataset), sides=find_sides(dataset))
     return dataset

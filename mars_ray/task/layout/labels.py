@@ -13,18 +13,21 @@ from mars_ray.task.reproduce import canonical
 MAX_RESPELLED = 50
 
 
+def class_key(name: str) -> str:
+    """`Yes` and `yes` are one class, as are 1 and 1.0."""
+    if re.fullmatch(r"0\d+|\d+\.\d*[1-9]0*", name):  # 01 and 1, or 1.1 and 1.10, may be different codes
+        return name
+    return unicodedata.normalize("NFC", canonical(name) if len(name) > 1 else name)  # A and a may differ
+
+
 def one_spelling(labels: pa.Array) -> pa.Array:
-    """Among a few classes, `Yes` and `yes` are one, as are 1 and 1.0. Single letters keep their case."""
+    """Among a few classes, each takes its commonest spelling."""
     if pc.count_distinct(labels[:1000]).as_py() > MAX_RESPELLED:
         return labels
     encoded = labels.dictionary_encode()
     if len(names := encoded.dictionary.to_pylist()) > MAX_RESPELLED:
         return labels
-    keys = [unicodedata.normalize("NFC", canonical(n) if len(n) > 1 else n) for n in names]
-    # 01 and 1, or 1.1 and 1.10, may be different codes.
-    keys = [
-        n if re.fullmatch(r"0\d+|\d+\.\d*[1-9]0*", n) else key for n, key in zip(names, keys, strict=True)
-    ]
+    keys = list(map(class_key, names))
     commonest = {
         keys[i]: names[i] for i in np.argsort(np.bincount(encoded.indices.to_numpy()), kind="stable")
     }

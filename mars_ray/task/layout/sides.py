@@ -11,9 +11,12 @@ from mars_ray.errors import InputError
 from mars_ray.task.layout.dataset import Dataset
 from mars_ray.task.layout.leaks import gives_away, judged
 from mars_ray.task.layout.recipe import Side
-from mars_ray.task.read.cells import Array, positions
+from mars_ray.task.read.cells import Array, is_missing, locate, positions
 from mars_ray.task.read.names import PART_WORDS, part_of, stem, words
 from mars_ray.task.read.tables import Table, open_table
+
+HASH_FACTOR = 0x9E3779B97F4A7C15
+Join = tuple[Array, Array]  # rows of the other table, and the dataset's row for each
 
 
 def _open(dataset: Dataset, name: str) -> Table:
@@ -25,9 +28,9 @@ def _rows(dataset: Dataset, table: Table) -> Array:
     """The dataset's row for each row of a table that has the id column, or -1."""
     ids, own = table.column(dataset.recipe.id_column), dataset.own_ids
     if part_of(table.name) == "test":
-        found = positions(ids, own[dataset.train_size :])
+        found = locate(ids, own[dataset.train_size :])
         return np.where(found < 0, -1, found + dataset.train_size)
-    return positions(ids, own)
+    return locate(ids, own)
 
 
 def find_sides(dataset: Dataset) -> dict[str, Side]:
@@ -53,51 +56,63 @@ def find_sides(dataset: Dataset) -> dict[str, Side]:
 
 
 def _side(dataset: Dataset, tables: list[Table]) -> Side | None:
-    id_column = dataset.recipe.id_column
+    recipe = dataset.recipe
     columns = [column for column in tables[0].columns if all(column in table.columns for table in tables)]
     columns = [column for column in columns if column not in dataset.paths]  # views rename files
-    by_id = id_column in columns and id_column in dataset.train.columns
-    keys = [id_column] if by_id else [column for column in columns if column in dataset.features]
-    if not keys or (not by_id and set(columns) & set(dataset.recipe.targets)):
+    by_id = recipe.id_column in columns and recipe.id_column in dataset.train.columns
+    keys = [recipe.id_column] if by_id else [column for column in columns if column in dataset.features]
+    if not keys or (not by_id and set(columns) & set(recipe.targets)):
         return None
-    hidden = {
-        *dataset.recipe.targets,
-        *dataset.train_only,
-        dataset.recipe.fold_column,
-        *dataset.recipe.row_numbers,
-    }
-    columns = [column for column in columns if column not in hidden]
-    covered = np.zeros(dataset.train_size + dataset.test_size, bool)
-    for table in tables:
-        if by_id:
-            rows = _rows(dataset, table)
-            covered[rows[rows >= 0]] = True
-            own = np.flatnonzero(np.isin(rows, dataset.labelled))
-            joins = [(own, rows[own])]
-        else:
-            found = [
-                positions(dataset.train.column(key).take(dataset.labelled), table.column(key)) for key in keys
-            ]
-            joins = [(rows[rows >= 0], dataset.labelled[rows >= 0]) for rows in found]
-        columns = [
-            c for c in columns if c in keys or not any(_leaks(dataset, table, c, *join) for join in joins)
-        ]
-    # What is known only of labelled rows would mark the validation rows, and no use can be made of it.
-    if by_id and dataset.test_size and not covered[dataset.train_size :].any():
-        return None
-    has_row = pc.if_else(pa.array(covered[dataset.labelled]), "1", "")
-    if by_id and any(gives_away(has_row, labels) for labels in dataset.answers()):
-        return None
+    joins = [_join_by_id(dataset, tables)] if by_id else _joins_by_features(dataset, tables, keys)
+    if by_id:  # having a row at all may mark a class
+        has_row = pc.if_else(pa.array(np.isin(dataset.labelled, joins[0][1])), "1", "")
+        if any(gives_away(has_row, labels) for labels in dataset.answers()):
+            return None
+    hidden = {*recipe.targets, *dataset.train_only, recipe.fold_column, *recipe.row_numbers}
+    columns = [
+        column
+        for column in columns
+        if column in keys or not (column in hidden or _leaks(dataset, _cells(tables, column), joins))
+    ]
     if len(columns) <= len(keys):
         return None
     withheld = [column for column in tables[0].columns if column not in columns]
     return Side(sources=[table.name for table in tables], columns=columns, by_id=by_id, withheld=withheld)
 
 
-def _leaks(dataset: Dataset, table: Table, column: str, own: Array, rows: Array) -> bool:
-    some = judged(len(own))
-    cells = table.column(column).take(own[some])
-    return any(gives_away(cells, labels.take(rows[some])) for labels in dataset.targets.values())
+def _cells(tables: list[Table], column: str) -> pa.Array:
+    return pa.concat_arrays([table.column(column) for table in tables])
+
+
+def _join_by_id(dataset: Dataset, tables: list[Table]) -> Join:
+    rows = np.concatenate([_rows(dataset, table) for table in tables])
+    return np.flatnonzero(rows >= 0), rows[rows >= 0]
+
+
+def _joins_by_features(dataset: Dataset, tables: list[Table], keys: list[str]) -> list[Join]:
+    """On each shared feature, and on all together: a copy of the labelled table may have no single key."""
+    found, our_hash, their_hash = [], np.zeros(1, np.uint64), np.zeros(1, np.uint64)
+    for key in keys:  # one at a time, since all of them may not fit in memory
+        theirs = _cells(tables, key)
+        found.append(positions(dataset.column(key), theirs))
+        our_hash = our_hash * HASH_FACTOR + found[-1].astype(np.uint64)
+        their_hash = their_hash * HASH_FACTOR + positions(theirs, theirs).astype(np.uint64)
+    if len(keys) > 1:
+        found.append(positions(pa.array(our_hash), pa.array(their_hash)))
+    return [(own[own >= 0], np.flatnonzero(own >= 0)) for own in found]
+
+
+def _leaks(dataset: Dataset, cells: pa.Array, joins: list[Join]) -> bool:
+    is_known = ~is_missing(cells)
+    for own, rows in joins:
+        # What is known of labelled rows only was learnt afterwards, and would also mark the validation rows.
+        if dataset.test_size and len(known := rows[is_known[own]]) > 0 and known.max() < dataset.train_size:
+            return True
+        labelled = np.flatnonzero(np.isin(rows, dataset.labelled))
+        some = labelled[judged(len(labelled))]
+        if any(gives_away(cells.take(own[some]), y.take(rows[some])) for y in dataset.targets.values()):
+            return True
+    return False
 
 
 def side_table(dataset: Dataset, side: Side, rows: Array, ids: pa.Array) -> pa.Table:

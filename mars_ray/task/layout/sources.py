@@ -1,5 +1,6 @@
 """Which tables hold the training, validation and test rows, the labels and the sample submission."""
 
+import os
 from collections import Counter
 
 from mars_ray.task.layout.recipe import Sources, UnknownLayout
@@ -33,7 +34,7 @@ def find_sources(files: DataFiles) -> Sources:
         names = [name for name in names if part_of(name) == part]
         plain = {*PART_WORDS, "x", "data", "features", "set", "values"}
         names = [name for name in names if set(words(stem(name))) <= plain] or names
-        if len({stem(name).lower() for name in names}) > 1:
+        if len({stem(name).lower() for name in names}) > 1 or _are_rivals(files, names[:2]):
             raise UnknownLayout(f"several tables could hold the {part} rows: {listed(names)}")
         return next(iter(names), None)
 
@@ -56,3 +57,9 @@ def find_sources(files: DataFiles) -> Sources:
         sample=next(iter(samples), None),
         others=[name for name in rest if stem(name).lower() not in used],
     )
+
+
+def _are_rivals(files: DataFiles, names: list[str]) -> bool:
+    """As 2023/train.csv and 2024/train.csv are. A copy, in another format or a deeper folder, is not."""
+    places = {(name.count("/"), os.path.basename(name)) for name in names}
+    return len(places) == 1 and len({os.path.getsize(files.path(name)) for name in names}) > 1

@@ -1,6 +1,7 @@
 """Columns of dates, as numbers that sort in the order of time."""
 
 import re
+import warnings
 
 import numpy as np
 import pyarrow as pa
@@ -35,28 +36,34 @@ def times(cells: pa.Array, column: str) -> Array:
     return np.where(missing, np.nan, moments[to_numpy(encoded.indices.fill_null(0))])
 
 
-def _written_dates(cells: list[str], column: str) -> Array:
-    import warnings
-
-    import pandas as pd  # late: only dates that are not ISO 8601 need it
+def _formats_of(cell: str) -> list[str]:
     from pandas.tseries.api import guess_datetime_format
+
+    if short := re.fullmatch(r"\d\d?([-/.])\d\d?\1\d\d( \d\d?:\d\d)?(:\d\d)?", cell):
+        clock = " %H:%M" * bool(short[2]) + ":%S" * bool(short[3])
+        return [short[1].join(parts) + clock for parts in (("%d", "%m", "%y"), ("%m", "%d", "%y"))]
+    orders = [False] if re.match(r"\d{4}", cell) else [False, True]
+    forms = {form for order in orders if (form := guess_datetime_format(cell, dayfirst=order))}
+    return sorted(forms | {form.replace("%B", "%b") for form in forms}) or ["ISO8601"]  # May fits both
+
+
+def _written_dates(cells: list[str], column: str) -> Array:
+    import pandas as pd  # late: only dates that are not ISO 8601 need it
 
     readings = []
     with warnings.catch_warnings(action="ignore"):
-        orders = [False] if re.match(r"\d{4}", cells[0]) else [False, True]
-        forms = {guess_datetime_format(cells[0], dayfirst=order) for order in orders}
-        if short := re.fullmatch(r"\d\d?([-/.])\d\d?\1\d\d( \d\d?:\d\d)?(:\d\d)?", cells[0]):
-            clock = " %H:%M" * bool(short[2]) + ":%S" * bool(short[3])
-            forms = {short[1].join(parts) + clock for parts in (("%d", "%m", "%y"), ("%m", "%d", "%y"))}
-        for form in sorted(filter(None, forms)) or ["ISO8601"]:
+        for form in _formats_of(next((cell for cell in cells if ":" in cell), cells[0])):
             parsed = pd.to_datetime(cells, format=form, errors="coerce", utc=True)
-            if not parsed.isna().any():
+            if parsed.hasnans:  # spreadsheets leave out the time at midnight
+                days = pd.to_datetime(cells, format=re.sub(" %[HI].*", "", form), errors="coerce", utc=True)
+                parsed = parsed.as_unit("us").where(parsed.notna(), days.as_unit("us"))
+            if not parsed.hasnans:
                 readings.append(np.asarray(parsed.as_unit("us").asi8))
     if not readings:
         raise ValueError(
             f"column {column!r} does not hold numbers or dates in one format, such as 2024-01-31"
         )
-    if len(readings) > 1 and (np.argsort(readings[0]) != np.argsort(readings[1])).any():
+    if any((np.argsort(readings[0]) != np.argsort(other)).any() for other in readings[1:]):
         raise InputError(
             f"in column {column!r}, {cells[0]!r} could be day first or month first: write dates as 2024-01-31"
         )

@@ -7,19 +7,28 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
 
+import pyarrow as pa
 from charset_normalizer import from_bytes
 
 from mars_ray.errors import InputError
 
 ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]  # where several fit, the first wins
+BLOCK = 2**18
 
 
-def encoding_of(sample: bytes, name: str) -> str:
-    fits = from_bytes(sample, cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False)
+def encoding_of(source: str | pa.Buffer, name: str) -> str:
+    """Of a file, which may be compressed, or of its bytes. Decoding with it drops a byte-order mark."""
+    # A table may not fit in memory, so its first block that is not plain ASCII speaks for it.
+    with pa.input_stream(source) as stream:
+        block = next((block for block in iter(lambda: stream.read(BLOCK), b"") if not block.isascii()), b"")
+        if len(block) == BLOCK and b"\0" not in block:  # end between two characters
+            block = (block + stream.read(2**10)).rstrip(bytes(range(128, 256)))
+    fits = from_bytes(block, cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False)
+    # Not fits.best(), which takes some UTF-8 tables for Windows-1252.
     known = [code for code in ENCODINGS if any(code in fit.could_be_from_charset for fit in fits)]
     if not known:
         raise InputError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text: save it as UTF-8")
-    return known[0]
+    return known[0].replace("utf_8", "utf_8_sig")
 
 
 @dataclass(frozen=True)

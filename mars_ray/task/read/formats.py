@@ -45,21 +45,10 @@ def read_batches(path: str, name: str) -> Iterator[pa.RecordBatch]:
         raise InputError(f"{name} cannot be read: {why}") from None
 
 
-def _encoding(source: Any, name: str) -> str:
-    """Judged on the first block that is not plain ASCII, cut between characters."""
+def _delimited(source: str | pa.Buffer, name: str) -> Iterator[pa.RecordBatch]:
+    encoding = encoding_of(source, name)
     with pa.input_stream(source) as stream:
-        while block := stream.read(2**18):
-            if not block.isascii():
-                if len(block) == 2**18 and b"\0" not in block:
-                    block = (block + stream.read(2**10)).rstrip(bytes(range(128, 256)))
-                return encoding_of(block, name)
-    return "utf_8"
-
-
-def _delimited(source: Any, name: str) -> Iterator[pa.RecordBatch]:
-    encoding = _encoding(source, name)
-    with pa.input_stream(source) as stream:
-        head = stream.read(2**20).decode(encoding, "ignore").removeprefix("\ufeff")
+        head = stream.read(2**20).decode(encoding, "ignore")
     if head[:1000].count("\0") > 20:
         raise InputError(f"{name} is not a text table: save it as UTF-8 CSV")
     dialect = dialect_of(head, name)
@@ -74,7 +63,7 @@ def _delimited(source: Any, name: str) -> Iterator[pa.RecordBatch]:
             block_size=min(MAX_BLOCK, max(MIN_BLOCK, ROWS_IN_BLOCK * len(head) // (head.count("\n") + 1))),
             column_names=names,
             skip_rows=dialect.header_lines,
-            encoding="utf8" if encoding == "utf_8" else encoding,
+            encoding="utf8" if encoding == "utf_8_sig" else encoding,  # Arrow's own, which is faster
         ),
         pyarrow.csv.ParseOptions(
             delimiter=dialect.separator,
@@ -169,7 +158,7 @@ def _json_lines(lines: Iterable[str]) -> Iterator[object]:
 
 
 def _json(path: str, name: str) -> Iterator[pa.RecordBatch]:
-    encoding = _encoding(path, name).replace("utf_8", "utf_8_sig")
+    encoding = encoding_of(path, name)
 
     def records() -> Iterator[dict[str, object]]:
         with open(path, encoding=encoding) as file:
