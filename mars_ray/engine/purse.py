@@ -12,6 +12,7 @@ from mars_ray.settings import BudgetSettings
 from mars_ray.store.spending import Spending
 
 USUAL_REPLY = 1000  # tokens, until replies show otherwise
+REASONING_ROOM = 10_000  # tokens. Reasoning counts toward a reply's limit, and can use up a low one.
 
 
 @dataclass
@@ -52,11 +53,13 @@ class Purse:
         account = self._usd if price else self._tokens
         per_input, per_output = (price.usd_per_input_token, price.usd_per_output_token) if price else (1, 1)
         most = price.max_output_tokens if price else 2 * self._longest_reply
+        for_prompt = input_tokens * per_input * (price.cache_write_factor if price else 1)
         while True:
-            free = account.limit - account.spent - account.held - input_tokens * per_input
+            free = account.limit - account.spent - account.held - for_prompt
             affordable = free / per_output if per_output else math.inf
             needed = min(most, 2 * self._longest_reply)
-            if free >= 0 and affordable >= needed:
+            wanted = min(most, max(needed, REASONING_ROOM))
+            if free >= 0 and affordable >= (wanted if account.calls else needed):
                 break
             if not account.calls:
                 left = account.limit - account.spent
@@ -70,8 +73,8 @@ class Purse:
             self._released.clear()
             await self._released.wait()
         # As money runs short, replies get a lower limit, so that calls can still overlap.
-        allowed = int(min(most, max(needed, affordable / 4)))
-        amount, usual = input_tokens * per_input + allowed * per_output, min(allowed, USUAL_REPLY)
+        allowed = int(min(most, affordable, max(wanted, affordable / 4)))
+        amount, usual = for_prompt + allowed * per_output, min(allowed, USUAL_REPLY)
         hold = Hold(
             max_tokens=allowed if price and allowed < most else None,
             usd=input_tokens * per_input + usual * per_output if price else 0,

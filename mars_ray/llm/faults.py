@@ -13,7 +13,8 @@ from mars_ray.llm.model import Fault
 # Not "exceeded your current quota": Gemini says that of its per-minute limits too.
 EXHAUSTED = re.compile(
     r"insufficient[_ ](quota|balance|credits)|credit balance is too low|credits are depleted"
-    r"|API usage limits|billing_hard_limit|spend(ing)?[_ ](cap|limit)"
+    r"|credit_balance_exhausted|usage_limit_exceeded|API usage limits|billing_hard_limit"
+    r"|spend(ing)?[_ ](cap|limit)"
     r"|PerDay|models-per-day|\blimit: 0\b",
     re.IGNORECASE,
 )
@@ -27,9 +28,10 @@ REFUSED = re.compile(
     r"|usage polic|safety system|moderation",
     re.IGNORECASE,
 )
-GARBLED = (
-    "Error converting to valid response block"  # litellm calls a damaged reply from Gemini a bad request
-)
+# litellm turns a damaged reply from Gemini into a bad request or a server's error.
+GARBLED = re.compile(r"Error converting to valid response block|and returned no output")
+# llama.cpp, when calls that each fit have together filled the window that they share.
+CROWDED = "Context size has been exceeded"
 
 
 def classify(error: Exception, message: str) -> Fault:
@@ -41,11 +43,13 @@ def classify(error: Exception, message: str) -> Fault:
     short = " ".join(message.partition("Traceback (most")[0].split())[:1000]
     if status in (401, 402) or (status < 500 and EXHAUSTED.search(text)):
         return Fault("fatal", short)
+    if status == 500 and CROWDED in message:
+        return Fault("transient", short)
     if status == 413 or "ContextWindowExceededError" in classes or TOO_LONG.search(text):
         return Fault("too_long", short)
     if "ContentPolicyViolationError" in classes or (status in (400, 403) and REFUSED.search(text)):
         return Fault("refused", short)
-    if 200 <= status < 300 or GARBLED in message:
+    if 200 <= status < 300 or GARBLED.search(message):
         return Fault("transient", short, maybe_billed=True)
     if status in (408, 409, 425, 429, 499) or (status >= 500 and status != 501):
         return Fault("transient", short, _retry_after(error, text), maybe_billed=status in (408, 504, 524))

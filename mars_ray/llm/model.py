@@ -45,6 +45,7 @@ class Price:
     usd_per_input_token: float
     usd_per_output_token: float
     max_output_tokens: int
+    cache_write_factor: float = 1  # input that the provider writes to its cache costs this much more
 
 
 class Model(Protocol):

@@ -2,19 +2,25 @@
 
 import asyncio
 import json
+import socket
 import threading
+import time
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 from pathlib import Path
 
+import psutil
 import pytest
 from model_server import Answer, ModelServer
 from omegaconf import OmegaConf
 
+from mars_ray.engine.purse import Purse
 from mars_ray.llm.client import LiteLlmModel
 from mars_ray.llm.model import Price, Prompt, Reply, load_model
 from mars_ray.llm.requests import ListFamilies, Review
-from mars_ray.settings import LlmSettings
+from mars_ray.settings import BudgetSettings, LlmSettings
+from mars_ray.store.redaction import Redactor
+from mars_ray.store.spending import Spending
 
 PROVIDERS = ["openai", "anthropic", "gemini"]
 REVIEW = Review("debug", [], [])
@@ -99,7 +105,7 @@ def test_each_preset_answers_and_is_priced_with_its_cache_discount(provider):
 def test_the_stable_part_goes_first_and_is_marked_only_where_that_pays():
     sent = {name: call(name, wire(name))[1][0].body for name in [*PROVIDERS, "local"]}
     block = {"type": "text", "text": PROMPT.stable}
-    assert sent["anthropic"]["system"] == [block | {"cache_control": {"type": "ephemeral"}}]
+    assert sent["anthropic"]["system"] == [block | {"cache_control": {"type": "ephemeral", "ttl": "1h"}}]
     assert sent["openai"]["messages"][0]["content"] == [
         block | {"prompt_cache_breakpoint": {"mode": "explicit"}}
     ]
@@ -135,7 +141,7 @@ def test_own_prices_leave_a_listed_model_of_a_role_alone():
     rates, small = {"usd_per_million_input": 7, "usd_per_million_output": 9}, "anthropic/claude-haiku-4-5"
     settings = preset("anthropic", roles={"review": small}, max_tokens=500, **rates)
     assert LiteLlmModel(settings).price(settings.model) == Price(7e-6, 9e-6, 500)
-    assert LiteLlmModel(settings).price(small) == Price(1e-6, 5e-6, 500)
+    assert LiteLlmModel(settings).price(small) == Price(1e-6, 5e-6, 500, cache_write_factor=2)
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
@@ -160,6 +166,129 @@ def test_a_searching_reply_from_openai_is_read():
     body = {"id": "r", "created_at": 0, "status": "completed", "output": output, "usage": usage}
     reply, [sent] = call("openai", Answer(body=body), ListFamilies(None), web_search=True)
     assert (sent.path, reply.text, reply.input_tokens) == ("/v1/responses", "hello", 9)
+    assert (sent.body["store"], sent.body["max_output_tokens"]) == (False, 32_000)
+
+
+def test_an_openai_model_newer_than_the_price_list(monkeypatch):
+    with ModelServer(lambda *_: error(503, "busy")) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        model = load_model(preset("openai", model="gpt-99", web_search=True))
+        asyncio.run(model.ping("gpt-99"))
+        asyncio.run(model.complete(ListFamilies(None), PROMPT))
+    ping, search = server.requests
+    assert ping.body.keys() == {"model", "messages", "max_completion_tokens"}
+    assert search.path == "/v1/responses"
+
+
+@pytest.mark.parametrize(("cap", "thinks"), [(None, True), (3000, False)])
+def test_a_thinking_budget_stays_under_the_cap_on_a_reply(cap, thinks):
+    with ModelServer(lambda *_: wire("anthropic")) as server:
+        settings = preset("anthropic", model="claude-haiku-4-5", api_base=server.url, reasoning_effort="high")
+        asyncio.run(load_model(settings).complete(REVIEW, Prompt("", "hi", max_tokens=cap)))
+    assert ("thinking" in server.requests[0].body) == thinks
+
+
+def test_the_budget_covers_a_prompt_that_is_written_to_the_cache():
+    async def spend(model, price):
+        async with Purse(BudgetSettings(usd=0.2), Spending()).hold(price, 10_000) as hold:
+            answer.body["usage"] = {
+                "input_tokens": 0,
+                "cache_creation_input_tokens": 10_000,
+                "cache_creation": {"ephemeral_5m_input_tokens": 0, "ephemeral_1h_input_tokens": 10_000},
+                "output_tokens": hold.max_tokens,
+            }
+            return await model.complete(REVIEW, PROMPT)
+
+    answer = wire("anthropic")
+    with ModelServer(lambda *_: answer) as server:
+        model = load_model(settings := preset("anthropic", api_base=server.url))
+        assert 0.199 < asyncio.run(spend(model, model.price(settings.model))).usd <= 0.2 + 1e-9
+
+
+def test_calls_wait_for_money_sooner_than_leave_no_room_for_reasoning():
+    purse, caps = Purse(BudgetSettings(usd=1), Spending()), []
+
+    async def ask():
+        async with purse.hold(Price(4e-6, 20e-6, 32_000), 1000) as hold:
+            caps.append(hold.max_tokens)
+            await asyncio.sleep(0)
+            hold.settle(Reply("", usd=0.01))
+
+    async def main():
+        await asyncio.gather(*(ask() for _ in range(16)))
+
+    asyncio.run(main())
+    assert min(caps) == 10_000
+
+
+@pytest.mark.parametrize("end", ["RECITATION", "OTHER", "MALFORMED_RESPONSE"])
+def test_a_reply_that_gemini_broke_off_is_empty_and_paid_for(end):
+    answer = wire("gemini")
+    answer.body["candidates"][0]["finishReason"] = end
+    assert call("gemini", answer)[0] == Reply("", False, 1000, 800, 50, call("gemini", wire("gemini"))[0].usd)
+
+
+@pytest.mark.parametrize("end", ["abort", "error"])
+def test_a_reply_that_a_server_broke_off_is_empty(end):
+    assert call("local", Answer("half a pl", finish_reason=end))[0].text == ""
+
+
+@pytest.mark.parametrize(
+    ("end", "fault"),
+    [("MALFORMED_RESPONSE", ("transient", True)), ("PUP_LIMITED_DISABLED", ("fatal", False))],
+)
+def test_gemini_ends_with_no_output(end, fault):
+    found, _ = call("gemini", Answer(body=wire("gemini").body | {"candidates": [{"finishReason": end}]}))
+    assert (found.kind, found.maybe_billed) == fault
+
+
+def test_a_prompt_that_ollama_cuts_is_too_long():
+    def ollama(system, user):
+        usage = {"prompt_tokens": min(512, len(system + user) // 4), "completion_tokens": 1}
+        return Answer(body=wire("local").body | {"system_fingerprint": "fp_ollama", "usage": usage})
+
+    with ModelServer(ollama) as server:
+        model = load_model(preset("local", api_base=server.url))
+        fits, shorter, cut = (
+            asyncio.run(model.complete(REVIEW, Prompt("", "x" * size))) for size in (1900, 1000, 2100)
+        )
+    assert (fits.text, shorter.text, cut.kind) == ("hello", "hello", "too_long")
+    assert "OLLAMA_CONTEXT_LENGTH" in cut.message
+    assert [sent.body.get("max_tokens") for sent in server.requests] == [None, 1, None, None, 1]
+
+
+def test_calls_that_crowd_llama_cpp_take_turns_from_then_on():
+    window = threading.Lock()
+
+    def llama(*_):
+        if len(server.requests) == 1 or not window.acquire(blocking=False):
+            return error(500, "Context size has been exceeded.", type="server_error")
+        time.sleep(0.05)
+        window.release()
+        return "hello"
+
+    async def ask(model):
+        assert (await model.complete(REVIEW, PROMPT)).kind == "transient"
+        return await asyncio.gather(*(model.complete(REVIEW, PROMPT) for _ in range(3)))
+
+    with ModelServer(llama) as server:
+        replies = asyncio.run(ask(load_model(preset("local", api_base=server.url))))
+    assert [reply.text for reply in replies] == ["hello"] * 3
+
+
+@pytest.mark.parametrize("name", [*PROVIDERS, "local"])
+def test_a_waiting_connection_is_kept_alive(name):
+    def answer(*_):
+        for connection in psutil.Process().net_connections("tcp"):
+            if connection.raddr and connection.raddr.port == server.server_port:
+                with socket.fromfd(connection.fd, socket.AF_INET, socket.SOCK_STREAM) as ours:
+                    kept.append(bool(ours.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)))
+        return wire(name)
+
+    kept = []
+    with ModelServer(answer) as server:
+        asyncio.run(load_model(preset(name, api_base=server.url)).complete(REVIEW, PROMPT))
+    assert kept == [True]
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
@@ -201,6 +330,9 @@ def test_statuses_are_classified_after_one_try(provider, status, kind):
     ("name", "answer", "kind"),
     [
         ("openai", error(429, "You exceeded your current quota.", code="insufficient_quota"), "fatal"),
+        ("openai", error(429, "No.", code="credit_balance_exhausted"), "fatal"),
+        ("openai", error(429, "No.", code="organization_usage_limit_exceeded"), "fatal"),
+        ("gemini", error(429, "You exceeded your spend-based rate limit."), "transient"),
         ("openai", error(429, "Rate limit reached on tokens per min (TPM): Limit 30000"), "transient"),
         ("openai", error(429, "Request too large for m on tokens per min (TPM)"), "too_long"),
         ("openai", error(400, "Too many tokens.", code="context_length_exceeded"), "too_long"),
@@ -268,6 +400,20 @@ def test_an_echoed_key_goes_no_further(provider, capfd, caplog):
 def test_a_placeholder_key_does_not_mangle_code(monkeypatch):
     monkeypatch.setenv("MINE", "test")
     assert call("local", "read('test.csv')", key_variable="MINE")[0].text == "read('test.csv')"
+
+
+def test_a_short_key_is_hidden_too(monkeypatch):
+    monkeypatch.setenv("MINE", "sk-1")
+    assert "sk-1" not in call("local", error(401, "Not sk-1"), key_variable="MINE")[0].message
+    monkeypatch.setenv("MINE", "sk-12345")
+    assert call("local", "sk-12345", key_variable="MINE")[0].text == "[redacted]"
+
+
+@pytest.mark.parametrize("value", ["a-key-from-a-file\r\n", "/base64+can+start+so"])
+def test_a_key_is_hidden_everywhere_in_the_form_that_is_sent(monkeypatch, value):
+    monkeypatch.setenv("MINE", value)
+    _, [sent] = call("local", "hello", key_variable="MINE")
+    assert Redactor("MINE")(sent.headers["authorization"]) == "Bearer [redacted]"
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
