@@ -38,7 +38,7 @@ import csv, os, time
 import model
 
 print("GPUs:", os.environ["CUDA_VISIBLE_DEVICES"])
-print("step " * 150)  # long enough to be worth an analysis
+print("step " * 350)  # long enough to be worth an analysis
 {extra}
 time.sleep({seconds})
 with open("input/test.csv") as test, open("submission.csv", "w") as out:

@@ -18,7 +18,10 @@ ANGLES = (
     "the model's structure, capacity or regularisation",
     "the training and the output: loss, schedule, averaging of fits, calibration or thresholds",
 )
-OTHER_PART = "another part of the method than the first that comes to mind"  # the user's code need not be ML
+GENERAL_ANGLES = (  # with task.evaluate, the code need not be machine learning
+    "how the inputs are prepared or represented",
+    "the present method's settings, or where it spends its time; add no new method",
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Assignment:
     lessons: list[Lesson]
     baseline: bool
     expected_seconds: float
+    patience: float  # seconds that it may wait for an older sibling's plan; 0 where none is due
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,7 @@ def result(state: State, node: Node) -> Result | None:
         node.seconds / state.task.folds,
         reflection.findings if reflection else "",
         _attempts(state, earlier[:1] + earlier[1:][-SHOWN:]),
+        [state.nodes[repair].plan for repair in own.nodes[1:]],
     )
 
 
@@ -91,11 +96,15 @@ def theme(state: State, parent: int) -> str | None:
         return min(state.explored.families, key=lambda family: used[family])
 
     def unwritten(expansions: list[Expansion]) -> Counter[str | None]:
-        return Counter(each.theme for each in expansions if each.status == "in_flight" and not each.plan)
+        return Counter(each.theme for each in expansions if _is_unwritten(each))
 
     near, far = unwritten(siblings), unwritten(_latest(state))
-    angles = (None, OTHER_PART) if state.settings.task.evaluate else (None, *ANGLES)
+    angles = None, *(GENERAL_ANGLES if state.settings.task.evaluate else ANGLES)
     return min(angles, key=lambda angle: (near[angle], far[angle]))
+
+
+def _is_unwritten(expansion: Expansion) -> bool:
+    return expansion.status == "in_flight" and not expansion.plan
 
 
 def _siblings(state: State, parent: int) -> list[Expansion]:
@@ -117,6 +126,8 @@ def assignment(state: State, expansion: Expansion, source: Node | None, files: F
     intervals = [event.parent_interval for event in islice(reversed(state.reflections.values()), 50)]
     half_widths = [(high - low) / 2 for low, high in filter(None, intervals)]
     usual = median(recent or [state.settings.budget.node_seconds])
+    expected = source.seconds if source else usual
+    due = [each for each in siblings if each.id < expansion.id and _is_unwritten(each)]
     return Assignment(
         expansion=expansion,
         parent=result(state, source) if source else None,
@@ -128,7 +139,8 @@ def assignment(state: State, expansion: Expansion, source: Node | None, files: F
         noise=median(half_widths) if half_widths else None,
         lessons=shown,
         baseline=not shown if state.settings.memory.k_m else state.best is None,
-        expected_seconds=source.seconds if source else usual,
+        expected_seconds=expected,
+        patience=state.scheduler.patience(expected) if len(due) == 1 else 0,  # no queue forms behind it
     )
 
 
@@ -144,9 +156,12 @@ def _elsewhere(state: State, expansion: Expansion) -> list[Expansion]:
 
 def _attempts(state: State, expansions: list[Expansion]) -> list[Attempt]:
     def outcome(expansion: Expansion) -> str:
-        if expansion.status == "valid":
-            return f"scored {state.last_node(expansion.id).score:.5g}"
-        return "in progress" if expansion.status == "in_flight" else "failed"
+        if expansion.status != "valid":
+            return "in progress" if expansion.status == "in_flight" else "failed"
+        words = f"scored {state.last_node(expansion.id).score:.5g}"
+        if before := origin(state, expansion):
+            words += f", from {before.score:.5g}"
+        return words + " after repairs" * (len(expansion.nodes) > 1)
 
     known = [expansion for expansion in expansions if expansion.plan or expansion.theme]
     return [Attempt(each.plan or f"Not written yet: {each.theme}", outcome(each)) for each in known]

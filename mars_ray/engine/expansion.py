@@ -1,5 +1,6 @@
 """One expansion of MARS, from the selected node to the result that is back-propagated."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -91,7 +92,7 @@ class Expander:
 
     async def improve(self, parent: requests.Result) -> Change:
         """One targeted change, so that its effect can be attributed."""
-        given = self.assignment
+        given = await self._after_sibling()
         request = requests.Improve(
             self.context,
             self.files,
@@ -198,6 +199,15 @@ class Expander:
         value = await self.run.models.ask(request, read, self.id, vet)
         self._writing += time.monotonic() - began
         return value
+
+    async def _after_sibling(self) -> Assignment:
+        """Where executions are long, it pays to wait and see what an older sibling is changing."""
+        given, began = self.assignment, time.monotonic()
+        while time.monotonic() - began < given.patience:
+            await asyncio.sleep(min(1, given.patience / 10))
+            given = await self.run.tree(TreeActor.assignment, self.id)
+        self._writing += time.monotonic() - began
+        return given
 
     async def _announce(self, plan: str) -> None:
         """Siblings that start from now on see this plan."""

@@ -1,6 +1,5 @@
 """Preparation, once: the metric and the split, an analysis of the data, and the candidate model families."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
@@ -135,8 +134,8 @@ async def explore(run: Run) -> Explored:
     """Neither half is needed for a search, so a run goes on without one that fails."""
     if run.task is None:
         return Explored(analysis="", families=[NEW_APPROACH])
-    analysis, families = await asyncio.gather(_analyse(run, run.task), _families(run))
-    return Explored(analysis=analysis, families=families)
+    analysis = await _analyse(run, run.task)
+    return Explored(analysis=analysis, families=await _families(run, replace(run.context, analysis=analysis)))
 
 
 async def _analyse(run: Run, task: Task) -> str:
@@ -162,9 +161,9 @@ async def _analyse(run: Run, task: Task) -> str:
     return ""
 
 
-async def _families(run: Run) -> list[str]:
+async def _families(run: Run, context: Context) -> list[str]:
     try:
-        listed = await run.models.ask(requests.ListFamilies(run.context), reading.record(FamilyList))
+        listed = await run.models.ask(requests.ListFamilies(context), reading.record(FamilyList))
     except GaveUp as error:
         await run.notice(f"The search goes on without a list of model families. {error}")
         return [ANY_FAMILY]

@@ -17,7 +17,7 @@ from mars_ray.search.lessons import Lesson, Pool
 from mars_ray.solution.files import diff
 from mars_ray.store.events import Candidate, Node, Reflected, Reviewed
 
-FINDINGS = 600  # characters
+SHORT_LOG, FINDINGS = 1500, 600  # characters
 
 
 class Reflection:
@@ -76,11 +76,11 @@ class Reflection:
         await self._offer(event)
 
     async def _findings(self, result: requests.Result, log: str) -> str:
-        """A log that is no longer than its analysis would be speaks for itself."""
-        if len(log) > FINDINGS:
-            request = requests.ReadLog(self._task, result, log)
-            log = (await self._run.models.ask(request, reading.record(LogFindings))).findings
-        return gist(log, FINDINGS)
+        """A short log costs less to show than to analyse."""
+        if len(log) <= SHORT_LOG:
+            return " | ".join(filter(None, map(str.strip, log.splitlines())))
+        request = requests.ReadLog(self._task, result, log)
+        return gist((await self._run.models.ask(request, reading.record(LogFindings))).findings, FINDINGS)
 
     async def _interval(self, new: Evidence, old: Evidence | None) -> requests.Interval | None:
         task, folder = self._run.task, self._run.folder

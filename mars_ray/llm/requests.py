@@ -34,7 +34,7 @@ class Attempt:
     """Something tried before, or being tried now."""
 
     plan: str
-    outcome: str  # "scored 0.81", "failed" or "in progress"
+    outcome: str  # "scored 0.81, from 0.79", "failed" or "in progress"
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class Result:
     seconds: float  # of one run, as Context.seconds is; with folds, the node's own time is that of several
     findings: str = ""
     history: Sequence[Attempt] = ()  # its draft, and the latest steps before its own
+    repairs: Sequence[str] = ()  # which may have changed the plan
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -66,6 +66,10 @@ class Scheduler:
         writing = slots * ratio
         return min(self.tree.settings.max_in_flight or cap, slots + math.ceil(writing + math.sqrt(writing)))
 
+    def patience(self, run_time: float) -> float:
+        """How long an improvement may wait for a sibling's plan, given that a twin would waste `run_time`."""
+        return run_time / 2 if self._mean_writing(draft=False) < run_time / 3 else 0
+
     def _may_draft(self, room: Room) -> bool:
         share_spent = room.node_budget is not None and 3 * len(self.tree.root.children) >= room.node_budget
         return self.tree.drafts_in_flight < max(2, room.slots) and not share_spent
@@ -80,7 +84,7 @@ class Scheduler:
         """The time left once an expansion started now is written and has a slot."""
         ahead = max(0, self.tree.in_flight + 1 - room.slots)
         queueing = ahead * self._mean_running() / room.slots
-        return room.seconds - max(fmean(self._writing[draft] or [0]), queueing)
+        return room.seconds - max(self._mean_writing(draft), queueing)
 
     def _quick_choice(self, room: Room, may_draft: bool) -> Choice | None:
         """Near the deadline: the best open node that is quick enough, or else a draft."""
@@ -91,6 +95,9 @@ class Scheduler:
         # With no answer yet, a draft that may not finish is better than none.
         worth_it = self._fits(Choice(ROOT), room) or tree.best is None
         return Choice(ROOT) if worth_it and (may_draft or not tree.in_flight) else None
+
+    def _mean_writing(self, draft: bool) -> float:
+        return fmean(self._writing[draft] or [0])
 
     def _mean_running(self, unknown: float = 0) -> float:
         return fmean([timing.running for timing in self.timings] or [unknown])

@@ -119,7 +119,7 @@ def test_a_lesson_prompt_credits_the_last_step_and_names_an_unrelated_best_by_it
         return render(LearnFromSolution(TASK, new, {"main.py": "code"}, *comparisons), brevity).request
 
     step, against_best = prompt(best, parent).split("Against the best")
-    assert "+TREES = 500" in step and "is better" in step and "beyond noise" in step
-    assert "A network." in against_best and "is worse" in against_best and "within noise." in against_best
+    assert "+TREES = 500" in step and "better, beyond noise" in step
+    assert "A network." in against_best and "is within noise." in against_best
     assert "-unrelated" not in against_best and "Against the best" not in prompt(parent, parent)
     assert "### main.py" in prompt(best, None) and "nothing to compare" in prompt(None, None)

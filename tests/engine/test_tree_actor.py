@@ -100,6 +100,25 @@ def test_siblings_see_each_others_plans_or_take_another_angle(tree):
     ]
 
 
+@pytest.mark.parametrize(("seconds", "patience"), [(9, 4.5), (5, 0)])
+def test_a_sibling_waits_for_a_plan_only_where_a_twin_would_cost_more(tree, seconds, patience):
+    for expansion in (1, 2, 3, 4, 5):
+        tree.record(e.ExpansionStarted(expansion=expansion, action="improve", parent=min(expansion - 1, 1)))
+        if expansion < 3:
+            tell(
+                tree,
+                expansion,
+                0.5,
+                {"a": str(expansion)},
+                action="improve",
+                seconds=seconds,
+                writing_seconds=2,
+            )
+    assert [tree.assignment(number).patience for number in (3, 4, 5)] == [0, patience, 0]
+    tree.record(e.Planned(expansion=3, plan="More trees."))
+    assert tree.assignment(4).patience == 0
+
+
 def test_cousins_that_are_written_together_take_different_angles(tree):
     for expansion in (1, 2):
         tree.record(e.ExpansionStarted(expansion=expansion, action="draft", parent=0))
