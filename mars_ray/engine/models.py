@@ -104,9 +104,8 @@ class Models:
                 brevity += 1
                 if not rejection and brevity > self._brevity[role]:
                     self._brevity[role] = brevity
-                    await self._record(
-                        e.Notice(text=f"The {role} prompt is too long for the model: shrinking it.")
-                    )
+                    text = f"The {role} prompt is too long for the model: shrinking it. {reply.message}"
+                    await self._record(e.Notice(text=text))
                 continue
             text, reason = self._redact(reply.text.encode(errors="replace").decode()), None
             try:

@@ -23,7 +23,7 @@ from mars_ray.store.redaction import Redactor
 from mars_ray.store.spending import Spending
 
 PROVIDERS = ["openai", "anthropic", "gemini"]
-REVIEW = Review("debug", [], [])
+REVIEW = Review(None, [], [])  # the client reads only its role
 PROMPT = Prompt("the stable part", "the request")
 
 
