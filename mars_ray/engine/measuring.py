@@ -54,7 +54,7 @@ async def check(run: Run, files: Files, expansion: int, urgent: bool) -> Measure
     """Run check.py. Being slow says nothing against the modules, so a check that times out passes."""
     assert run.task is not None
     order = Order(
-        files, ("python", "check.py"), check_seconds(run), [(run.task.sample or run.task.views[0]).name]
+        files, ("python", "check.py"), check_seconds(run), [(run.task.trial or run.task.views[0]).name]
     )
     receipt = await run.executor.run(order, "check", expansion, urgent)
     timed_out = receipt.outcome.end == "time"
@@ -63,20 +63,20 @@ async def check(run: Run, files: Files, expansion: int, urgent: bool) -> Measure
 
 def wants_trial(run: Run, expected_seconds: float) -> bool:
     limit = run.settings.search.trial_above
-    return bool(run.task and run.task.sample and limit and expected_seconds >= limit)
+    return bool(run.task and run.task.trial and limit and expected_seconds >= limit)
 
 
 async def trial(run: Run, files: Files, expansion: int, urgent: bool) -> Measurement:
     """Run main.py briefly on a small sample, so that a bug costs seconds. A trial that times out passes."""
-    assert run.task and run.task.sample and run.settings.search.trial_above
+    assert run.task and run.task.trial and run.settings.search.trial_above
     seconds = min(run.settings.search.trial_above / 2, run.context.seconds)
-    order = Order(files, MAIN, seconds, [run.task.sample.name], submits=True)
+    order = Order(files, MAIN, seconds, [run.task.trial.name], submits=True)
     receipt = await run.executor.run(order, "trial", expansion, urgent)
     if receipt.outcome.end == "time":
         return _unscored(run, receipt)
     if not (problem := failure(receipt, seconds, run.settings)):
         try:
-            await in_thread(run.task.check, run.task.sample, receipt.submissions[0])
+            await in_thread(run.task.check, run.task.trial, receipt.submissions[0])
         except BadSubmission as error:
             problem = f"Its submission.csv was refused: {error}"
     return _unscored(run, receipt, problem and f"It was tried on a small sample of the data first. {problem}")

@@ -110,7 +110,7 @@ async def prepare_task(
 async def provide_inputs(executor: Executor, inputs: Inputs) -> None:
     named: dict[str, Any] = {"repository": inputs.repository} if inputs.repository else {}
     if task := inputs.task:
-        named |= {view.name: view for view in [*task.views, task.sample] if view}
+        named |= {view.name: view for view in [*task.views, task.trial] if view}
     # The full view is built as late as the rerun: most machines never need it.
     await executor.provide(named | ({task.full.name: task.full} if task else {}), ahead=list(named))
 

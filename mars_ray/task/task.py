@@ -66,15 +66,15 @@ class Task:
             test = mixed_rows(dataset, dataset.labelled[partition.folds == number], split, column, salt)
             train = dataset.labelled[partition.training(number)]
             self.views.append(self._view(f"fold-{number}", train, test, manifest.renumber))
-        self.sample: View | None = None  # a few rows, for trial runs
+        self.trial: View | None = None  # a few rows, for trial runs
         if len(dataset.labelled) > TRIAL_ABOVE:
             classes = strata_of(self._form, truth[partition.training(0)]) if self._form.classes else None
             train = trial_rows(dataset, self.views[0].train_rows, classes, split, column)
             test = self.views[0].test_rows[:TRIAL_TEST]
-            self.sample = self._view("trial", train, test, manifest.renumber)
+            self.trial = self._view("trial", train, test, manifest.renumber)
         # Without test rows, the validation rows stand in, under their own ids, so that solutions still run.
         self.full = self._view("full", dataset.labelled, submitted, False)
-        views = [*self.views, self.full, *filter(None, [self.sample])]
+        views = [*self.views, self.full, *filter(None, [self.trial])]
         self._ids = {view.name: view.ids(dataset)[1] for view in views}
         self._places = [np.searchsorted(self._rows, view.test_rows) for view in self.views]
         self._final = FinalForm(dataset, self._form, submitted)

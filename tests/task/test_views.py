@@ -215,16 +215,16 @@ def test_descriptions_are_bounded_and_hold_no_withheld_label(look, make, data, s
 
 def test_a_trial_view_for_larger_data(make, data, scratch):
     kaggle(data, TRAIN, TEST)
-    assert make().sample is None
+    assert make().trial is None
     kaggle(data, examples(4000, lambda x: int(x > 0.998), start=200), TEST)
     task = make()
-    folder = task.sample.build(scratch)
+    folder = task.trial.build(scratch)
     assert len(read(folder / "train.csv")) < 1100
     assert set(column(folder / "train.csv", "y")) == {"0", "1"}
     assert set(column(folder / "train.csv", "x")) < set(
         column(task.views[0].build(scratch) / "train.csv", "x")
     )
-    task.check(task.sample, (folder / "sample_submission.csv").read_bytes())
+    task.check(task.trial, (folder / "sample_submission.csv").read_bytes())
 
 
 def test_a_view_travels_and_is_built_once(make, data, scratch, tmp_path):
