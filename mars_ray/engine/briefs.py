@@ -88,19 +88,15 @@ def origin(state: State, expansion: Expansion) -> Node | None:
 
 
 def theme(state: State, parent: int) -> str | None:
-    """What sets a new expansion apart from those whose plans it cannot see, as they are not written yet."""
+    """What sets a new expansion apart from siblings whose plans are not written yet."""
     siblings = _siblings(state, parent)
     if parent == ROOT:
         assert state.explored is not None
         used = Counter(sibling.theme for sibling in siblings)
         return min(state.explored.families, key=lambda family: used[family])
-
-    def unwritten(expansions: list[Expansion]) -> Counter[str | None]:
-        return Counter(each.theme for each in expansions if _is_unwritten(each))
-
-    near, far = unwritten(siblings), unwritten(_latest(state))
-    angles = None, *(GENERAL_ANGLES if state.settings.task.evaluate else ANGLES)
-    return min(angles, key=lambda angle: (near[angle], far[angle]))
+    unwritten = Counter(sibling.theme for sibling in siblings if _is_unwritten(sibling))
+    angles = GENERAL_ANGLES if state.settings.task.evaluate else ANGLES
+    return min(angles, key=lambda angle: unwritten[angle]) if unwritten else None
 
 
 def _is_unwritten(expansion: Expansion) -> bool:
@@ -109,10 +105,6 @@ def _is_unwritten(expansion: Expansion) -> bool:
 
 def _siblings(state: State, parent: int) -> list[Expansion]:
     return [state.expansions[child.id] for child in state.tree.vertices[parent].children]
-
-
-def _latest(state: State) -> list[Expansion]:
-    return list(islice(reversed(state.expansions.values()), SHOWN))[::-1]
 
 
 def assignment(state: State, expansion: Expansion, source: Node | None, files: Files) -> Assignment:
@@ -147,7 +139,7 @@ def assignment(state: State, expansion: Expansion, source: Node | None, files: F
 def _elsewhere(state: State, expansion: Expansion) -> list[Expansion]:
     """Cousins cannot see each other as siblings do, and would make the same change."""
     own = {step.id for step in state.lineage(expansion.id)}
-    steps = _latest(state)
+    steps = list(islice(reversed(state.expansions.values()), SHOWN))[::-1]
     if state.best and (best := state.expansions[state.best.expansion]) not in steps:
         steps.append(best)
     others = [step for step in steps if step.id not in own and step.parent != expansion.parent]

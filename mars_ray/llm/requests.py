@@ -170,7 +170,7 @@ class Improve(Request):
     parent: Result
     best_score: float
     siblings: list[Attempt]
-    angle: str | None  # where to look, so that it differs from changes whose plans are not written yet
+    angle: str | None  # where to look, so that it differs from siblings whose plans are not written yet
     lessons: list[Lesson]
     log: str = ""  # the parent's, which stands in for findings that are not written yet
     elsewhere: Sequence[Attempt] = ()  # the best node's step, and the latest steps from other nodes

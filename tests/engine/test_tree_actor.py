@@ -119,14 +119,6 @@ def test_a_sibling_waits_for_a_plan_only_where_a_twin_would_cost_more(tree, seco
     assert tree.assignment(4).patience == 0
 
 
-def test_cousins_that_are_written_together_take_different_angles(tree):
-    for expansion in (1, 2):
-        tree.record(e.ExpansionStarted(expansion=expansion, action="draft", parent=0))
-        tell(tree, expansion, 0.5, {"main.py": str(expansion)})
-    started = [tree.ask(number, 4, 100).expansion for number in (3, 4, 5, 6)]
-    assert {each.parent for each in started} == {1, 2} and len({each.theme for each in started}) == 4
-
-
 def test_a_prompt_gets_the_time_of_one_fold_and_the_draft_behind_a_long_line(tree):
     for step in range(1, 14):
         tree.record(e.ExpansionStarted(expansion=step, action="improve", parent=step - 1))

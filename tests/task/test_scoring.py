@@ -91,6 +91,13 @@ def test_an_interval_over_a_part_of_many_rows_has_the_width_of_all():
     assert high - low == pytest.approx(2 * 1.96 / 200_000**0.5, rel=0.2)
 
 
+def test_a_change_to_one_row_is_never_beyond_noise():
+    for seed in range(20):
+        old = np.random.default_rng(seed).normal(size=(300, 1))
+        new = np.vstack([[0], old[1:]])
+        assert bootstrap_interval(RMSE, np.zeros_like(new), new, old, None)[1] == 0
+
+
 def test_an_interval_is_wider_where_rows_come_in_groups():
     new, old = np.random.default_rng(0).normal(size=(2, 20, 1)).repeat(25, axis=1)
     by_row, by_group = (

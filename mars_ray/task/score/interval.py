@@ -47,5 +47,7 @@ def bootstrap_interval(
     if len(spread) < RESAMPLES / 2:
         return None
     whole = (form.measure(truth, new) - form.measure(truth, old))[0]
-    low, high = whole + shrink * np.quantile(spread, [0.025, 0.975])
+    ends = whole + shrink * np.quantile(spread, [0.025, 0.975])
+    # Where few rows differ an end is exactly zero, and rounding must not put it beyond noise.
+    low, high = np.where(abs(ends) < 1e-9 * abs(ends).max(), 0, ends)
     return float(low), float(high)
