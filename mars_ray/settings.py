@@ -38,6 +38,7 @@ def seconds(value: object) -> object:
 Duration = Annotated[PositiveFloat, BeforeValidator(seconds)]
 # Links stay unresolved: a virtual environment's python is one, and so are many mount points.
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Split = Literal["random", "stratified", "group", "time"]
 Role = Literal[
     "decide", "splitter", "scorer", "explore", "families",
@@ -65,12 +66,7 @@ class TaskSettings(Section):
     scorer: AbsolutePath | None = None
     repo: AbsolutePath | None = None
     evaluate: str | None = None
-    protect: list[str] = []
-
-    @field_validator("protect", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: object) -> object:
-        return [value] if isinstance(value, str) else value
+    protect: Annotated[list[str], OneOrMany] = []
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -179,7 +175,7 @@ class BudgetSettings(Section):
 class ExecutionSettings(Section):
     sandbox: Literal["auto", "bubblewrap", "landlock", "none"] = "auto"
     python: AbsolutePath | None = None
-    read: list[AbsolutePath] = []
+    read: Annotated[list[AbsolutePath], OneOrMany] = []
     network: bool = False
     hub: bool = True
     memory: ByteSize | None = None

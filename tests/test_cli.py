@@ -97,6 +97,7 @@ def test_a_goal_needs_no_quoting_for_hydra(text):
         ("task.target=weight [kg]", "weight [kg]"),
         ("task.target=[Größe,price ($),true]", ["Größe", "price ($)", "true"]),
         ("task.target=null", None),
+        ("execution.read=/data/vectors", [Path("/data/vectors")]),
     ],
 )
 def test_paths_and_columns_are_taken_as_typed(setting, expected):

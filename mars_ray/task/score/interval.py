@@ -46,8 +46,8 @@ def bootstrap_interval(
     spread = spread[np.isfinite(spread)]
     if len(spread) < RESAMPLES / 2:
         return None
-    whole = (form.measure(truth, new) - form.measure(truth, old))[0]
-    ends = whole + shrink * np.quantile(spread, [0.025, 0.975])
+    new_score, old_score = form.measure(truth, new)[0], form.measure(truth, old)[0]
+    ends = new_score - old_score + shrink * np.quantile(spread, [0.025, 0.975])
     # Where few rows differ an end is exactly zero, and rounding must not put it beyond noise.
-    low, high = np.where(abs(ends) < 1e-9 * abs(ends).max(), 0, ends)
+    low, high = np.where(abs(ends) < 1e-12 * abs(old_score), 0, ends)
     return float(low), float(high)
