@@ -34,6 +34,7 @@ class Assignment:
     chain: list[Node]  # its nodes so far
     best_score: float | None
     siblings: list[Attempt]
+    angle: str | None  # an improvement's theme, for as long as it cannot see what it must differ from
     elsewhere: list[Attempt]
     noise: float | None
     lessons: list[Lesson]
@@ -120,6 +121,7 @@ def assignment(state: State, expansion: Expansion, source: Node | None, files: F
     usual = median(recent or [state.settings.budget.node_seconds])
     expected = source.seconds if source else usual
     due = [each for each in siblings if each.id < expansion.id and _is_unwritten(each)]
+    patience = state.scheduler.patience(expected, state.settings.budget.nodes)
     return Assignment(
         expansion=expansion,
         parent=result(state, source) if source else None,
@@ -127,12 +129,13 @@ def assignment(state: State, expansion: Expansion, source: Node | None, files: F
         chain=[state.nodes[node] for node in expansion.nodes],
         best_score=state.best.score if state.best else None,
         siblings=_attempts(state, older[-3:] + siblings[-SHOWN:]),
+        angle=expansion.theme if due or expansion.parent == ROOT else None,
         elsewhere=_attempts(state, _elsewhere(state, expansion)),
         noise=median(half_widths) if half_widths else None,
         lessons=shown,
         baseline=not shown if state.settings.memory.k_m else state.best is None,
         expected_seconds=expected,
-        patience=state.scheduler.patience(expected) if len(due) == 1 else 0,  # no queue forms behind it
+        patience=patience if len(due) == 1 else 0,  # so that no queue forms
     )
 
 

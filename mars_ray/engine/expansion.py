@@ -99,7 +99,7 @@ class Expander:
             parent,
             best_score=parent.score if given.best_score is None else given.best_score,
             siblings=given.siblings,
-            angle=given.expansion.theme,
+            angle=given.angle,
             lessons=given.lessons,
             log=self.run.folder.read_log(parent.node),
             elsewhere=given.elsewhere,
@@ -201,10 +201,10 @@ class Expander:
         return value
 
     async def _after_sibling(self) -> Assignment:
-        """Where executions are long, it pays to wait and see what an older sibling is changing."""
+        """Where executions are long or few, it pays to wait and see what an older sibling is changing."""
         given, began = self.assignment, time.monotonic()
-        while time.monotonic() - began < given.patience:
-            await asyncio.sleep(min(1, given.patience / 10))
+        while (waited := time.monotonic() - began) < given.patience:
+            await asyncio.sleep(0.1 + waited / 10)
             given = await self.run.tree(TreeActor.assignment, self.id)
         self._writing += time.monotonic() - began
         return given

@@ -19,6 +19,7 @@ from mars_ray.store.events import ExpansionStarted, Node
 from mars_ray.store.state import State
 
 USELESS = 12  # expansions in a row with no valid node, or two for each slot where that is more
+NEARLY_OVER = 600  # seconds; a run with less than this left costs too little to be worth stopping
 LOOK_EVERY = 0.5  # seconds; a new timing or a new machine can make room without any expansion ending
 
 
@@ -66,7 +67,7 @@ class Search:
     async def _take_up(self, state: State) -> None:
         """Go on with the chains, reflections and reviews that a stop cut short."""
         tree = self._run.tree
-        self._reserve = ending.reserve(self._run, await tree(TreeActor.leaders))
+        await self._follow_leaders()
         for expansion in state.expansions.values():
             if expansion.status == "in_flight" and expansion.nodes:
                 self._expansions.start(self._expand(await tree(TreeActor.assignment, expansion.id)))
@@ -75,6 +76,15 @@ class Search:
                 self._reflection.on_node(node)
         for pool in state.candidates:
             self._reflection.review_waiting(pool)
+
+    async def _follow_leaders(self) -> None:
+        """Keep time for their ending, and start nothing more once the answer can no longer change."""
+        run, leaders = self._run, await self._run.tree(TreeActor.leaders)
+        self._reserve = ending.reserve(run, leaders)
+        may_stop = not run.settings.budget.nodes and self.seconds_left > NEARLY_OVER
+        if may_stop and run.task and leaders and run.task.is_perfect(leaders[0].score):
+            advice = "Check that no feature gives the target away. To search on, set budget.nodes."
+            self._halt = Stop("useless", f"Node {leaders[0].id} has a perfect score. {advice}")
 
     async def _run_given(self, expansion: int, files: Files) -> None:
         """The user's code is the first node, so nothing else starts until it has run."""
@@ -113,7 +123,7 @@ class Search:
         reason = await run.tree(TreeActor.outcome, expansion)
         if reason is None:
             self._useless.clear()
-            self._reserve = ending.reserve(run, await run.tree(TreeActor.leaders))
+            await self._follow_leaders()
             return
         self._useless.append(reason.split("\n")[0][:300])
         if len(self._useless) >= max(USELESS, 2 * run.executor.slots.count):

@@ -22,7 +22,7 @@ REASONS: dict[StopReason, str] = {
     "tokens": "the token budget had no room for more",
     "signal": "it was interrupted",
     "model": "the model could not be used",
-    "useless": "the search was getting nowhere",
+    "useless": "going on would have gained nothing",
     "disk": "the disk was full",
     "input": "the input could not be used",
     "error": "an error occurred",

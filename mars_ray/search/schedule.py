@@ -9,6 +9,7 @@ from mars_ray.search.tree import ROOT, Choice, Tree
 
 IN_FLIGHT_PER_SLOT = 4  # beyond this, a slow model turns the search into blind, costly sampling
 ROUNDS = 5  # a node budget is spent in about this many rounds or more, so that results can guide it
+FEW_NODES, LONG_CALL = 20, 120  # with a budget this small, a wasted node costs more than these seconds
 WINDOW = 32  # the search drifts toward faster solutions, so only recent times count
 
 
@@ -66,8 +67,10 @@ class Scheduler:
         writing = slots * ratio
         return min(self.tree.settings.max_in_flight or cap, slots + math.ceil(writing + math.sqrt(writing)))
 
-    def patience(self, run_time: float) -> float:
-        """How long an improvement may wait for a sibling's plan, given that a twin would waste `run_time`."""
+    def patience(self, run_time: float, node_budget: int | None) -> float:
+        """How long an improvement may wait for a sibling's plan. A twin would waste `run_time`, and a node."""
+        if node_budget is not None and node_budget <= FEW_NODES:
+            return max(run_time / 2, LONG_CALL)
         return run_time / 2 if self._mean_writing(draft=False) < run_time / 3 else 0
 
     def _may_draft(self, room: Room) -> bool:

@@ -121,7 +121,9 @@ def _draw(
     groups = codes(cells)
     if not groups.max():
         raise ValueError(f"column {column!r} holds one value, so it cannot keep groups apart")
-    return Partition(_by_group(groups, seed, share, folds), groups, False, f"whole groups of {column!r}")
+    chosen = _by_group(groups, seed, share, folds)
+    counts = f"{len(np.unique(groups[chosen >= 0])):,} of the {groups.max() + 1:,}"
+    return Partition(chosen, groups, False, f"whole groups of {column!r}, {counts}")
 
 
 def _by_row(strata: Array | None, keys: Array, share: float, folds: int) -> Array:

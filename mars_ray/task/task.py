@@ -120,6 +120,14 @@ class Task:
         )
         return self._raw_score(self._truth, None), self._raw_score(constant, None)
 
+    def is_perfect(self, score: float | None) -> bool:
+        """Whether nothing can beat it. A scorer script's best score is not known."""
+        return not self._scorer and score == self._true_score
+
+    @cached_property
+    def _true_score(self) -> float:
+        return self._raw_score(self._truth, None)
+
     def interval(self, new: bytes, old: bytes) -> tuple[float, float] | None:
         if self._scorer:
             return None

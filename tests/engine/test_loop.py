@@ -141,6 +141,12 @@ def test_executions_overlap_and_concurrent_drafts_differ(story):
     assert first != second
 
 
+def test_under_a_small_node_budget_siblings_wait_for_each_others_plans(story):
+    prompts = story.author.asked("improve")
+    assert any("Other changes to this same solution" in user for user in prompts)
+    assert not any("Not written yet" in user or "Look here" in user for user in prompts)
+
+
 def test_a_role_uses_its_own_model_and_every_call_is_paid_for(story):
     requests = story.server.requests
     assert {r.body["model"] for r in requests if '{"keep"' in r.user} == {"small"}

@@ -63,3 +63,25 @@ def test_the_model_writes_a_splitter_and_a_scorer_and_they_are_checked(tmp_path,
     assert not list((run_dir / "input").rglob("*.dat"))  # they share the rows' ids, and hold the answers
     assert len(author.asked("splitter")) == 1 and len(author.asked("scorer")) == 2
     assert (run_dir / "submission.csv").read_text().splitlines()[:2] == ["id,y", "r50,100.0"]
+
+
+def test_a_perfect_score_ends_a_long_search(tmp_path, run_dir):
+    class Exact(Author):
+        def slope(self):
+            return 2
+
+    (data := tmp_path / "exact.csv").write_text(
+        "id,x,y\n" + "".join(f"{n},{n % 71},{2 * (n % 71)}\n" for n in range(99))
+    )
+    more = (
+        "task.target=y",
+        "task.metric=rmse",
+        "budget.time=24h",
+        "search.max_in_flight=1",
+        "search.modular=false",
+    )
+    with ModelServer(Exact()) as server:
+        output = mars_ray(*quick(server, data, run_dir, *more))
+    state = assert_whole(run_dir)
+    assert (state.stopped.reason, state.best.score, len(state.nodes)) == ("useless", 0, 1)
+    assert "Node 1 has a perfect score" in output.stdout

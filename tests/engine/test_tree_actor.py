@@ -98,6 +98,7 @@ def test_siblings_see_each_others_plans_or_take_another_angle(tree):
     assert [(other.plan, other.outcome) for other in tree.assignment(3).siblings] == [
         ("More trees.", "in progress")
     ]
+    assert second.angle and tree.assignment(3).angle is None
 
 
 @pytest.mark.parametrize(("seconds", "patience"), [(9, 4.5), (5, 0)])

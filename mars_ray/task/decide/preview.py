@@ -44,7 +44,9 @@ def preview(dataset: Dataset) -> str:
         lines.append(
             f"Columns whose values repeat in training but are new in the test rows: {listed(unseen)}."
         )
-    lines.append(f"Columns of {train.name}, from its first {len(train.head):,} rows:")
+    lines.append(
+        f"Columns of {train.name}, judged by its first {len(train.head):,} rows (others may hold more values):"
+    )
     lines.append(describe_columns(train.head, recipe.targets, 600))
     others = [column for column in train.columns if column not in recipe.targets]
     lines.append(describe_columns(train.head, others, max(300, PREVIEW_CHARS - 50 - len("\n".join(lines)))))

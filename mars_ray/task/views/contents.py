@@ -58,7 +58,10 @@ def contents(dataset: Dataset, view: View, form: Form) -> str:
     if recipe.shared:
         names = [name.removeprefix(f"{MADE}/") for name in recipe.shared]
         lines.append(f"input/shared/ holds {listed(names, 8)}.")
-    text = fit(lines, CONTENTS_CHARS // 2) + f"\nColumns of train.csv, from its first {len(head):,} rows:\n"
+    text = (
+        fit(lines, CONTENTS_CHARS // 2)
+        + f"\nColumns of train.csv, judged by its first {len(head):,} rows (others may hold more values):\n"
+    )
     text += describe_columns(head, recipe.targets, 400) + "\n"
     return text + describe_columns(
         head, [c for c in columns if c not in recipe.targets], CONTENTS_CHARS - len(text)
