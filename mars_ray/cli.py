@@ -111,13 +111,13 @@ def _sweep(overrides: list[str]) -> int:
 
     def run(config: DictConfig, number: int) -> "RunRecord":
         settings = settings_of(config)
-        print(f"\nSweep run {number}: {' '.join(HydraConfig.get().overrides.task)}", flush=True)
         # The default run_dir differs by the second.
         root = roots[0] if roots and "now:" in str(config._get_node("run_dir")) else settings.run_dir
         if root not in roots:
             if any(root.glob("journal.jsonl")) or any(root.glob("*/journal.jsonl")):
                 raise InputError(f"{root} holds other runs. Choose another run_dir.")
             roots.append(root)
+        print(f"\nSweep run {number}: {' '.join(HydraConfig.get().overrides.task)}", flush=True)
         settings, task = settings.model_copy(update={"run_dir": root / str(number)}), repr(settings.task)
         record = start(settings, time.time(), prepared.get(task))
         if record.result.metric:

@@ -36,6 +36,10 @@ START_TRIES = 3
 _TOKEN = secrets.token_hex(32)  # Ray reads it once in a process, so the runs of a sweep share it
 
 
+class NoRay(OSError):
+    """A fault of the machine, such as overload, of which a traceback would say nothing."""
+
+
 def cluster_address(resources: ResourceSettings) -> str | None:
     """None means a private Ray on this machine."""
     return os.environ.get("RAY_ADDRESS", "auto") if JOB in os.environ else resources.address
@@ -113,14 +117,14 @@ def _start_private(resources: ResourceSettings, temporary: Path, quiet: dict[str
             with _environment(environment), _without_extras():
                 ray.init("local", num_cpus=cpus, num_gpus=gpus, **options, **quiet)
             return
-        except Exception:
+        except Exception as error:
             # On a busy machine Ray's own agents miss a fixed time limit, and it leaves the rest running.
             for process in psutil.Process().children():
                 with suppress(psutil.Error):
                     if str(temporary) in " ".join(process.cmdline()):
                         process.kill()
             if not tries_left:
-                raise
+                raise NoRay(f"Ray did not start in {START_TRIES} tries: {error}") from None
 
 
 @contextmanager

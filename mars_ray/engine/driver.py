@@ -13,7 +13,7 @@ from dataclasses import replace
 from ray.exceptions import RayError
 
 from mars_ray.engine import ending, preparation
-from mars_ray.engine.cluster import Actor, connected
+from mars_ray.engine.cluster import Actor, NoRay, connected
 from mars_ray.engine.control import Group, Stop, in_thread, is_disk_full
 from mars_ray.engine.executor import Executor
 from mars_ray.engine.inputs import Inputs
@@ -172,6 +172,8 @@ class Driver:
             return Stop("input", str(getattr(error, "cause", error)))
         if is_disk_full(error, self._folder.path):
             return Stop("disk", "The disk is full. Free some space, then resume.")
+        if isinstance(error, NoRay):
+            return Stop("error", str(error))
         return Stop("error", "".join(traceback.format_exception(error)))
 
     def _close(self, stopped: e.Stopped) -> None:

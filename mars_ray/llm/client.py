@@ -81,7 +81,8 @@ class LiteLlmModel:
             message = f"{name} gave no reply within llm.timeout ({timeout:g} s)."
             return Fault("transient", message, maybe_billed=True)
         except Exception as error:
-            return classify(error, self._redact_error(f"{name}: {error}"))
+            where = f"{name} at {way.api_base}" if way.api_base else name
+            return classify(error, self._redact_error(f"{where}: {error}"))
 
     async def _cut_prompt(self, name: str, prompt: Prompt, response: Any) -> Fault | None:
         """Ollama drops the start of a prompt that does not fit, and answers as if all were well.
