@@ -107,10 +107,13 @@ class Search:
 
     async def _expand(self, assignment: Assignment) -> None:
         run, expansion = self._run, assignment.expansion.id
+        expander = Expander(run, self._reflection, assignment)
         try:
-            await Expander(run, self._reflection, assignment).expand()
+            await expander.expand()
         except Unaffordable as stop:
             self._halt = stop
+            if not expander.chain:  # a sibling may be waiting for its plan; a chain stays, for a resume
+                await run.tree(TreeActor.give_up, expansion, stop.detail)
             return
         except GaveUp as error:
             await run.tree(TreeActor.give_up, expansion, str(error))
