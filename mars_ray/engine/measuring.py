@@ -100,13 +100,17 @@ async def measure(run: Run, files: Files, expansion: int, urgent: bool) -> Measu
         scored = await in_thread(run.task.score, receipt.submissions)
     except BadSubmission as error:
         return _unscored(run, receipt, f"Its submission.csv was refused: {error}")
-    log = run.redact(receipt.outcome.log)
-    return Measurement(receipt, log, None, scored.score, scored.predictions, scored.submission)
+    return replace(
+        _unscored(run, receipt),
+        score=scored.score,
+        predictions=scored.predictions,
+        submission=scored.submission,
+    )
 
 
 def _printed_score(run: Run, receipt: Receipt) -> Measurement:
     """One number, alone or after a label such as `rmse:`. Any other line would leave us to guess."""
     line = receipt.outcome.last_line.strip()
     if len(line) <= 200 and (match := NUMBER.fullmatch(line)) and math.isfinite(score := float(match[1])):
-        return Measurement(receipt, run.redact(receipt.outcome.log), score=score)
+        return replace(_unscored(run, receipt), score=score)
     return _unscored(run, receipt, f"The last line that it printed is not one finite number: {line[:200]!r}")

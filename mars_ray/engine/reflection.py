@@ -102,9 +102,9 @@ class Reflection:
 
         best = parent = None
         if self._run.settings.memory.comparative:
-            best, parent = against(study.best, event.interval), against(study.parent, event.parent_interval)
-            if best is None:
+            if (best := against(study.best, event.interval)) is None:
                 return  # the first valid node: with nothing to compare, no part of it can be credited
+            parent = best if study.parent == study.best else against(study.parent, event.parent_interval)
         held = await self._run.tree(TreeActor.lessons, "solution")
         request = requests.LearnFromSolution(self._task, result, files, best, parent, held)
         lesson = await self._run.models.ask(request, reading.record(SolutionLesson))

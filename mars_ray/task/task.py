@@ -118,7 +118,7 @@ class Task:
         constant = self._form.values(
             [pa.repeat(v, len(self._held)) for v in self._saved.manifest.sample.values()]
         )
-        return self._raw_score(self._truth, None), self._raw_score(constant, None)
+        return self._true_score, self._raw_score(constant, None)
 
     def is_perfect(self, score: float | None) -> bool:
         """Whether nothing can beat it. A scorer script's best score is not known."""

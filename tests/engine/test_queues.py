@@ -91,3 +91,19 @@ def test_a_model_with_no_price_is_limited_by_tokens():
         return calls
 
     assert asyncio.run(main()) == 4
+
+
+def test_calls_wait_for_money_sooner_than_leave_no_room_for_reasoning():
+    purse, caps = Purse(BudgetSettings(usd=1), Spending()), []
+
+    async def ask():
+        async with purse.hold(Price(4e-6, 20e-6, 32_000), 1000) as hold:
+            caps.append(hold.max_tokens)
+            await asyncio.sleep(0)
+            hold.settle(Reply("", usd=0.01))
+
+    async def main():
+        await asyncio.gather(*(ask() for _ in range(16)))
+
+    asyncio.run(main())
+    assert min(caps) == 10_000

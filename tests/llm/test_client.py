@@ -205,22 +205,6 @@ def test_the_budget_covers_a_prompt_that_is_written_to_the_cache():
         assert 0.199 < asyncio.run(spend(model, model.price(settings.model))).usd <= 0.2 + 1e-9
 
 
-def test_calls_wait_for_money_sooner_than_leave_no_room_for_reasoning():
-    purse, caps = Purse(BudgetSettings(usd=1), Spending()), []
-
-    async def ask():
-        async with purse.hold(Price(4e-6, 20e-6, 32_000), 1000) as hold:
-            caps.append(hold.max_tokens)
-            await asyncio.sleep(0)
-            hold.settle(Reply("", usd=0.01))
-
-    async def main():
-        await asyncio.gather(*(ask() for _ in range(16)))
-
-    asyncio.run(main())
-    assert min(caps) == 10_000
-
-
 @pytest.mark.parametrize("end", ["RECITATION", "OTHER", "MALFORMED_RESPONSE"])
 def test_a_reply_that_gemini_broke_off_is_empty_and_paid_for(end):
     answer = wire("gemini")
