@@ -17,12 +17,12 @@ from mars_ray.engine.tree_actor import TreeActor
 from mars_ray.engine.worker import Site
 from mars_ray.errors import InputError
 from mars_ray.execution.outputs import remove
+from mars_ray.redaction import Redactor
 from mars_ray.report.watch import watching
 from mars_ray.settings import Settings, validate
 from mars_ray.store import events as e
 from mars_ray.store import journal
 from mars_ray.store.folder import Follower, RunFolder, write_atomically
-from mars_ray.store.redaction import Redactor
 from mars_ray.store.solutions import Solutions
 from mars_ray.store.summary import Summary, lessons_table, nodes_table, summarise
 

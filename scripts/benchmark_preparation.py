@@ -58,9 +58,9 @@ def make_files(folder: Path, count: int, zipped: bool) -> None:
 
 def prepare_once(data: Path, scratch: Path) -> None:
     from mars_ray.execution.sandbox import Sandbox
+    from mars_ray.problem.data.prepare import prepare, settle
+    from mars_ray.problem.data.survey import survey
     from mars_ray.settings import ExecutionSettings, TaskSettings
-    from mars_ray.task.prepare import prepare, settle
-    from mars_ray.task.survey import survey
 
     found = survey(TaskSettings(data=data), scratch)
     sandbox = Sandbox(ExecutionSettings(), [data])

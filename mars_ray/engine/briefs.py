@@ -113,7 +113,7 @@ def assignment(state: State, expansion: Expansion, source: Node | None, files: F
     own = expansion.id, source.expansion if source else None
     siblings = [each for each in _siblings(state, expansion.parent) if each.id not in own]
     older = [each for each in siblings[:-SHOWN] if each.status == "valid"]
-    older.sort(key=lambda each: state.tree.reward.merit(state.tree.vertices[each.id].score))
+    older.sort(key=lambda each: state.tree.reward.signed(state.tree.vertices[each.id].score))
     shown = lessons(state, "solution")
     recent = [node.seconds for node in islice(reversed(state.nodes.values()), 50) if node.score is not None]
     intervals = [event.parent_interval for event in islice(reversed(state.reflections.values()), 50)]
@@ -166,10 +166,10 @@ def leaders(state: State) -> list[Node]:
     """The nodes that the ending may blend, best first. Each branch's best goes before any runner-up."""
     tree, reward = state.tree, state.tree.reward
     valid = [vertex for vertex in tree.vertices.values() if vertex.status == "valid"]
-    valid.sort(key=lambda vertex: (vertex is not tree.best, -reward.merit(vertex.score)))
+    valid.sort(key=lambda vertex: (vertex is not tree.best, -reward.signed(vertex.score)))
     taken: Counter[int] = Counter()
     ranked = []
-    for vertex in valid[:1] + [other for other in valid[1:] if reward.merit(other.score) > reward.floor]:
+    for vertex in valid[:1] + [other for other in valid[1:] if reward.signed(other.score) > reward.floor]:
         branch = state.expansions[vertex.id].branch
         ranked.append((taken[branch], vertex.id))
         taken[branch] += 1

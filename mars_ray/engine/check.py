@@ -11,9 +11,9 @@ from mars_ray.engine.worker import Site
 from mars_ray.execution.job import Machine
 from mars_ray.execution.outputs import remove
 from mars_ray.llm.model import Fault, Price, Reply, load_model
+from mars_ray.problem.data.survey import survey
+from mars_ray.problem.facts import Decisions
 from mars_ray.settings import ROLES, Settings
-from mars_ray.task.facts import Decisions
-from mars_ray.task.survey import survey
 
 
 @dataclass(frozen=True)

@@ -25,9 +25,9 @@ from mars_ray.engine.tree_actor import TreeActor
 from mars_ray.engine.worker import Site
 from mars_ray.errors import InputError
 from mars_ray.execution.outputs import remove
+from mars_ray.redaction import Redactor
 from mars_ray.store import events as e
 from mars_ray.store.folder import RunFolder
-from mars_ray.store.redaction import Redactor
 from mars_ray.store.state import State
 
 CLOSING = 3.0  # seconds of budget.time for closing the run folder and stopping Ray

@@ -10,9 +10,9 @@ from mars_ray.engine.publishing import member_folder
 from mars_ray.engine.run import Run
 from mars_ray.engine.tree_actor import TreeActor
 from mars_ray.engine.worker import Order
+from mars_ray.problem.data.task import BadSubmission
 from mars_ray.store import best
 from mars_ray.store.events import Answered, Node
-from mars_ray.task.task import BadSubmission
 
 MARGIN = 1.3  # on a measured run time, beyond what the added rows explain
 OVERHEAD = 2.0  # seconds, for blending and for writing the result

@@ -6,14 +6,14 @@ from pathlib import Path
 from mars_ray.engine.worker import Site
 from mars_ray.execution.sandbox import Sandbox
 from mars_ray.llm.model import load_model
+from mars_ray.problem.data.survey import Survey, survey
+from mars_ray.problem.data.task import Task
+from mars_ray.problem.facts import TaskFacts
+from mars_ray.problem.repository.snapshot import Repository, snapshot
+from mars_ray.redaction import Redactor
 from mars_ray.settings import TaskSettings
 from mars_ray.store.best import RESERVED
 from mars_ray.store.folder import RunFolder, write_atomically
-from mars_ray.store.redaction import Redactor
-from mars_ray.task.facts import TaskFacts
-from mars_ray.task.repository import Repository, snapshot
-from mars_ray.task.survey import Survey, survey
-from mars_ray.task.task import Task
 
 
 @dataclass

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from mars_ray.engine.control import in_thread
 from mars_ray.engine.run import Run
 from mars_ray.engine.worker import Order, Receipt
+from mars_ray.problem.data.task import BadSubmission
 from mars_ray.settings import Settings
 from mars_ray.solution.files import Files
-from mars_ray.task.task import BadSubmission
 
 MAIN = ("python", "main.py")
 CHECK_SECONDS = 60

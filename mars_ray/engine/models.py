@@ -18,10 +18,10 @@ from mars_ray.engine.control import GaveUp, Stop
 from mars_ray.engine.purse import Purse
 from mars_ray.llm.model import CHARACTERS_PER_TOKEN, Fault, Price, Prompt, Reply, load_model
 from mars_ray.llm.requests import Request
+from mars_ray.redaction import Redactor
 from mars_ray.settings import ROLES, LlmSettings, Role
 from mars_ray.store import events as e
 from mars_ray.store.folder import RunFolder
-from mars_ray.store.redaction import Redactor
 from mars_ray.store.state import State
 
 T = TypeVar("T")

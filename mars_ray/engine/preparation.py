@@ -18,13 +18,13 @@ from mars_ray.execution.job import Machine
 from mars_ray.llm import requests
 from mars_ray.llm.replies import FamilyList
 from mars_ray.llm.requests import Attempt, Context
+from mars_ray.problem.data.metrics import METRICS
+from mars_ray.problem.data.prepare import needs_scorer, prepare, settle
+from mars_ray.problem.data.scripts import SCORER_CONTRACT, SPLITTER_CONTRACT, ScriptRejected
+from mars_ray.problem.data.survey import Survey, unknown_layout
+from mars_ray.problem.data.task import Task
+from mars_ray.problem.facts import Decisions, TaskFacts
 from mars_ray.store.events import Explored
-from mars_ray.task.facts import Decisions, TaskFacts
-from mars_ray.task.metrics import METRICS
-from mars_ray.task.prepare import needs_scorer, prepare, settle
-from mars_ray.task.scripts import SCORER_CONTRACT, SPLITTER_CONTRACT, ScriptRejected
-from mars_ray.task.survey import Survey, unknown_layout
-from mars_ray.task.task import Task
 
 SCRIPT_TRIES = 4
 EXPLORE_TRIES, EXPLORE_SECONDS, ANALYSIS_CHARACTERS = 2, 300, 4000

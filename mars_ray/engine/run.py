@@ -11,13 +11,13 @@ from mars_ray.engine.publishing import Publisher
 from mars_ray.engine.tree_actor import TreeActor
 from mars_ray.engine.worker import Receipt
 from mars_ray.llm.requests import Context
+from mars_ray.problem.data.task import Task
+from mars_ray.problem.repository.snapshot import Repository
+from mars_ray.redaction import Redactor
 from mars_ray.settings import Settings
 from mars_ray.store import best
 from mars_ray.store import events as e
 from mars_ray.store.folder import RunFolder
-from mars_ray.store.redaction import Redactor
-from mars_ray.task.repository import Repository
-from mars_ray.task.task import Task
 
 
 @dataclass(frozen=True)

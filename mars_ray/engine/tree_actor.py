@@ -100,7 +100,7 @@ class TreeActor:
         # The journal's line comes last: a node that it names is whole.
         node = node.model_copy(update={"id": len(state.nodes) + 1})
         reward = state.tree.reward
-        is_best = node.score is not None and reward.merit(node.score) > reward.best
+        is_best = node.score is not None and reward.signed(node.score) > reward.best
         write_atomically(self.folder.log(node.id), log.encode())
         for path, content in (
             (self.folder.predictions(node.id), predictions),

@@ -16,8 +16,8 @@ from mars_ray.execution import gpus, landlock
 from mars_ray.execution.access import Access
 from mars_ray.execution.interpreter import inspect
 from mars_ray.execution.job import Job, Outcome, SandboxError
+from mars_ray.execution.launcher import Launcher
 from mars_ray.execution.outputs import PRIVATE
-from mars_ray.execution.runner import Runner
 from mars_ray.execution.watchdog import Log, Watchdog
 from mars_ray.settings import ExecutionSettings
 
@@ -43,7 +43,7 @@ class Sandbox:
         self.interpreter = inspect(settings.python)
         self.landlock_version = landlock.version()
         self._bwrap = shutil.which("bwrap")
-        self._idle: list[Runner] = []
+        self._idle: list[Launcher] = []
         problems = []
         for self.kind in ("bubblewrap", "landlock") if settings.sandbox == "auto" else (settings.sandbox,):
             whole = settings.network or self.kind != "bubblewrap"
@@ -63,14 +63,14 @@ class Sandbox:
         try:
             with ExitStack() as stack:
                 request = self._request(job, folder, self._lay_out(job, folder), stack)
-                runner = self._runner()
-                watchdog = Watchdog(runner.pid, folder, job.memory, self.settings.disk)
+                launcher = self._launcher()
+                watchdog = Watchdog(launcher.pid, folder, job.memory, self.settings.disk)
                 try:
-                    outcome = runner.run(request, watchdog, Log(self.settings.log))
+                    outcome = launcher.run(request, watchdog, Log(self.settings.log))
                 except BaseException:
-                    runner.close()
+                    launcher.close()
                     raise
-                self._idle.append(runner)
+                self._idle.append(launcher)
         except OSError as error:
             raise SandboxError(f"could not run a job in {folder}: {error}") from error
         if outcome.end == "exited" and outcome.exit_code and watchdog.disk_was_full:
@@ -96,12 +96,12 @@ class Sandbox:
             return str(error)
         return f"Python does not start in it: {outcome.log.strip()[-500:]}" if outcome.exit_code else None
 
-    def _runner(self) -> Runner:
+    def _launcher(self) -> Launcher:
         with suppress(IndexError):
-            while not (runner := self._idle.pop()).is_alive():
-                runner.close()
-            return runner
-        return Runner()
+            while not (launcher := self._idle.pop()).is_alive():
+                launcher.close()
+            return launcher
+        return Launcher()
 
     def _lay_out(self, job: Job, folder: Path) -> set[str]:
         """Fill the folder, and return the real paths of the job's inputs."""

@@ -10,8 +10,8 @@ from mars_ray.llm.faults import CROWDED, classify
 from mars_ray.llm.model import CHARACTERS_PER_TOKEN, Fault, Price, Prompt, Reply
 from mars_ray.llm.requests import Request
 from mars_ray.llm.routes import NO_KEY, route
+from mars_ray.redaction import Redactor
 from mars_ray.settings import LlmSettings
-from mars_ray.store.redaction import Redactor
 
 PING_TOKENS = 256  # for a model with no cap of its own, which could ramble. Reasoning needs some room.
 SHORTEST_KEY = 8  # in a reply. Local servers take words such as `test` as keys, and code needs those words.

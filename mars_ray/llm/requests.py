@@ -6,10 +6,10 @@ from typing import ClassVar
 
 from mars_ray.execution.job import Machine
 from mars_ray.llm.replies import ModulePlan
+from mars_ray.problem.facts import Decisions, TaskFacts
 from mars_ray.search.lessons import Lesson
 from mars_ray.settings import Role
 from mars_ray.solution.files import Files
-from mars_ray.task.facts import Decisions, TaskFacts
 
 Interval = tuple[float, float]  # 95%, by a paired bootstrap
 

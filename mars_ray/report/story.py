@@ -43,7 +43,7 @@ def _verdict(state: State, effect: float | None, interval: tuple[float, float] |
         return "no change"
     if interval is None:
         return None
-    low, high = sorted(map(state.tree.reward.merit, interval))
+    low, high = sorted(map(state.tree.reward.signed, interval))
     return "better" if low > 0 else "worse" if high < 0 else "within noise"
 
 

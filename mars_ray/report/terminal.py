@@ -91,11 +91,13 @@ def _best(state: State, now: Overview) -> Text:
 
 def trend(state: State, width: int = 14) -> str:
     """The best score so far, from the first valid node to the latest node. Taller is better."""
-    merits = [(node.id, state.tree.reward.merit(node.score or 0)) for node in state.bests]
-    (first, low), (_, high) = merits[0], merits[-1]
+    scores = [(node.id, state.tree.reward.signed(node.score or 0)) for node in state.bests]
+    (first, low), (_, high) = scores[0], scores[-1]
     stops = [first + (len(state.nodes) - first) * step / (width - 1) for step in range(width)]
-    reached = [max(merit for node, merit in merits if node <= stop) for stop in stops]
-    return "".join(BARS[round(5 * ((merit - low) / (high - low))) if high > low else 0] for merit in reached)
+    reached = [max(signed for node, signed in scores if node <= stop) for stop in stops]
+    return "".join(
+        BARS[round(5 * ((signed - low) / (high - low))) if high > low else 0] for signed in reached
+    )
 
 
 def _budgets(now: Overview) -> Table:

@@ -24,29 +24,29 @@ class Reward:
     worst: float = math.inf  # of M
     best: float = -math.inf
 
-    def merit(self, score: float) -> float:
-        """M."""
+    def signed(self, score: float) -> float:
+        """M: the score, negated where lower is better."""
         return score if self.higher_is_better else -score
 
     def efficiency(self, seconds: float) -> float:
-        """e."""
+        """e = (t / L) ** w, with t at least one second."""
         return math.pow(max(seconds, 1) / self.limit, self.w)
 
     @property
     def floor(self) -> float:
-        return -math.inf if self.baseline is None else self.merit(self.baseline)
+        return -math.inf if self.baseline is None else self.signed(self.baseline)
 
     def observe(self, score: float) -> bool:
         """Widen the range, and say whether this is a new best."""
-        merit = self.merit(score)
-        is_best = merit > self.best
-        self.worst, self.best = min(self.worst, merit), max(self.best, merit)
+        signed = self.signed(score)
+        is_best = signed > self.best
+        self.worst, self.best = min(self.worst, signed), max(self.best, signed)
         return is_best
 
     def terms(self, score: float, seconds: float) -> tuple[float, float, float]:
         """What one result adds to the sums: e, M * e, and M * e with M clipped at the baseline."""
-        merit, efficiency = self.merit(score), self.efficiency(seconds)
-        return efficiency, merit * efficiency, max(merit, self.floor) * efficiency
+        signed, efficiency = self.signed(score), self.efficiency(seconds)
+        return efficiency, signed * efficiency, max(signed, self.floor) * efficiency
 
     def total(self, efficiency: Sum, raw: Sum, clipped: Sum) -> Sum:
         """The sum of R over the results whose terms were summed.
@@ -56,8 +56,10 @@ class Reward:
         """
         if self.best <= self.worst:
             return 0.5 * efficiency
-        merit, worst = (clipped, max(self.worst, self.floor)) if self.best > self.floor else (raw, self.worst)
-        return (merit - worst * efficiency) / (self.best - worst)
+        signed, worst = (
+            (clipped, max(self.worst, self.floor)) if self.best > self.floor else (raw, self.worst)
+        )
+        return (signed - worst * efficiency) / (self.best - worst)
 
     def of(self, score: float, seconds: float) -> float:
         """R of one result, in today's range."""

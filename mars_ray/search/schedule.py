@@ -94,7 +94,7 @@ class Scheduler:
         tree, seconds = self.tree, self._time_to_run(False, room)
         quick = [v for v in tree.vertices.values() if v.seconds <= seconds and tree.is_open(v)]
         if quick:
-            return Choice(max(quick, key=lambda vertex: tree.reward.merit(vertex.score)).id)
+            return Choice(max(quick, key=lambda vertex: tree.reward.signed(vertex.score)).id)
         # With no answer yet, a draft that may not finish is better than none.
         worth_it = self._fits(Choice(ROOT), room) or tree.best is None
         return Choice(ROOT) if worth_it and (may_draft or not tree.in_flight) else None

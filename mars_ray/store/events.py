@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from mars_ray.execution.job import Machine
+from mars_ray.problem.facts import TaskFacts
 from mars_ray.search.lessons import Pool
 from mars_ray.settings import BudgetSettings, Role
-from mars_ray.task.facts import TaskFacts
 
 FORMAT = 1
 

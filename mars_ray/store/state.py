@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Literal
 
 from mars_ray.execution.job import Machine
+from mars_ray.problem.facts import TaskFacts
 from mars_ray.search.lessons import Lesson, Pool
 from mars_ray.search.reward import Reward
 from mars_ray.search.schedule import Scheduler, Timing
@@ -13,7 +14,6 @@ from mars_ray.settings import Settings
 from mars_ray.store import events as e
 from mars_ray.store.events import Node
 from mars_ray.store.spending import Spending
-from mars_ray.task.facts import TaskFacts
 
 
 @dataclass

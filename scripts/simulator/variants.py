@@ -36,15 +36,15 @@ class RankScaling(Tree):
 
     def succeed(self, expansion: int, score: float, seconds: float) -> None:
         super().succeed(expansion, score, seconds)
-        self._results[expansion] = self.reward.merit(score), self.reward.efficiency(seconds)
-        merits = sorted(merit for merit, _ in self._results.values())
+        self._results[expansion] = self.reward.signed(score), self.reward.efficiency(seconds)
+        scores = sorted(signed for signed, _ in self._results.values())
         for vertex in self.vertices.values():
             vertex.raw = 0.0
         # A child's result always follows its parent's.
-        for id, (merit, efficiency) in reversed(self._results.items()):
+        for id, (signed, efficiency) in reversed(self._results.items()):
             vertex = self.vertices[id]
-            rank = (bisect_left(merits, merit) + bisect_right(merits, merit) - 1) / 2
-            vertex.raw += efficiency * (rank / (len(merits) - 1) if len(merits) > 1 else 0.5)
+            rank = (bisect_left(scores, signed) + bisect_right(scores, signed) - 1) / 2
+            vertex.raw += efficiency * (rank / (len(scores) - 1) if len(scores) > 1 else 0.5)
             (vertex.parent or self.root).raw += vertex.raw
         for draft in self.root.children:
             self._mirror(draft)

@@ -6,8 +6,8 @@ from agents.test_reading import CONTEXT, MACHINE
 
 from mars_ray.agents import reading
 from mars_ray.llm.replies import Decomposition, SolutionLesson
+from mars_ray.problem.facts import Decisions
 from mars_ray.search.lessons import Lesson
-from mars_ray.task.facts import Decisions
 
 
 def reply(name):

@@ -7,8 +7,8 @@ from mars_ray.agents.prompting import Rejection, clip, gist, render
 from mars_ray.execution.job import Machine
 from mars_ray.llm.replies import Decomposition, Verdict
 from mars_ray.llm.requests import Attempt, Comparison, Context, Debug, LearnFromSolution, Result
+from mars_ray.problem.facts import TaskFacts
 from mars_ray.search.lessons import Lesson
-from mars_ray.task.facts import TaskFacts
 
 MACHINE = Machine(name="m", sandbox="none", python="3.11.0", packages={"numpy": "2.1"}, cpus=1, memory=1)
 TASK = TaskFacts(goal="Predict {{ y }}.", metric="rmse", higher_is_better=False, measured="On 20 rows.")

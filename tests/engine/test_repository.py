@@ -9,9 +9,9 @@ from harness import assert_whole, mars_ray, quick
 from model_server import ModelServer
 
 from mars_ray.errors import InputError
+from mars_ray.problem.repository.snapshot import snapshot
 from mars_ray.settings import TaskSettings
 from mars_ray.solution.blocks import Write, render
-from mars_ray.task.repository import snapshot
 
 EVALUATE = """\
 import model

@@ -8,12 +8,12 @@ import pytest
 
 from mars_ray.engine.tree_actor import TreeActor
 from mars_ray.execution.job import Machine
+from mars_ray.problem.facts import TaskFacts
 from mars_ray.solution.files import fingerprint
 from mars_ray.store import events as e
 from mars_ray.store.folder import RunFolder
 from mars_ray.store.journal import encode
 from mars_ray.store.solutions import Solutions
-from mars_ray.task.facts import TaskFacts
 
 
 @pytest.fixture

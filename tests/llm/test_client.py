@@ -18,8 +18,8 @@ from mars_ray.engine.purse import Purse
 from mars_ray.llm.client import LiteLlmModel
 from mars_ray.llm.model import Price, Prompt, Reply, load_model
 from mars_ray.llm.requests import ListFamilies, Review
+from mars_ray.redaction import Redactor
 from mars_ray.settings import BudgetSettings, LlmSettings
-from mars_ray.store.redaction import Redactor
 from mars_ray.store.spending import Spending
 
 PROVIDERS = ["openai", "anthropic", "gemini"]

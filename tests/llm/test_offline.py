@@ -16,14 +16,14 @@ from mars_ray.llm import requests as ask
 from mars_ray.llm.model import Fault, Prompt, load_model
 from mars_ray.llm.offline.drafts import FAMILIES
 from mars_ray.llm.replies import DebugLesson, Decomposition, FamilyList, SolutionLesson, Verdict
+from mars_ray.problem.data.prepare import prepare
+from mars_ray.problem.data.survey import survey
+from mars_ray.problem.facts import Decisions, Layout, TaskFacts
 from mars_ray.search.lessons import Lesson, citations
 from mars_ray.settings import LlmSettings, TaskSettings
 from mars_ray.solution.blocks import parse
 from mars_ray.solution.edits import apply
 from mars_ray.solution.files import diff, fingerprint
-from mars_ray.task.facts import Decisions, Layout, TaskFacts
-from mars_ray.task.prepare import prepare
-from mars_ray.task.survey import survey
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

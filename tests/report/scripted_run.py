@@ -3,12 +3,12 @@
 import time
 
 from mars_ray.execution.job import Machine
+from mars_ray.problem.facts import TaskFacts
 from mars_ray.settings import Settings
 from mars_ray.store import events as e
 from mars_ray.store.folder import RunFolder
 from mars_ray.store.journal import Writer
 from mars_ray.store.solutions import Solutions
-from mars_ray.task.facts import TaskFacts
 
 MACHINE = Machine(name="box", sandbox="bubblewrap", python="3.11.7", packages={}, cpus=4, memory=2**33)
 FACTS = {

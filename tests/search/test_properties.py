@@ -59,12 +59,12 @@ class Walk:
         return [expansion, *self.path(self.parents[expansion])] if expansion != ROOT else [ROOT]
 
     def rewards(self):
-        merits = {expansion: self.sign * score for expansion, (score, _) in self.results.items()}
-        if self.baseline is not None and any(m > self.sign * self.baseline for m in merits.values()):
-            merits = {expansion: max(m, self.sign * self.baseline) for expansion, m in merits.items()}
-        worst, best = min(merits.values(), default=0), max(merits.values(), default=0)
-        for expansion, merit in merits.items():
-            g = (merit - worst) / (best - worst) if best > worst else 0.5
+        signed = {expansion: self.sign * score for expansion, (score, _) in self.results.items()}
+        if self.baseline is not None and any(m > self.sign * self.baseline for m in signed.values()):
+            signed = {expansion: max(m, self.sign * self.baseline) for expansion, m in signed.items()}
+        worst, best = min(signed.values(), default=0), max(signed.values(), default=0)
+        for expansion, value in signed.items():
+            g = (value - worst) / (best - worst) if best > worst else 0.5
             yield expansion, g * (max(self.results[expansion][1], 1) / LIMIT) ** self.settings.w
         yield from ((expansion, 0) for expansion in self.zeros + self.flying)
 

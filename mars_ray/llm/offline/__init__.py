@@ -6,8 +6,8 @@ from mars_ray.llm import requests
 from mars_ray.llm.model import Fault, Price, Prompt, Reply
 from mars_ray.llm.offline import changes, drafts, reflection
 from mars_ray.llm.requests import Request
+from mars_ray.problem.facts import TaskFacts
 from mars_ray.settings import LlmSettings
-from mars_ray.task.facts import TaskFacts
 
 FILE_COLUMN = "holds the path of each row's"  # how TaskFacts.contents says that the data is in files
 

@@ -9,8 +9,8 @@ from string import Template
 from mars_ray.llm import requests
 from mars_ray.llm.offline.reflection import Advice
 from mars_ray.llm.replies import Decomposition, FamilyList, ModulePlan
+from mars_ray.problem.facts import TaskFacts
 from mars_ray.solution.blocks import Write, render
-from mars_ray.task.facts import TaskFacts
 
 # Each family, and each other module, is a template whose docstring says what it is.
 TABLE_FAMILIES = ("linear", "boosting", "kernel", "forest", "network")

@@ -1,0 +1,113 @@
+"""The caller's end of a supervisor: start a job, collect its output and watch its limits."""
+
+import json
+import os
+import select
+import socket
+import subprocess
+import sys
+import time
+import weakref
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from mars_ray.execution import processes, supervisor
+from mars_ray.execution.interpreter import ENGINE
+from mars_ray.execution.job import Outcome, SandboxError
+from mars_ray.execution.watchdog import Log, Watchdog
+
+POLL = 0.1  # seconds; ray.cancel cannot interrupt a longer wait
+PATIENCE = 30  # seconds for a supervisor to start, or for killed processes to go
+# Stands in for the package, so that nothing but the supervisor's own files is imported.
+START = """
+import sys, types
+sys.modules["mars_ray"] = types.ModuleType("mars_ray")
+sys.modules["mars_ray"].__path__ = [sys.argv[1]]
+from mars_ray.execution.supervisor import main
+main()
+"""
+
+
+class Launcher:
+    """Runs one job at a time."""
+
+    def __init__(self) -> None:
+        self._channel, theirs = socket.socketpair()
+        weakref.finalize(self, self._channel.close)
+        self._channel.settimeout(PATIENCE)
+        with theirs:
+            subprocess.run(
+                [sys.executable, "-I", "-S", "-c", START, ENGINE],
+                env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
+                cwd="/",
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+            )
+        self.pid = int(supervisor.read_line(self._channel))
+
+    def is_alive(self) -> bool:
+        poll = select.poll()
+        poll.register(self._channel, select.POLLIN)
+        return not poll.poll(0)
+
+    def close(self) -> None:
+        """Hang up, which kills the job, and wait until it has gone."""
+        with self._channel, suppress(OSError):
+            self._channel.settimeout(2)
+            self._channel.shutdown(socket.SHUT_WR)
+            self._channel.recv(4096)
+
+    def run(self, request: dict[str, Any], watchdog: Watchdog, log: Log) -> Outcome:
+        with ExitStack() as stack:
+            stdout, stderr = self._start(request, stack)
+            poll = select.poll()
+            for descriptor in (stdout, stderr, self._channel.fileno()):
+                poll.register(descriptor, select.POLLIN)
+            limit, stopped = None, 0.0
+            while True:
+                events = dict(poll.poll(1000 * (POLL if limit else min(POLL, watchdog.wait()))))
+                streams = [stream for stream in (stdout, stderr) if stream in events]
+                for stream in streams:
+                    if data := os.read(stream, 1 << 16):
+                        log.add(data, is_stdout=stream == stdout)
+                    else:
+                        poll.unregister(stream)
+                if self._channel.fileno() in events:
+                    break
+                if limit is None:
+                    if limit := watchdog.broken_limit():
+                        stopped = time.monotonic()
+                        self._channel.sendall(supervisor.STOP)
+                elif time.monotonic() > stopped + PATIENCE:
+                    raise SandboxError("the job's processes did not end when they were killed")
+            try:
+                reply = json.loads(supervisor.read_line(self._channel))
+            except ConnectionError:
+                processes.kill(watchdog.tree)
+                raise SandboxError("the job's supervisor was killed") from None
+            for stream in (stdout, stderr):
+                with suppress(BlockingIOError):
+                    while data := os.read(stream, 1 << 16):
+                        log.add(data, is_stdout=stream == stdout)
+        end = limit or reply["end"]
+        if end == "exited" and reply["started"] is None:
+            raise SandboxError(f"the sandbox did not start: {log.text().strip()[-500:]}")
+        if end == "exited" and watchdog.disk_left() < 0:
+            end = "disk"
+        started = reply["started"] or reply["ended"]
+        return Outcome(end, reply["exit_code"], log.text(), log.last_line(), started, reply["ended"])
+
+    def _start(self, request: dict[str, Any], stack: ExitStack) -> list[int]:
+        readers, writers = [], []
+        with ExitStack() as sent:
+            for _ in ("stdout", "stderr"):
+                reader, writer = os.pipe()
+                stack.callback(os.close, reader)
+                sent.callback(os.close, writer)
+                os.set_blocking(reader, False)
+                readers.append(reader)
+                writers.append(writer)
+            socket.send_fds(self._channel, [b"j"], writers)
+        self._channel.sendall(json.dumps(request).encode() + b"\n")
+        return readers

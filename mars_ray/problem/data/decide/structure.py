@@ -1,0 +1,103 @@
+"""Signs that the test rows differ from the training rows: they come later, or from other groups."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mars_ray.problem.data.layout.dataset import Dataset
+from mars_ray.problem.data.read.cells import all_match, has_fractions, numbers, positions, present
+from mars_ray.problem.data.read.dates import looks_like_dates, times
+from mars_ray.problem.data.read.names import words
+from mars_ray.settings import Split
+
+TIME_WORDS = {
+    "date",
+    "time",
+    "timestamp",
+    "datetime",
+    "year",
+    "month",
+    "week",
+    "day",
+    "period",
+    "step",
+    "era",
+}
+GROUP_WORDS = {"group", "speaker", "patient", "subject", "participant"}
+UNSEEN = r"\b(not (in|appear|among)|unseen|new|different|other|never|disjoint|no overlap)\b"
+
+
+def sentences(text: str) -> list[str]:
+    return re.split(r"(?<=[.!?])\s+|\n\s*\n", text)
+
+
+def time_columns(dataset: Dataset) -> list[str]:
+    head = dataset.train.head
+    columns = [column for column in dataset.train.columns if column not in dataset.targets]
+    dated = [column for column in columns if looks_like_dates(head[column])]
+    named = [column for column in columns if TIME_WORDS & set(words(column)) and column not in dated]
+    return (dated + [column for column in named if all_match(present(head[column]), r"^[\d.]+$")])[:10]
+
+
+def guess_split(dataset: Dataset, goal: str) -> tuple[Split | None, str | None, str]:
+    test, train = dataset.test or dataset.sample, dataset.train
+    candidates = time_columns(dataset)
+    for column in candidates:
+        if test and column in test.columns:
+            try:
+                moments = times(pa.concat_arrays([train.column(column), test.column(column)]), column)
+            except ValueError:
+                continue
+            before, after = (
+                part[~np.isnan(part)] for part in (moments[dataset.labelled], moments[dataset.train_size :])
+            )
+            if len(before) and len(after) and np.ptp(before):
+                edge = np.quantile(before, 0.99)
+                if (after >= edge).mean() >= 0.95 and after.max() > before.max():
+                    return "time", column, f"The test rows come after the training rows in {column!r}."
+    if candidates and not test and re.search(r"forecast|future|time series|\blater\b", goal, re.I):
+        return "time", candidates[0], "The description asks for a forecast."
+    if groups := unseen_groups(dataset):
+        return "group", groups[0], f"The test rows have other values of {groups[0]!r} than the training rows."
+    if group := _named_group(dataset, goal):
+        return "group", group, f"New rows are taken to come from other groups of {group!r}."
+    return None, None, "Nothing suggests that the test rows differ from the training rows."
+
+
+def _repeats(cells: pa.Array) -> bool:
+    counts = pc.value_counts(cells).field("counts").to_numpy()
+    return len(counts) >= 2 and (counts == 1).sum() < len(cells) / 2
+
+
+def unseen_groups(dataset: Dataset) -> list[str]:
+    """Columns whose test values are new, though a random row would repeat a known one. Coarsest first."""
+    if not (test := dataset.test):
+        return []
+    found: list[tuple[bool, int, str]] = []
+    for column in dataset.features:
+        if pc.is_in(first := test.head[column][:100], dataset.train.head[column]).true_count > len(first) / 2:
+            continue
+        ours, theirs = dataset.train.head[column], present(test.head[column])
+        is_name = (
+            len(theirs) and all_match(theirs[:100], r"^.{1,64}$") and not has_fractions(numbers(theirs[:100]))
+        )
+        if is_name and (positions(theirs, ours) < 0).mean() > 0.9 and len(found) < 20:
+            ours, theirs = dataset.train.column(column), test.column(column)
+            usable = _repeats(ours) and (positions(theirs, ours) < 0).mean() > 0.9
+            found.append((not usable, len(pc.unique(ours)), column))
+    return [column for unusable, _, column in sorted(found) if not unusable]
+
+
+def _named_group(dataset: Dataset, goal: str) -> str | None:
+    """Where the test data cannot show the groups, go by the description and by the column's name."""
+    told = [set(words(s)) for s in sentences(goal) if re.search(UNSEEN, s, re.I) and "test" in s.lower()]
+    for column in dataset.train_only if dataset.test_size else dataset.features:
+        own = set(words(column)) - {"id"}
+        is_told = own and any(all({word, f"{word}s"} & sentence for word in own) for sentence in told)
+        if is_told or (own and own <= GROUP_WORDS):
+            cells = dataset.train.column(column)
+            if _repeats(cells) and (is_told or len(pc.unique(cells)) >= 5):
+                return column
+    return None

@@ -1,0 +1,180 @@
+"""Which columns are ids, targets and folds."""
+
+import pyarrow.compute as pc
+
+from mars_ray.errors import InputError
+from mars_ray.problem.data.layout.recipe import Recipe, Sources, UnknownLayout
+from mars_ray.problem.data.read.cells import MISSING, all_match, present
+from mars_ray.problem.data.read.names import PART_WORDS, find_name, listed, name_key, words
+from mars_ray.problem.data.read.tables import Table
+from mars_ray.problem.data.reproduce import canonical
+
+FOLD_NAMES = {"fold", "folds", "kfold", "cvfold", "foldid"}
+PART_NAMES = {"split", "set", "subset", "partition", "part", "usage"}
+FLAG_NAMES = {"isvalid", "isval", "isvalidation", "validation"}
+COUNTER_WORDS = {"unnamed", "index", "row", "id", "number", "no", "level"}
+TEST_FOLDER = "the test folder"
+
+
+class NoTarget(InputError):
+    """No table holds the answers. Other files, such as masks, may."""
+
+
+def find_fold_column(train: Table, test: Table | None) -> str | None:
+    for column in train.columns:
+        name = name_key(column)
+        if name not in FOLD_NAMES | PART_NAMES | FLAG_NAMES:
+            continue
+        values = {value.lower() for value in pc.unique(train.column(column)).to_pylist()}
+        if name in PART_NAMES and values <= set(PART_WORDS):
+            return column
+        if test and column in test.columns:
+            continue
+        if name in FOLD_NAMES and 2 <= len(values) <= 21:
+            return column
+        if name in FLAG_NAMES and set(map(canonical, values)) == {"0", "1"}:
+            return column
+    return None
+
+
+def find_columns(
+    train: Table, test: Table | None, sample: Table | None, target: str | list[str] | None, sources: Sources
+) -> Recipe:
+    fold_column = find_fold_column(train, test)
+    names = [target] if isinstance(target, str) else target or []
+    asked = list(dict.fromkeys(_required(name, train) for name in names))
+    known = _known_columns(train, test) if test else set()
+    per_class: dict[str, str] = {}
+    if sample:
+        keys = _keys(sample, train, test, asked)
+        outputs = [column for column in sample.columns if column not in keys]
+        spare = [c for c in train.columns if c not in known and c not in keys and c != fold_column]
+        targets, per_class = _targets_for(outputs, asked, spare, train, sample, test)
+        own = [key for key in keys if len(keys) == 1 or _is_unique(key, train, test)] or _own_id(
+            train, test, targets
+        )
+    else:
+        spare = [column for column in train.columns if column not in known and column != fold_column]
+        targets = asked or _only_target(spare, train, has_test=test is not None)
+        own = keys = _own_id(train, test, targets)
+    made_up = next(name for name in ("id", "row_id", "row_number", "mars_id") if not train.find(name))
+    id_column = own[0] if own else made_up
+    if lacking := [key for key in keys if key != id_column and key not in train.columns]:
+        raise UnknownLayout(f"the submission is keyed by {listed(lacking)}, which {train.name} lacks")
+    return Recipe(
+        sources=sources,
+        id_column=id_column,
+        row_numbers=[
+            c for c in train.columns if c not in (id_column, *keys, *targets) and _counts_rows(train, c)
+        ],
+        keys=keys,
+        targets=targets,
+        per_class=per_class,
+        fold_column=None if fold_column in targets else fold_column,
+    )
+
+
+def filled_columns(test: Table) -> set[str]:
+    """A test table may carry the target, or what is known only afterwards, as an empty column."""
+    return {
+        column
+        for column in test.columns
+        if test.head[column][0].as_py().strip() not in MISSING
+        or len(present(test.head[column]))
+        or len(present(test.column(column)))
+    }
+
+
+def _known_columns(train: Table, test: Table) -> set[str]:
+    """Those that cannot be the target: the test table fills them, or most training rows do not."""
+    filled = filled_columns(test)
+    empty = (set(test.columns) - filled) & set(train.columns)
+    return filled | {column for column in empty if len(present(train.head[column])) <= len(train.head) / 2}
+
+
+def _counts_rows(table: Table, column: str) -> bool:
+    if not words(column) or not set(words(column)) <= COUNTER_WORDS:
+        return False
+    cells = table.head[column]
+    return all_match(cells, r"^\d+$") and pc.count_distinct(cells).as_py() == len(cells)
+
+
+def _is_unique(column: str, *tables: Table | None) -> bool:
+    having = [table for table in tables if table and column in table.columns]
+    return all(pc.count_distinct(table.column(column)).as_py() == table.rows for table in having)
+
+
+def _required(name: str, train: Table) -> str:
+    if not (column := train.find(name)):
+        raise InputError(f"task.target: {train.name} has no column {name!r}. It has {listed(train.columns)}")
+    return column
+
+
+def _keys(sample: Table, train: Table, test: Table | None, asked: list[str]) -> list[str]:
+    columns = sample.columns
+    if len(columns) == 1:
+        return []
+    if test and (shared := [c for c in columns if c in test.columns and c not in asked]):
+        shared = [column for column in shared if len(present(test.head[column]))]
+        if shared:
+            return shared if len(shared) < len(columns) else shared[:1]
+    first = columns[0]
+    is_output = first in asked or pc.count_distinct(sample.head[first]).as_py() == 1 < sample.rows
+    is_output |= bool(test) and first in train.columns and not _is_unique(first, train)
+    return [] if is_output else [first]
+
+
+def _targets_for(
+    outputs: list[str], asked: list[str], spare: list[str], train: Table, sample: Table, test: Table | None
+) -> tuple[list[str], dict[str, str]]:
+    if all(column in train.columns for column in outputs) and set(asked) in (set(), set(outputs)):
+        return outputs, {}
+    if len(outputs) > 1:
+        for column in asked or spare[:50]:
+            classes = pc.unique(present(train.column(column)))
+            if len(classes) <= len(outputs) and (matched := _match_classes(classes.to_pylist(), outputs)):
+                return [column], matched
+    if asked and len(asked) == len(outputs) and not set(outputs) & set(train.columns):
+        return asked, {}
+    if asked:
+        raise InputError(f"task.target is {listed(asked)}, but {sample.name} asks for {listed(outputs)}")
+    if not spare:
+        raise NoTarget(f"{train.name} has no target column: {sample.name} asks for {listed(outputs)}")
+    if len(outputs) == 1 and (test or len(spare) == 1):
+        return _only_target(spare, train, has_test=True), {}
+    raise UnknownLayout(f"{train.name} has no column for {listed(outputs)} of {sample.name}")
+
+
+def _match_classes(classes: list[str], outputs: list[str]) -> dict[str, str]:
+    """Columns are named for their class, perhaps after one prefix such as `class_`."""
+    first = outputs[0]
+    for cut in range(len(first)):
+        if not all(output.startswith(first[:cut]) for output in outputs):
+            break
+        named = {name_key(canonical(output[cut:])): output for output in outputs}
+        by_output = {named.get(name_key(canonical(name))): name for name in classes}
+        if None not in by_output and len(by_output) == len(classes):
+            return {by_output.get(output, output[cut:]): output for output in outputs}
+    return {}
+
+
+def _only_target(spare: list[str], train: Table, has_test: bool) -> list[str]:
+    if has_test and len(spare) == 1:
+        return spare
+    named = [column for column in spare or train.columns if name_key(column) in ("target", "label")]
+    if len(named) == 1:
+        return named
+    which = (
+        f"could be any of {listed(spare)}" if spare else "is not clear, since the test table has every column"
+    )
+    raise InputError(f"the target in {train.name} {which}: set task.target=COLUMN")
+
+
+def _own_id(train: Table, test: Table | None, targets: list[str]) -> list[str]:
+    columns = [column for column in (test or train).columns if column not in targets]
+    if column := find_name("id", columns):
+        return [column]
+    named = [c for c in columns[:1] if c == "Unnamed: 0" or words(c)[-1:] in (["id"], ["index"], ["key"])]
+    # A table that lists files may have no other column.
+    named = named or (columns if test and len(columns) == 1 and test.name == TEST_FOLDER else [])
+    return [column for column in named if _is_unique(column, train, test)]

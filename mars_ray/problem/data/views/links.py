@@ -1,0 +1,42 @@
+"""Putting the user's files into a folder without copying them."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from mars_ray.problem.cache import file_key
+from mars_ray.problem.data.read.files import DataFiles
+
+Link = Callable[[str, str], None]  # a name among the user's files, and where to put it
+
+
+def linker(files: DataFiles) -> Link:
+    """Hard links. From another file system, one copy in scratch that every view then links to."""
+
+    def link(name: str, target: str) -> None:
+        source = files.path(name)
+        try:
+            os.link(os.path.realpath(source) if os.path.islink(source) else source, target)
+        except OSError:
+            copy = files.scratch / "copies" / file_key(source)
+            with suppress(OSError):
+                return os.link(copy, target)
+            shutil.copyfile(source, target)
+            with suppress(OSError):  # without hard links, each view has its own copy
+                copy.parent.mkdir(exist_ok=True)
+                os.link(target, copy)
+        return None
+
+    return link
+
+
+def link_all(links: Iterable[tuple[str, str]], folder: Path, link: Link) -> None:
+    made = set()
+    for name, path in links:
+        target = f"{folder}/{path}"
+        if (parent := target.rpartition("/")[0]) not in made:
+            os.makedirs(parent, exist_ok=True)
+            made.add(parent)
+        link(name, target)

@@ -1,0 +1,182 @@
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from problem.builders import column, examples, kaggle, put, read, solve, threshold, to_csv, write
+
+from mars_ray.problem.data.score.form import BadSubmission, Form
+from mars_ray.problem.data.score.interval import bootstrap_interval
+
+TEST = examples(40, start=2001)
+RMSE = Form(kind="number", id_column="id", outputs=["y"], metric="rmse")
+
+
+def noisy(seed, size=0.1):
+    return lambda row: float(row["x"]) + random.Random(f"{seed}{row['x']}").gauss(0, size)
+
+
+def sloppy(seed):
+    return lambda row: "ab"[threshold(row) ^ (random.Random(f"{seed}{row['x']}").random() < 0.2)]
+
+
+@pytest.fixture
+def regression(make, data):
+    kaggle(data, examples(1000, lambda x: x), TEST)
+    return make()
+
+
+@pytest.fixture
+def labelling(make, data):
+    kaggle(data, examples(1000, lambda x: "ab"[x > 0.5]), TEST, {"y": "a"})
+    return make()
+
+
+def test_what_a_data_frame_does_to_a_submission_is_accepted(make, data, scratch):
+    kaggle(data, examples(), TEST)
+    task = make()
+    rows = read(solve(task.views[0].build(scratch), threshold))
+    scored = task.score([to_csv([{"": 0, "y": float(r["y"]), "id": int(r["id"])} for r in rows[::-1]])])
+    assert scored.score == 1
+    assert read(scored.submission) == [{"id": row["id"], "y": row["y"]} for row in TEST]
+
+
+@pytest.mark.parametrize(
+    ("metric", "spoil", "message"),
+    [
+        ("rmse", lambda rows: b"", "not a valid CSV"),
+        ("rmse", lambda rows: b"\xff\xfe,y\n1,2\n", "not a valid CSV"),
+        ("rmse", lambda rows: to_csv(rows[1:]), "has 59 rows"),
+        ("rmse", lambda rows: to_csv([rows[1], *rows[1:]]), "lacks ids"),
+        ("rmse", lambda rows: to_csv([{"id": row["id"], "z": 1} for row in rows]), "needs 'id', 'y'"),
+        ("rmse", lambda rows: to_csv([rows[0] | {"y": "nan"}, *rows[1:]]), "a finite number"),
+        ("rmse", lambda rows: to_csv([row | {"y": 1e300} for row in rows]), "rmse is not finite"),
+        ("rmsle", lambda rows: to_csv([row | {"y": -2} for row in rows]), "0 or more"),
+        ("log_loss", lambda rows: to_csv([row | {"y": 2} for row in rows]), "a probability"),
+        ("accuracy", lambda rows: to_csv([row | {"y": 0.4} for row in rows]), "one of the classes '0', '1'"),
+    ],
+)
+def test_a_malformed_submission_is_explained(make, data, scratch, metric, spoil, message):
+    kaggle(data, examples(), TEST)
+    task = make(metric=metric)
+    with pytest.raises(BadSubmission, match=message):
+        task.score([spoil(read(task.views[0].build(scratch) / "sample_submission.csv"))])
+
+
+@pytest.mark.parametrize(("metric", "expected"), [("mae", 2 / 3), ("accuracy", 1)])
+def test_folds_are_averaged_or_vote(make, data, scratch, metric, expected):
+    kaggle(data, examples(), TEST)
+    task = make(metric=metric, folds=3)
+    folders = [view.build(scratch) for view in task.views]
+    scored = task.score([solve(folder, lambda row, n=n: min(n, 1)) for n, folder in enumerate(folders)])
+    assert list(map(float, column(scored.submission, "y"))) == pytest.approx([expected] * 40)
+
+
+def test_macro_f1_of_several_yes_or_no_targets_is_over_the_targets(make, attempt, data):
+    kaggle(data, [row | {"z": int(float(row["x"]) > 0.8)} for row in examples()], TEST, {"y": 0, "z": 0})
+    assert attempt(make(metric="macro_f1"), lambda row: {"y": threshold(row), "z": 0}).score == 0.5
+
+
+def test_an_interval_tells_a_gain_from_noise(regression, attempt):
+    good, twin, bad = (attempt(regression, noisy(*how)).predictions for how in ((1,), (2,), (3, 0.2)))
+    assert regression.interval(good, bad)[1] < 0 < regression.interval(bad, good)[0]
+    assert regression.interval(good, twin)[0] < 0 < regression.interval(good, twin)[1]
+    assert regression.interval(good, twin) == regression.interval(good, twin)
+
+
+def test_an_interval_over_a_part_of_many_rows_has_the_width_of_all():
+    new, old = np.random.default_rng(0).normal(size=(2, 200_000, 1))
+    low, high = bootstrap_interval(RMSE, np.zeros_like(new), new, old, None)
+    assert high - low == pytest.approx(2 * 1.96 / 200_000**0.5, rel=0.2)
+
+
+def test_a_change_to_one_row_is_never_beyond_noise():
+    for seed in range(20):
+        old = np.random.default_rng(seed).normal(size=(300, 1))
+        new = np.vstack([[0], old[1:]])
+        assert bootstrap_interval(RMSE, np.zeros_like(new), new, old, None)[1] == 0
+
+
+def test_an_interval_is_wider_where_rows_come_in_groups():
+    new, old = np.random.default_rng(0).normal(size=(2, 20, 1)).repeat(25, axis=1)
+    by_row, by_group = (
+        np.ptp(bootstrap_interval(RMSE, np.zeros_like(new), new, old, units))
+        for units in (None, np.arange(500) // 25)
+    )
+    assert by_group > 3 * by_row
+
+
+def test_a_blend_is_kept_only_where_it_wins(regression, attempt):
+    nodes = {7 + seed: attempt(regression, noisy(seed)).predictions for seed in range(3)}
+    useless = attempt(regression, noisy(9, 5)).predictions
+    blend = regression.blend(nodes | {1: useless})
+    assert set(blend.weights) == {7, 8, 9}
+    assert sum(blend.weights.values()) == pytest.approx(1)
+    assert blend.score < 0.8 * blend.single_score
+    assert regression.blend({7: nodes[7], 1: useless}) is None
+    assert regression.blend({7: nodes[7], 8: nodes[7]}) is None
+
+
+def test_labels_are_blended_by_vote(labelling, attempt):
+    blend = labelling.blend({seed: attempt(labelling, sloppy(seed)).predictions for seed in range(5)})
+    assert blend.score > blend.single_score
+    assert set(column(blend.submission, "y")) == {"a", "b"}
+
+
+@pytest.mark.parametrize(
+    ("predict", "message"),
+    [
+        (lambda row: 0.5, "the same for every row"),
+        (lambda row: 1 - float(row["x"]), "disagree"),
+        (lambda row: 100 * float(row["x"]), "disagree"),
+        (lambda row: "", "a finite number"),
+    ],
+)
+def test_a_rerun_that_looks_wrong_is_refused(regression, attempt, scratch, predict, message):
+    reference = attempt(regression, noisy(0)).submission
+    with pytest.raises(BadSubmission, match=message):
+        regression.finish({1: solve(regression.full.build(scratch), predict)}, {1: 1}, reference)
+
+
+def test_without_test_rows_the_held_out_predictions_stand(make, attempt, data, scratch):
+    write(data / "table.csv", examples())
+    task = make(target="y")
+    reference = attempt(task, lambda row: int(float(row["x"]) > 0.3)).submission
+    assert len(read(task.full.build(scratch) / "train.csv")) == 100
+    assert task.finish({1: solve(task.full.build(scratch), threshold)}, {1: 1}, reference) == reference
+
+
+MAIN = """
+import csv
+rows = list(csv.DictReader(open("input/test.csv")))[::-1]
+with open("submission.csv", "w") as file:
+    file.write("id,y\\n" + "".join(f"{{int(row['id'])}},{{{}}}\\n" for row in rows for x in [float(row["x"])]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "formulas"),
+    [
+        ("regression", ["x / 1.1"]),
+        ("regression", ["x", "x * x"]),
+        ("labelling", [f"'ab'[x > {edge}]" for edge in (0.3, 0.5, 0.7)]),
+    ],
+)
+def test_the_reproducer_writes_what_finish_returns(request, attempt, tmp_path, kind, formulas):
+    task, best = request.getfixturevalue(kind), tmp_path / "best"
+    weights = {node: 0.3 + node / 10 for node in range(len(formulas))}
+    folders = {node: f"members/{node}" if len(weights) > 1 else "." for node in weights}
+    put(best, {f"{folders[node]}/main.py": MAIN.format(formula) for node, formula in enumerate(formulas)})
+    put(best, {"reproduce.py": task.reproducer(weights)})
+    task.full.export(best / "input", tmp_path / "scratch")
+    reference = attempt(task, noisy(0) if kind == "regression" else sloppy(0)).submission
+    for _ in range(2):  # -S: no site-packages, so no mars_ray
+        subprocess.run([sys.executable, "-S", best / "reproduce.py"], check=True)
+    final = (best / "submission.csv").read_bytes()
+    reruns = {}
+    for node, folder in folders.items():
+        subprocess.run([sys.executable, "-S", "main.py"], cwd=best / folder, check=True)
+        reruns[node] = (best / folder / "submission.csv").read_bytes()
+    assert task.finish(reruns, weights, reference) == final
+    assert column(final, "id") == [row["id"] for row in TEST]
