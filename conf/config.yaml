@@ -85,7 +85,7 @@ budget:
   node_time: null         # for one execution; null is a sixth of budget.time
   nodes: null
   usd: 100
-  tokens: 30000000        # in place of budget.usd, for models with no known price
+  tokens: null            # for models with no known price: null refuses a hosted one, and gives your own server 30 million
 
 execution:
   sandbox: auto           # bubblewrap, landlock or none

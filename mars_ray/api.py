@@ -1,4 +1,4 @@
-"""Start, resume and load runs from Python. The command line is a thin layer over this."""
+"""Start, resume, finish and load runs from Python. The command line is a thin layer over this."""
 
 import json
 import secrets
@@ -6,26 +6,35 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 
+from mars_ray.cluster.backend import OnRay
 from mars_ray.config import check_job, settings_from
-from mars_ray.engine.driver import Driver
-from mars_ray.engine.inputs import Inputs, load_inputs, read_inputs
-from mars_ray.engine.tree_actor import TreeActor
-from mars_ray.engine.worker import Site
-from mars_ray.errors import InputError
+from mars_ray.errors import CUT_SHORT, InputError, Stop
 from mars_ray.execution.outputs import remove
+from mars_ray.execution.workspace import Workspace
+from mars_ray.llm.model import load_model
+from mars_ray.loop.backend import Backend
+from mars_ray.loop.calls import PING
+from mars_ray.loop.driver import Driver, Stopwatch
+from mars_ray.loop.tree_actor import TreeActor
+from mars_ray.problem.sources import migrate_source, read_source, reopen_source
 from mars_ray.redaction import Redactor
-from mars_ray.report.watch import watching
+from mars_ray.report.watch import show_closing, watching
 from mars_ray.settings import Settings, validate
 from mars_ray.store import events as e
 from mars_ray.store import journal
-from mars_ray.store.folder import Follower, RunFolder, write_atomically
+from mars_ray.store.folder import Follower, RunFolder, link_tree, write_atomically
+from mars_ray.store.migration import is_old, migrate
 from mars_ray.store.solutions import Solutions
-from mars_ray.store.summary import Summary, lessons_table, nodes_table, summarise
+from mars_ray.store.state import State
+from mars_ray.store.storage import FolderStorage
+from mars_ray.store.summary import Summary, lessons_table, nodes_table, summarise, write_result, write_tables
 
+ON_RAY = OnRay()
 BUDGETS = ("time", "nodes", "usd", "tokens")
 
 
@@ -40,7 +49,7 @@ class RunRecord:
     lessons: pa.Table
 
     def files(self, node: int) -> dict[str, str]:
-        """A node's code, by path."""
+        """Return a node's code, by path."""
         commits = dict(zip(self.nodes["id"].to_pylist(), self.nodes["commit"].to_pylist(), strict=True))
         with closing(Solutions(RunFolder(self.path).solutions)) as solutions:
             return solutions.files(commits[node])
@@ -54,19 +63,25 @@ def load(run_dir: str | Path) -> RunRecord:
 
 def run(*overrides: str) -> RunRecord:
     """Search until a budget ends, as `mars-ray run` does. Bad input raises InputError."""
-    return start(settings_from(overrides), time.time())
+    return start(settings_from(overrides))
 
 
-def start(settings: Settings, began: float, split_of: Path | None = None) -> RunRecord:
-    """`began` is when budget.time started to count. `split_of` is a prepared run of the same task."""
-    settings.task.require_source()
+def start(
+    settings: Settings, began: float | None = None, split_of: Path | None = None, backend: Backend = ON_RAY
+) -> RunRecord:
+    """Search with these settings.
+
+    `began` is when budget.time started to count, by time.monotonic. `split_of` is a prepared run of the same task.
+    """
+    clock = Stopwatch(began or time.monotonic())
     # L stays the same when a resume extends budget.time.
     budget = settings.budget.model_copy(update={"node_time": settings.budget.node_seconds})
     settings = settings.model_copy(update={"budget": budget})
-    site, folder = Site(secrets.token_hex(6), settings), RunFolder(settings.run_dir)
+    workspace, folder = Workspace(secrets.token_hex(6), settings), RunFolder(settings.run_dir)
     _require_free(folder)
     try:
-        inputs = load_inputs(site, RunFolder(split_of)) if split_of else read_inputs(site)
+        source = None if split_of else read_source(workspace)
+        load_model(settings.llm)
         try:
             folder.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -75,49 +90,114 @@ def start(settings: Settings, began: float, split_of: Path | None = None) -> Run
             _require_free(folder)
             Solutions.create(folder.solutions)
             saved = json.loads(Redactor(settings.llm.key_variable)(settings.model_dump_json()))
-            write_atomically(
-                folder.journal, journal.encode(e.Started(key=site.run, time=began, settings=saved))
-            )
-            return _drive(site, folder, inputs, fresh=True)
+            started = e.Started(key=workspace.run, time=time.time() - clock(), settings=saved)
+            write_atomically(folder.journal, journal.encode(started))
+            try:
+                if split_of:
+                    link_tree(RunFolder(split_of).task, folder.task)
+                source = source or reopen_source(workspace, folder.task)
+                source.snapshot(folder.task)
+                return _drive(folder, Driver(backend, workspace, State(started), source, clock))
+            except InputError:
+                _clear_if_worthless(folder)
+                raise
     finally:
-        remove(site.scratch)
+        remove(workspace.scratch)
 
 
-def resume(run_dir: str | Path, *overrides: str, began: float | None = None) -> RunRecord:
+def resume(
+    run_dir: str | Path, *overrides: str, began: float | None = None, backend: Backend = ON_RAY
+) -> RunRecord:
     """Go on from the journal. Overrides such as "budget.time=48h" are totals for the whole run."""
-    check_job({"RUN": run_dir})
-    began, folder = began or time.time(), RunFolder(Path(run_dir).expanduser())
-    Follower(folder)  # refuses a folder that is no run, before the lock would create a file in it
+    began, folder = began or time.monotonic(), _existing(run_dir)
     with folder.owned():
-        with closing(TreeActor(folder)) as tree:
-            state = tree.state
-            settings = _extended(state.settings, overrides).model_copy(update={"run_dir": folder.path})
-            if state.stopped and state.stopped.reason in BUDGETS and settings.budget == state.settings.budget:
-                tree.stop(state.stopped)  # a kill may have come between its last line and the tables
-                print(f"This run has used its budget. To go on, raise budget.{state.stopped.reason}.")
-                return load(folder.path)
-        site = Site(state.started.key, settings)
-        try:
-            remove(site.scratch)
-            inputs = load_inputs(site, folder) if state.task else read_inputs(site)
-            with closing(journal.Writer(folder.journal)) as writer:
-                writer.append(e.Resumed(time=max(began, state.spans[-1][1]), budget=settings.budget))
-            return _drive(site, folder, inputs, fresh=False)
-        finally:
-            remove(site.scratch)
+        state = folder.load()
+        settings = _extended(state.settings, overrides)
+        if state.stopped and state.stopped.reason in BUDGETS and settings.budget == state.settings.budget:
+            write_result(folder, state)  # a kill may have come between its last line and these
+            write_tables(folder, state)
+            print(f"This run has used its budget. To go on, raise budget.{state.stopped.reason}.")
+            return load(folder.path)
+        load_model(settings.llm)
+        return _continue(folder, state, settings, began, backend)
 
 
-def _drive(site: Site, folder: RunFolder, inputs: Inputs, fresh: bool) -> RunRecord:
+def finish(run_dir: str | Path, backend: Backend = ON_RAY) -> RunRecord:
+    """Run the ending now, with no model. A live run is asked to do so itself, and is waited for."""
+    folder = _existing(run_dir)
+    if was_live := folder.is_alive():
+        if is_old(folder):
+            raise InputError(f"An earlier release is running the search in {folder.path}. Stop it first.")
+        print(f"Waiting for the ending of the search in {folder.path}.", flush=True)
+        while folder.is_alive():
+            folder.finish_request.touch()  # again and again, since a run that is just starting removes it
+            time.sleep(0.2)
+    with folder.owned():
+        folder.finish_request.unlink(missing_ok=True)
+        state = folder.load()
+        stopped = (
+            state.stopped if state.stopped and state.stopped.reason not in (*CUT_SHORT, "input") else None
+        )
+        if state.best and not (was_live and stopped):
+            # stop_reason says why the search ended, which a later ending does not change.
+            ended_by = Stop(stopped.reason, stopped.detail) if stopped else Stop("finished")
+            return _continue(folder, state, state.settings, time.monotonic(), backend, ended_by)
+    show_closing(folder)
+    return load(folder.path)
+
+
+def _existing(run_dir: str | Path) -> RunFolder:
+    check_job({"RUN": run_dir})
+    folder = RunFolder(Path(run_dir).expanduser())
+    Follower(folder)  # refuses a folder that is no run, before the lock would create a file in it
+    return folder
+
+
+def _continue(
+    folder: RunFolder,
+    state: State,
+    settings: Settings,
+    began: float,
+    backend: Backend,
+    ended_by: Stop | None = None,
+) -> RunRecord:
+    """Drive a stopped run on. The caller owns its folder."""
+    workspace = Workspace(state.started.key, settings.model_copy(update={"run_dir": folder.path}))
+    clock = Stopwatch(began - state.seconds)
+    try:
+        remove(workspace.scratch)
+        folder.finish_request.unlink(missing_ok=True)
+        notices = migrate_source(workspace) if (was_old := is_old(folder)) and state.task else []
+        source = reopen_source(workspace, folder.task) if state.task else read_source(workspace)
+        source.snapshot(folder.task)
+        if was_old:
+            migrate(folder)
+        with closing(TreeActor(partial(FolderStorage, folder), clock)) as tree:
+            tree.record(e.Resumed(budget=settings.budget))
+            for text in notices:
+                print(text)
+                tree.record(e.Notice(text=text))
+        return _drive(folder, Driver(backend, workspace, tree.state, source, clock), ended_by)
+    finally:
+        remove(workspace.scratch)
+
+
+def _drive(folder: RunFolder, driver: Driver, ended_by: Stop | None = None) -> RunRecord:
     with watching(folder):
-        stopped = Driver(site, folder, folder.load(), inputs).drive()
-    record = load(folder.path)
+        stopped = driver.drive(ended_by)
     if stopped.reason == "input":
-        result = record.result
-        if fresh and not (result.valid_nodes or result.cost_usd or result.unpriced_tokens):
-            for path in folder.path.iterdir():  # nothing of worth is there, and the same command should work
-                remove(path) if path.is_dir() else path.unlink()
         raise InputError(stopped.detail)
-    return record
+    return load(folder.path)
+
+
+def _clear_if_worthless(folder: RunFolder) -> None:
+    """Empty the folder of a new run that was refused, so that the same command works once that is mended."""
+    state = folder.load()
+    spending = state.spending
+    paid = any(usage.usd or usage.input_tokens for role, usage in spending.by_role.items() if role != PING)
+    if not (state.best or paid):
+        for path in folder.path.iterdir():
+            remove(path) if path.is_dir() else path.unlink()
 
 
 def _require_free(folder: RunFolder) -> None:

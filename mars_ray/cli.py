@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mars_ray.errors import InputError
+from mars_ray.errors import InputError, Stop
 
 if TYPE_CHECKING:
     from mars_ray.api import RunRecord
@@ -32,7 +32,7 @@ exit status: 0 with a valid solution, 2 for bad input or settings, 1 otherwise""
 
 
 def main() -> None:
-    began = time.time()
+    began = time.monotonic()
     options, rest = _parser().parse_known_args()
     if rest:  # argparse takes no more settings once a flag has come between them
         if "settings" not in options or any(word.startswith("-") for word in rest):
@@ -44,6 +44,9 @@ def main() -> None:
         status = _complain(error)
     except OSError as error:  # such as a disk that is still full
         print(f"mars-ray: {error}", file=sys.stderr)
+        status = 1
+    except Stop as stop:  # Ray did not start for a check
+        print(f"mars-ray: {stop.detail}", file=sys.stderr)
         status = 1
     except KeyboardInterrupt:
         status = 1
@@ -76,6 +79,8 @@ def _parser() -> argparse.ArgumentParser:
     resume.add_argument(
         "settings", nargs="*", metavar="budget.time=48h", help="new totals: time, nodes, usd, tokens"
     )
+    finish = verb(_finish, "blend and rerun the answer of a live or stopped run now; needs no model")
+    finish.add_argument("run", type=Path, metavar="RUN")
     status = verb(_status, "show how a run is doing, from any shell")
     status.add_argument("run", type=Path, metavar="RUN")
     status.add_argument("--json", action="store_true", help="for programs")
@@ -119,7 +124,7 @@ def _sweep(overrides: list[str]) -> int:
             roots.append(root)
         print(f"\nSweep run {number}: {' '.join(HydraConfig.get().overrides.task)}", flush=True)
         settings, task = settings.model_copy(update={"run_dir": root / str(number)}), repr(settings.task)
-        record = start(settings, time.time(), prepared.get(task))
+        record = start(settings, split_of=prepared.get(task))
         if record.result.metric:
             prepared.setdefault(task, record.path)
         return record
@@ -164,13 +169,19 @@ def _resume(options: argparse.Namespace, began: float) -> int:
     return _exit_status(resume(options.run, *options.settings, began=began))
 
 
-def _check(options: argparse.Namespace, began: float) -> int:
-    from mars_ray.config import settings_from
-    from mars_ray.engine.check import check
+def _finish(options: argparse.Namespace, began: float) -> int:
+    from mars_ray.api import finish
 
-    lines, works = check(settings_from(options.settings)).account()
-    print("\n".join(lines))
-    return 0 if works else 1
+    return _exit_status(finish(options.run))
+
+
+def _check(options: argparse.Namespace, began: float) -> int:
+    from mars_ray.cluster.check import check
+    from mars_ray.config import settings_from
+
+    findings = check(settings_from(options.settings))
+    print("\n".join(text for text, _ in findings))
+    return 0 if all(is_well for _, is_well in findings) else 1
 
 
 def _status(options: argparse.Namespace, began: float) -> int:

@@ -37,8 +37,15 @@ def settings_from(overrides: Sequence[str]) -> Settings:
 def settings_of(config: DictConfig) -> Settings:
     with explained():
         settings = validate(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+    if unknown := settings.llm.roles.keys() - roles():
+        raise InputError(f"llm.roles.{min(unknown)}: no such setting")
     check_job({key: OmegaConf.select(config, key) for key in PATHS}, settings.llm.key_variable)
     return settings
+
+
+def roles() -> set[str]:
+    """Return the names of the roles. Each has a template, ROLE.j2."""
+    return {template.stem for template in PACKAGE.rglob("[!_]*.j2")}
 
 
 def check_job(paths: Mapping[str, object], key_variable: str | None = None) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -40,12 +40,6 @@ Duration = Annotated[PositiveFloat, BeforeValidator(seconds)]
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Split = Literal["random", "stratified", "group", "time"]
-Role = Literal[
-    "decide", "splitter", "scorer", "explore", "families",
-    "idea", "decompose", "module", "check", "main", "improve", "debug",
-    "findings", "solution_lesson", "debug_lesson", "review",
-]  # fmt: skip
-ROLES: tuple[Role, ...] = get_args(Role)
 
 
 class Section(BaseModel):
@@ -80,16 +74,16 @@ class TaskSettings(Section):
             )
         return self
 
-    def require_source(self) -> None:
-        """For a run. A check needs no task."""
-        if not self.data and not self.evaluate:
-            raise InputError("Give task.data=DIR, or task.repo=DIR with task.evaluate, or try task=example.")
+    @property
+    def paths(self) -> list[Path]:
+        """The user's own files, which solutions must not read."""
+        return [path for path in (self.data, self.repo) if path]
 
 
 class LlmSettings(Section):
     client: str = "mars_ray.llm.client.LiteLlmModel"
     model: str
-    roles: dict[Role, str | None] = {}
+    roles: dict[str, str | None] = {}
     api_base: str | None = None
     key_variable: str | None = None
     max_tokens: PositiveInt | None = None
@@ -124,7 +118,12 @@ class LlmSettings(Section):
             raise ValueError("set both llm.usd_per_million_input and llm.usd_per_million_output")
         return self
 
-    def model_for(self, role: Role) -> str:
+    @property
+    def models(self) -> list[str]:
+        """llm.model, then the roles' own."""
+        return list(dict.fromkeys([self.model, *filter(None, self.roles.values())]))
+
+    def model_for(self, role: str) -> str:
         return self.roles.get(role) or self.model
 
 
@@ -164,12 +163,17 @@ class BudgetSettings(Section):
     node_time: Duration | None = None
     nodes: PositiveInt | None = None
     usd: PositiveFloat = 100
-    tokens: PositiveInt = 30_000_000
+    tokens: PositiveInt | None = None
 
     @property
     def node_seconds(self) -> float:
         """L, the node time limit."""
         return self.node_time or self.time / 6
+
+    @property
+    def token_limit(self) -> int:
+        """The limit on the tokens of models with no known price."""
+        return self.tokens or 30_000_000
 
 
 class ExecutionSettings(Section):

@@ -10,6 +10,7 @@ import time
 import psutil
 import pyarrow.parquet as pq
 
+from mars_ray.store.best import installed
 from mars_ray.store.folder import RunFolder
 
 IMPORTS = {"PYTHONPATH": os.path.dirname(__file__)}
@@ -130,7 +131,7 @@ def assert_whole(run_dir):
     commits = {int(words[0]): words[1:] for words in map(str.split, listed.splitlines())}
     nodes = state.nodes
     assert commits == {
-        n.id: [n.commit, *([nodes[n.parent].commit] if n.parent else [])] for n in nodes.values()
+        n.id: [n.commit, *(nodes[parent].commit for parent in n.parents)] for n in nodes.values()
     }
     rows = [(row["id"], row["score"], row["commit"]) for row in table(run_dir)]
     assert rows == [(node.id, node.score, node.commit) for node in nodes.values()]
@@ -140,10 +141,18 @@ def assert_whole(run_dir):
     assert summary["stop_reason"] == state.stopped.reason and summary["cost_usd"] == state.spending.usd
     if state.best:
         assert (summary["best_node"], summary["best_score"]) == (state.best.id, state.best.score)
-        assert (run_dir / "best").is_dir()
+        assert installed(RunFolder(run_dir)).weights == state.answered.weights
     if state.best and state.task.layout:
         submission = (run_dir / "submission.csv").read_bytes()
         assert submission == (run_dir / "best/submission.csv").read_bytes()
         if summary["submission_source"] == "search":
             assert submission == (run_dir / f"nodes/{state.best.id}/submission.csv").read_bytes()
     return state
+
+
+def notices(run_dir):
+    return "\n".join(event["text"] for event in events(run_dir, "notice"))
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

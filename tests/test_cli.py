@@ -11,8 +11,8 @@ from model_server import Answer, ModelServer
 from omegaconf import OmegaConf
 
 from mars_ray import cli
-from mars_ray.config import CONF, settings_from
-from mars_ray.settings import ROLES, Settings
+from mars_ray.config import CONF, roles, settings_from
+from mars_ray.settings import Settings
 
 
 @pytest.fixture
@@ -44,6 +44,7 @@ def refused(tmp_path, monkeypatch, capsys):
         ("+budget.extra=1", "budget.extra: no such setting"),
         ("budget.time=-5s", "budget.time: Input should be greater than 0"),
         ("budget.time=soon", "90s, 30m or 24h"),
+        ("+llm.roles.imrpove=small", "llm.roles.imrpove: no such setting"),
         ("budget.usd=-1", "budget.usd"),
         ("seed=0,1", "add -m"),
         ("llm=parrot", "Choose from: anthropic, gemini"),
@@ -74,7 +75,7 @@ def test_a_folder_that_holds_a_run_is_left_alone(refused):
     Path("run").mkdir()
     Path("run/journal.jsonl").write_text("{}\n")
     assert "holds another run" in refused("run", "task.data=data", "llm=offline", "run_dir=run")
-    assert "holds no run" in refused("resume", "data")
+    assert "holds no run" in refused("resume", "data") and "holds no run" in refused("finish", "data")
 
 
 @pytest.mark.parametrize(
@@ -111,7 +112,7 @@ def test_an_address_that_ray_would_misread_is_refused(refused, address):
 
 def test_the_config_and_the_settings_have_the_same_defaults():
     composed = settings_from(["run_dir=/run", "llm=local", "llm.api_base=null"])
-    llm = {"model": composed.llm.model, "roles": dict.fromkeys(ROLES)}
+    llm = {"model": composed.llm.model, "roles": dict.fromkeys(roles())}
     assert composed == Settings(task={}, llm=llm, run_dir="/run")
     listed = OmegaConf.to_container(OmegaConf.load(CONF / "config.yaml"))
     assert all(

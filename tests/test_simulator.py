@@ -31,7 +31,7 @@ def test_one_expansion_at_a_time_takes_the_sum_of_its_steps():
 @pytest.mark.parametrize("seed", range(10))
 def test_slots_the_node_budget_and_the_time_limit_hold(seed):
     run = Run(Setup(LANDSCAPES["costly"], 3, node_budget=60, limit=600), seed).finish()
-    assert (run.nodes, run.tree.in_flight) == (60, 0)
+    assert (len(run.state.nodes), run.stop.reason) == (60, "nodes")
     assert max(end - start for start, end in run.busy) == pytest.approx(600)
     assert max(sum(start <= time < end for start, end in run.busy) for time, _ in run.busy) == 3
 

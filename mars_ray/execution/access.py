@@ -62,9 +62,8 @@ class Access:
         patterns = ETC + ETC_OPTIONAL if whole else ETC
         wanted += [path for pattern in patterns for path in Path("/etc").glob(pattern)]
         wanted = [path for path in dict.fromkeys(wanted) if os.path.exists(path)]
-        hub = Path(os.environ.get("HF_HOME", home / ".cache/huggingface"))
         secrets = [folder / ".env" for folder in (ENGINE.parent, Path.cwd(), *wanted)]
-        secrets += [hub / "token", hub / "stored_tokens", *([home] if home.name else [])]
+        secrets += [*hub_tokens(), *([home] if home.name else [])]
         self.hidden |= {os.path.realpath(path) for path in secrets if os.path.exists(path)}
         self.readable = {os.path.realpath(path) for path in wanted}
         self.symlinks = {link: target for path in wanted for link, target in _symlinks(path)}
@@ -140,6 +139,12 @@ class Access:
             if inputs == before:
                 break
         return inputs, others
+
+
+def hub_tokens() -> list[Path]:
+    """The files in which Hugging Face keeps the user's tokens."""
+    hub = Path(os.environ.get("HF_HOME", Path.home() / ".cache/huggingface"))
+    return [hub / "token", hub / "stored_tokens"]
 
 
 def _parents(path: str) -> Iterator[str]:

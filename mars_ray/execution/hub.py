@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from mars_ray.execution.job import SandboxError
 
-MODELS_FILE = "models.txt"
+MODEL_LISTS = ("models.txt", "huggingface.txt")  # the second is for repositories that use the first name
 MAX_MODELS = 8  # per solution
 MAX_BYTES = 20 * 10**9  # per model, after choosing its files
 
@@ -26,15 +26,16 @@ EXPORTS = ("onnx", "openvino", "coreml", "original")
 TRAINING_STATE = re.compile(r"(training_args|optimizer|scheduler|rng_state)\w*\.")
 
 
-def named_models(files: Mapping[str, str | bytes]) -> list[str]:
-    """The names in the solution's models.txt: one a line, with # for comments."""
-    content = files.get(MODELS_FILE, "")
-    text = content.decode(errors="replace") if isinstance(content, bytes) else content
-    lines = (line.partition("#")[0].strip() for line in text.removeprefix("\ufeff").splitlines())
-    names = list(dict.fromkeys(filter(None, lines)))
-    if len(names) > MAX_MODELS:
-        raise ValueError(f"{MODELS_FILE} names {len(names)} models; the limit is {MAX_MODELS}")
-    return list(map(_checked, names))
+def named_models(files: Mapping[str, str], lists: Iterable[str]) -> list[str]:
+    """Return the ids in a solution's lists of models: one a line, with # for comments."""
+    names: dict[str, None] = {}
+    for path in lists:
+        lines = files.get(path, "").removeprefix("\ufeff").splitlines()
+        for name in filter(None, (line.partition("#")[0].strip() for line in lines)):
+            names[_checked(name, f"{path}: ")] = None
+        if len(names) > MAX_MODELS:
+            raise ValueError(f"{path} names {len(names)} models; the limit is {MAX_MODELS}")
+    return list(names)
 
 
 def fetch(names: Iterable[str], cache: Path) -> None:
@@ -96,9 +97,7 @@ def _download_if_small(name: str, cache: Path) -> int:
     return size
 
 
-def _checked(name: str) -> str:
+def _checked(name: str, where: str = "") -> str:
     if not NAME.fullmatch(name) or name.endswith(".git"):
-        raise ValueError(
-            f"{MODELS_FILE}: {name[:100]!r} is not a Hugging Face id. Write one owner/model a line."
-        )
+        raise ValueError(f"{where}{name[:100]!r} is not a Hugging Face id. Write one owner/model a line.")
     return name

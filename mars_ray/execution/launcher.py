@@ -8,16 +8,18 @@ import subprocess
 import sys
 import time
 import weakref
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import Any, Literal
 
 from mars_ray.execution import processes, supervisor
 from mars_ray.execution.interpreter import ENGINE
-from mars_ray.execution.job import Outcome, SandboxError
-from mars_ray.execution.watchdog import Log, Watchdog
+from mars_ray.execution.job import Outcome, Progress, SandboxError
+from mars_ray.execution.watchdog import Limit, Log, Watchdog
 
 POLL = 0.1  # seconds; ray.cancel cannot interrupt a longer wait
 PATIENCE = 30  # seconds for a supervisor to start, or for killed processes to go
+PROGRESS_LINE = 300  # characters
 # Stands in for the package, so that nothing but the supervisor's own files is imported.
 START = """
 import sys, types
@@ -58,15 +60,23 @@ class Launcher:
             self._channel.shutdown(socket.SHUT_WR)
             self._channel.recv(4096)
 
-    def run(self, request: dict[str, Any], watchdog: Watchdog, log: Log) -> Outcome:
+    def run(
+        self,
+        request: dict[str, Any],
+        watchdog: Watchdog,
+        log: Log,
+        keep_going: Callable[[Progress], bool] | None,
+    ) -> Outcome:
         with ExitStack() as stack:
             stdout, stderr = self._start(request, stack)
             poll = select.poll()
             for descriptor in (stdout, stderr, self._channel.fileno()):
                 poll.register(descriptor, select.POLLIN)
-            limit, stopped = None, 0.0
+            reason: Limit | Literal["stopped"] | None = None  # why the job is being killed
+            began = reported = killed = time.monotonic()
             while True:
-                events = dict(poll.poll(1000 * (POLL if limit else min(POLL, watchdog.wait()))))
+                wait = POLL if reason else min(watchdog.wait(), reported + POLL - time.monotonic())
+                events = dict(poll.poll(1000 * max(0.0, wait)))
                 streams = [stream for stream in (stdout, stderr) if stream in events]
                 for stream in streams:
                     if data := os.read(stream, 1 << 16):
@@ -75,12 +85,20 @@ class Launcher:
                         poll.unregister(stream)
                 if self._channel.fileno() in events:
                     break
-                if limit is None:
-                    if limit := watchdog.broken_limit():
-                        stopped = time.monotonic()
-                        self._channel.sendall(supervisor.STOP)
-                elif time.monotonic() > stopped + PATIENCE:
-                    raise SandboxError("the job's processes did not end when they were killed")
+                if reason:
+                    if time.monotonic() > killed + PATIENCE:
+                        raise SandboxError("the job's processes did not end when they were killed")
+                    continue
+                reason = watchdog.broken_limit()
+                if not reason and time.monotonic() >= reported + POLL:
+                    reported = time.monotonic()
+                    if keep_going and not keep_going(
+                        Progress(reported - began, log.last_line()[:PROGRESS_LINE])
+                    ):
+                        reason = "stopped"
+                if reason:
+                    killed = time.monotonic()
+                    self._channel.sendall(supervisor.STOP)
             try:
                 reply = json.loads(supervisor.read_line(self._channel))
             except ConnectionError:
@@ -90,12 +108,12 @@ class Launcher:
                 with suppress(BlockingIOError):
                     while data := os.read(stream, 1 << 16):
                         log.add(data, is_stdout=stream == stdout)
-        end = limit or reply["end"]
-        if end == "exited" and reply["started"] is None:
+        end = reason or reply["end"]
+        if end == "exited" and reply["seconds"] is None:
             raise SandboxError(f"the sandbox did not start: {log.text().strip()[-500:]}")
         if end == "exited" and watchdog.disk_left() < 0:
             end = "disk"
-        started = reply["started"] or reply["ended"]
+        started = reply["ended"] - (reply["seconds"] or 0.0)
         return Outcome(end, reply["exit_code"], log.text(), log.last_line(), started, reply["ended"])
 
     def _start(self, request: dict[str, Any], stack: ExitStack) -> list[int]:

@@ -5,7 +5,7 @@ import shlex
 import shutil
 import tempfile
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -15,7 +15,7 @@ from mars_ray.errors import InputError
 from mars_ray.execution import gpus, landlock
 from mars_ray.execution.access import Access
 from mars_ray.execution.interpreter import inspect
-from mars_ray.execution.job import Job, Outcome, SandboxError
+from mars_ray.execution.job import Job, Outcome, Progress, SandboxError, link_text
 from mars_ray.execution.launcher import Launcher
 from mars_ray.execution.outputs import PRIVATE
 from mars_ray.execution.watchdog import Log, Watchdog
@@ -56,8 +56,14 @@ class Sandbox:
             "execution.sandbox=none to run generated code with all of your own access."
         )
 
-    def execute(self, job: Job, folder: Path) -> Outcome:
-        """Run the job in `folder`, which is created and left for the caller. No process outlives the call."""
+    def execute(
+        self, job: Job, folder: Path, keep_going: Callable[[Progress], bool] | None = None
+    ) -> Outcome:
+        """Run the job in `folder`, which is created and left for the caller. No process outlives the call.
+
+        `keep_going` is called about ten times a second, and stops the job by returning False. No limit on
+        memory or disk is checked during that call, so it must be quick.
+        """
         folder = folder.resolve()
         job = replace(job, memory=job.memory or self.settings.memory)
         try:
@@ -66,7 +72,7 @@ class Sandbox:
                 launcher = self._launcher()
                 watchdog = Watchdog(launcher.pid, folder, job.memory, self.settings.disk)
                 try:
-                    outcome = launcher.run(request, watchdog, Log(self.settings.log))
+                    outcome = launcher.run(request, watchdog, Log(self.settings.log), keep_going)
                 except BaseException:
                     launcher.close()
                     raise
@@ -105,13 +111,14 @@ class Sandbox:
 
     def _lay_out(self, job: Job, folder: Path) -> set[str]:
         """Fill the folder, and return the real paths of the job's inputs."""
-        _check_names([*job.files, *job.links])
+        _check_names([*job.files, *job.links, *job.symlinks])
         folder.mkdir(parents=True, exist_ok=True)
         private = folder / PRIVATE
         (private / "tmp").mkdir(parents=True)
         files = dict(job.files)
         links = {name: os.path.realpath(path, strict=True) for name, path in job.links.items()}
         inputs = {*links.values(), *([os.path.realpath(job.hub_cache)] if job.hub_cache else [])}
+        links |= {name: link_text(name, target) for name, target in job.symlinks.items()}
         # Landlock could not list a project's folder without showing all that is below it.
         links |= {f"{PRIVATE}/modules/{name}": str(path) for name, path in self.interpreter.editable.items()}
         python = self.interpreter.executable

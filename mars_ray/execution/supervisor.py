@@ -79,7 +79,7 @@ def supervise(request: dict[str, Any], streams: list[int], caller: socket.socket
                     watched.append(gate := passed[0])
                 else:
                     watched.remove(ours.fileno())
-                    started = time.time() if mark else None
+                    started = time.monotonic() if mark else None
             elif wakeup in ready:
                 os.read(wakeup, 4096)
                 status = reap().get(child)
@@ -90,6 +90,7 @@ def supervise(request: dict[str, Any], streams: list[int], caller: socket.socket
             elif gate is not None and gate in ready:
                 answer(gate, request["folder"])
         ended = time.time()
+        seconds = None if started is None else time.monotonic() - started
     finally:
         kill_all(shared_before)
         if request["alias"]:  # TMPDIR's short name, which a killed caller cannot remove
@@ -99,7 +100,7 @@ def supervise(request: dict[str, Any], streams: list[int], caller: socket.socket
         if gate is not None:
             os.close(gate)
     code = -signal.SIGKILL if status is None else os.waitstatus_to_exitcode(status)
-    return {"end": end, "exit_code": code if code >= 0 else 128 - code, "started": started, "ended": ended}
+    return {"end": end, "exit_code": code if code >= 0 else 128 - code, "seconds": seconds, "ended": ended}
 
 
 def become_job(request: dict[str, Any], streams: list[int], supervisor: socket.socket) -> NoReturn:

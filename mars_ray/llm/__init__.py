@@ -1,1 +1,1 @@
-"""What can be asked of a model, and the models that answer."""
+"""Calling a model, and paying for it. Nothing here knows of tasks or trees."""

@@ -2,18 +2,22 @@
 
 import asyncio
 import contextlib
+import math
 import re
+from dataclasses import replace
 from typing import Any
 
-from mars_ray.llm import wire
-from mars_ray.llm.faults import CROWDED, classify
-from mars_ray.llm.model import CHARACTERS_PER_TOKEN, Fault, Price, Prompt, Reply
-from mars_ray.llm.requests import Request
+import httpx
+
+from mars_ray.llm import billing, wire
+from mars_ray.llm.completion import Completion, NotStreamedError
+from mars_ray.llm.faults import CROWDED, classify, refuses_streaming
+from mars_ray.llm.model import Call, Fault, Price, Reply, Usage
 from mars_ray.llm.routes import NO_KEY, route
 from mars_ray.redaction import Redactor
 from mars_ray.settings import LlmSettings
 
-PING_TOKENS = 256  # for a model with no cap of its own, which could ramble. Reasoning needs some room.
+CONNECT_SECONDS = 30
 SHORTEST_KEY = 8  # in a reply. Local servers take words such as `test` as keys, and code needs those words.
 # Finish reasons of a reply that broke off. litellm calls them a normal end or a refusal; another try can work.
 BROKEN_OFF = {"RECITATION", "OTHER", "MALFORMED_RESPONSE", "abort", "error"}
@@ -26,121 +30,124 @@ REASONING = re.compile(
 class LiteLlmModel:
     def __init__(self, settings: LlmSettings) -> None:
         self._settings = settings
-        names = [settings.model, *filter(None, settings.roles.values())]
+        names = settings.models
         self._routes = {name: route(settings, name) for name in names}
         keys = {way.key for way in self._routes.values() if way.key and way.key != NO_KEY}
         self._redact_error = Redactor(settings.key_variable, keys)
         self._redact_reply = Redactor(settings.key_variable, (k for k in keys if len(k) >= SHORTEST_KEY))
         self._one_at_a_time: dict[str, asyncio.Lock] = {}  # by model, once calls have crowded its server
+        self._unstreamed: set[str] = set()  # the models whose server answers only without a stream
         self._read_whole = dict.fromkeys(names, 0)  # the longest prompt that Ollama is known not to cut
-        self._imported = False
+        self._cut_from = dict.fromkeys(names, math.inf)  # the shortest that it is known to cut
+        self._litellm: Any = None
 
-    def price(self, name: str) -> Price | None:
-        listed = wire.listing(self._routes[name])
-        limit = wire.reply_limit(self._settings, listed) or wire.OUTPUT_TOKENS
-        if rates := self._own_rates(name):
-            return Price(*rates, limit)
-        per_input, per_output = listed.get("input_cost_per_token"), listed.get("output_cost_per_token")
-        if per_input is None or per_output is None:
-            return None
-        per_write = listed.get(wire.HOUR_WRITE) or listed.get("cache_creation_input_token_cost") or 0
-        return Price(per_input, per_output, limit, max(1, per_write / per_input) if per_input else 1)
+    async def price(self, name: str) -> Price | None:
+        await self._import()
+        return billing.price(self._settings, name, self._routes[name])
 
-    async def complete(self, request: Request, prompt: Prompt) -> Reply | Fault:
-        search = self._settings.web_search and request.role == "families"
-        name = self._settings.model_for(request.role)
-        async with self._one_at_a_time.get(name) or contextlib.nullcontext():
-            response = await self._send(name, prompt, search=search)
-            if isinstance(response, Fault):
-                if CROWDED in response.message:
+    async def complete(self, call: Call) -> Reply | Fault:
+        try:
+            await self._import()
+            async with self._one_at_a_time.get(call.model) or contextlib.nullcontext():
+                return await self._complete(call)
+        except Exception as error:
+            return Fault("unknown", self._redact_error(f"{call.model}: {type(error).__name__}: {error}"))
+
+    async def _import(self) -> None:
+        self._litellm = self._litellm or await asyncio.to_thread(wire.load_litellm)
+
+    async def _complete(self, call: Call) -> Reply | Fault:
+        name, usage = call.model, None
+        if call.characters < self._cut_from[name]:
+            completion = await self._send(call)
+            if isinstance(completion, Fault):
+                if CROWDED in completion.message:
                     self._one_at_a_time.setdefault(name, asyncio.Lock())
-                return response
-            return await self._cut_prompt(name, prompt, response) or self._reply(name, prompt, response)
+                return completion
+            usage = billing.usage(self._settings, self._routes[name], call, completion)
+            if not await self._was_cut(call, completion):
+                return self._reply(name, completion, usage)
+            self._cut_from[name] = min(self._cut_from[name], call.characters)
+        message = (
+            f"{name} reads only part of a prompt of {self._cut_from[name]:,} characters or more. "
+            "Start Ollama with a larger OLLAMA_CONTEXT_LENGTH."
+        )
+        return Fault("too_long", message, usage=usage)
 
-    async def ping(self, name: str) -> Reply | Fault:
-        prompt = Prompt("", "Reply with OK.")
-        response = await self._send(name, prompt, cap=PING_TOKENS)
-        return response if isinstance(response, Fault) else self._reply(name, prompt, response)
-
-    async def _send(self, name: str, prompt: Prompt, search: bool = False, cap: int | None = None) -> Any:
-        """litellm's response, or a Fault."""
-        if not self._imported:
-            await asyncio.to_thread(wire.load_litellm)
-            self._imported = True
-        timeout, way = self._settings.timeout, self._routes[name]
+    async def _send(self, call: Call) -> Completion | Fault:
+        name, timeout, way = call.model, self._settings.timeout, self._routes[call.model]
+        completion = Completion()
         try:
             # litellm's timeout is per read, so a server that trickles would never meet it.
             async with asyncio.timeout(timeout):
-                return await wire.load_litellm().acompletion(
-                    timeout=timeout,
-                    num_retries=0,
-                    max_retries=0,
-                    **wire.arguments(self._settings, way, prompt, search, cap),
-                )
+                await self._request(call, completion)
         except TimeoutError:
-            message = f"{name} gave no reply within llm.timeout ({timeout:g} s)."
+            message = f"{name} gave no whole reply within llm.timeout ({timeout:g} s)."
             return Fault("transient", message, maybe_billed=True)
         except Exception as error:
             where = f"{name} at {way.api_base}" if way.api_base else name
-            return classify(error, self._redact_error(f"{where}: {error}"))
+            said = str(error) or getattr(error, "message", repr(error))
+            return classify(error, completion, self._redact_error(f"{where}: {said}"))
+        return completion
 
-    async def _cut_prompt(self, name: str, prompt: Prompt, response: Any) -> Fault | None:
-        """Ollama drops the start of a prompt that does not fit, and answers as if all were well.
+    async def _request(self, call: Call, completion: Completion) -> None:
+        """Fill in the completion. A server that answers only without a stream is not asked for one again."""
+        name, timeout, way = call.model, self._settings.timeout, self._routes[call.model]
+        arguments = wire.arguments(self._settings, way, call) | {
+            # A host that never accepts must fail before llm.timeout does, which would count as billed.
+            "timeout": httpx.Timeout(timeout, connect=min(CONNECT_SECONDS, timeout / 2)),
+            "num_retries": 0,
+            "max_retries": 0,
+        }
+        if streaming := name not in self._unstreamed and wire.can_stream(way, arguments):
+            try:
+                options = {"stream": True, "stream_options": {"include_usage": True}}
+                async with await self._litellm.acompletion(**arguments, **options) as stream:
+                    await completion.read(stream)
+                return
+            except NotStreamedError:
+                completion.opened = False
+            except Exception as error:
+                if completion.opened or not refuses_streaming(error, way.provider):
+                    raise
+        completion.add(await self._litellm.acompletion(**arguments))
+        if streaming:
+            self._unstreamed.add(name)
 
-        It counts only the tokens that it kept, so a longer prompt then counts the same.
+    async def _was_cut(self, call: Call, completion: Completion) -> bool:
+        """Find out whether Ollama dropped the start of the prompt, which it does without a word.
+
+        It counts only the tokens that it kept, so a longer prompt then counts the same. Whole turns go
+        first, oldest first, so the oldest turn is the one to lengthen.
         """
-        characters, read = len(prompt.stable + prompt.request), response.usage.prompt_tokens
-        provider = self._routes[name].provider
-        ollama = response.system_fingerprint == "fp_ollama" or provider.startswith("ollama")
-        if not ollama or not read or characters <= self._read_whole[name]:
-            return None
-        longer = await self._send(name, Prompt(prompt.stable, prompt.request + " and more" * 4, max_tokens=1))
+        name = call.model
+        ollama = self._routes[name].provider.startswith("ollama") or completion.fingerprint == "fp_ollama"
+        if not ollama or not completion.prompt_tokens or call.characters <= self._read_whole[name]:
+            return False
+        messages = list(call.messages)
+        oldest = next((n for n, message in enumerate(messages) if message.role != "system"), 0)
+        messages[oldest] = replace(messages[oldest], text=messages[oldest].text + " and more" * 4)
+        longer = await self._send(Call(name, messages, max_tokens=1))
         if isinstance(longer, Fault):
-            return None
-        if longer.usage.prompt_tokens != read:
-            self._read_whole[name] = max(self._read_whole[name], characters)
-            return None
-        advice = "Start Ollama with a larger OLLAMA_CONTEXT_LENGTH."
-        return Fault("too_long", f"{name} read only {read:,} tokens of the prompt. {advice}")
+            return False
+        if longer.prompt_tokens == completion.prompt_tokens:
+            return True
+        self._read_whole[name] = max(self._read_whole[name], call.characters)
+        return False
 
-    def _reply(self, name: str, prompt: Prompt, response: Any) -> Reply | Fault:
-        if not response.choices:
-            return Fault("transient", f"{name} sent a response with no reply in it.", maybe_billed=True)
-        choice, usage = response.choices[0], response.usage
-        end = (getattr(choice, "provider_specific_fields", None) or {}).get("native_finish_reason")
+    def _reply(self, name: str, completion: Completion, usage: Usage) -> Reply | Fault:
+        billed = usage if completion.prompt_tokens else None
+        if not completion.finish_reason:
+            message = f"{name} sent a response with no reply in it."
+            return Fault("transient", message, maybe_billed=True, usage=billed)
+        end = completion.native_finish_reason
         if end == "PUP_LIMITED_DISABLED":
-            return Fault("fatal", f"{name}: the provider has limited this account under its use policy.")
-        filtered = choice.finish_reason == "content_filter" and end not in BROKEN_OFF
-        if filtered or getattr(choice.message, "refusal", None):
-            return Fault(
-                "refused", f"{name} declined the request under its content policy.", maybe_billed=True
-            )
-        text = choice.message.content or ""
-        written = text + (getattr(choice.message, "reasoning_content", None) or "")
-        input_tokens = usage.prompt_tokens or len(prompt.stable + prompt.request) // CHARACTERS_PER_TOKEN
-        output_tokens = usage.completion_tokens or -(-len(written) // CHARACTERS_PER_TOKEN)
-        usd = None
-        if price := self.price(name):
-            usd = input_tokens * price.usd_per_input_token + output_tokens * price.usd_per_output_token
-            if usage.prompt_tokens and not self._own_rates(name):
-                # litellm's figure includes cache reads and writes, long-prompt rates and searches.
-                usd = response._hidden_params.get("response_cost") or usd
+            message = f"{name}: the provider has limited this account under its use policy."
+            return Fault("fatal", message, usage=billed)
+        if completion.refused or (completion.finish_reason == "content_filter" and end not in BROKEN_OFF):
+            message = f"{name} declined the request under its content policy."
+            return Fault("refused", message, maybe_billed=True, usage=billed)
+        text = "" if end in BROKEN_OFF else completion.text
         if reasoning := REASONING.match(text):
             text = text[reasoning.end() :]
-        return Reply(
-            text="" if end in BROKEN_OFF else self._redact_reply(text.lstrip("\n")),
-            truncated=choice.finish_reason == "length",
-            input_tokens=input_tokens,
-            cached_tokens=getattr(usage.prompt_tokens_details, "cached_tokens", None) or 0,
-            output_tokens=output_tokens,
-            usd=usd,
-        )
-
-    def _own_rates(self, name: str) -> tuple[float, float] | None:
-        """The user's prices hold for llm.model, and for a role's model that the price list lacks."""
-        per_input, per_output = self._settings.usd_per_million_input, self._settings.usd_per_million_output
-        if per_input is None or per_output is None:
-            return None
-        if name != self._settings.model and wire.listing(self._routes[name]):
-            return None
-        return per_input / 1e6, per_output / 1e6
+        return Reply(self._redact_reply(text.lstrip("\n")), usage, completion.finish_reason == "length")

@@ -1,43 +1,68 @@
-"""The model protocol. `llm.client` names the class that implements it."""
+"""The model protocol: messages in, a reply or a fault out. `llm.client` names the class that implements it."""
 
 import pkgutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from mars_ray.errors import InputError
-from mars_ray.llm.requests import Request
 from mars_ray.settings import LlmSettings
 
 CHARACTERS_PER_TOKEN = 3  # low, so that an estimate errs toward too many tokens
 
 
 @dataclass(frozen=True)
-class Prompt:
-    stable: str  # the same for many calls: sent first, and marked for the provider's cache
-    request: str
+class Message:
+    role: Literal["system", "user", "assistant"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Call:
+    model: str  # llm.model, or a role's own
+    messages: Sequence[Message]  # a system message comes first, and is marked for the provider's cache
     max_tokens: int | None = None  # the longest reply that the budget has set money aside for
+    web_search: bool = False  # whether a search would help; llm.web_search says whether one is allowed
+    request: object = None  # what the messages were rendered from, for authors that work by rule
+
+    @property
+    def characters(self) -> int:
+        return sum(len(message.text) for message in self.messages)
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What one call was billed for."""
+
+    input_tokens: int = 0
+    cached_tokens: int = 0  # the part of input_tokens that the provider read from its cache
+    output_tokens: int = 0
+    usd: float | None = None  # None where the provider reports no cost and no price is known
 
 
 @dataclass(frozen=True)
 class Reply:
     text: str
+    usage: Usage = Usage()
     truncated: bool = False
-    input_tokens: int = 0
-    cached_tokens: int = 0  # the part of input_tokens that the provider read from its cache
-    output_tokens: int = 0
-    usd: float | None = None  # None where the price is not known
 
 
 @dataclass(frozen=True)
 class Fault:
     """A call that gave no reply. It is returned, not raised: providers' errors do not survive pickling."""
 
-    # transient: try again later. too_long: try a shorter prompt.
-    # refused: this request will not be answered, but others may. fatal: none will.
-    kind: Literal["transient", "too_long", "refused", "fatal"]
+    kind: Literal[
+        "transient",  # the server is busy, or a quota will reset: try again later
+        "unreachable",  # no connection could be made: an outage, or a wrong address
+        "too_long",  # try a shorter prompt
+        "refused",  # this request will not be answered, but others may
+        "unknown",  # an error that is not recognised, which may concern this request or all
+        "fatal",  # no request will be answered: the key is dead, or the credit is spent
+    ]
     message: str  # holds no key
-    retry_after: float | None = None
-    maybe_billed: bool = False  # a timeout: the provider may have done the work
+    retry_after: float | None = None  # seconds
+    maybe_billed: bool = False  # it was cut off after it was sent, so the provider may have done the work
+    usage: Usage | None = None  # where the provider said what it billed
 
 
 @dataclass(frozen=True)
@@ -49,20 +74,20 @@ class Price:
 
 
 class Model(Protocol):
-    def __init__(self, settings: LlmSettings) -> None:
-        """Cheap, with no network. Raises InputError for a missing key."""
+    async def price(self, name: str) -> Price | None:
+        """Return the price of one of the configured models, or None where it is not known."""
 
-    def price(self, name: str) -> Price | None:
-        """For one of the configured models; None where it is not known."""
+    async def complete(self, call: Call) -> Reply | Fault:
+        """Make one try at a call. Retries belong to the caller, which also keeps the budget."""
 
-    async def complete(self, request: Request, prompt: Prompt) -> Reply | Fault:
-        """Make one try. Retries belong to the caller, which also keeps the budget."""
 
-    async def ping(self, name: str) -> Reply | Fault:
-        """The smallest call that shows whether this model answers."""
+def ping(name: str) -> Call:
+    """Return the smallest call that shows whether a model answers. Reasoning needs some room."""
+    return Call(name, [Message("user", "Reply with OK.")], max_tokens=256)
 
 
 def load_model(settings: LlmSettings) -> Model:
+    """Make the client, with no use of the network. A missing key raises InputError."""
     try:
         kind = pkgutil.resolve_name(settings.client)
     except (ImportError, AttributeError, ValueError) as error:

@@ -4,11 +4,13 @@ import functools
 import hashlib
 import logging
 import os
+import sys
+import threading
 import warnings
 from typing import Any
 
-from mars_ray.llm.model import Prompt
-from mars_ray.llm.routes import NO_KEY, Route
+from mars_ray.llm.model import Call
+from mars_ray.llm.routes import KEY_VARIABLES, NO_KEY, SERVERS, Route
 from mars_ray.settings import LlmSettings
 
 # Room for long reasoning and a file. Some models allow a million, which no budget could set aside per call.
@@ -16,21 +18,34 @@ OUTPUT_TOKENS = 32_000
 LARGEST_THINKING_BUDGET = 16_384  # that litellm makes of a reasoning effort
 CLAUDE_HOSTS = ("bedrock", "vertex_ai", "azure_ai", "openrouter")
 HOUR_WRITE = "cache_creation_input_token_cost_above_1hr"  # listed for the models that can cache for an hour
+# In a stream, litellm cannot tell a whole reply from a broken one for every provider. It makes up a "stop"
+# for Ollama's /api/generate, and turns Mistral's "error" into one.
+STREAMING = {*KEY_VARIABLES, *SERVERS, "azure"} - {"ollama", "mistral"}
+_IMPORTING = threading.Lock()
+
+
+def load_litellm() -> Any:
+    """Import litellm and set it up, once. The first call takes seconds."""
+    with _IMPORTING:
+        return _load_litellm()
 
 
 @functools.cache
-def load_litellm() -> Any:
-    """Importing takes seconds and, without these variables, fetches files and loads any .env."""
+def _load_litellm() -> Any:
+    # Without these, the import fetches files and loads any .env.
     os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
     os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"
     os.environ["LITELLM_MODE"] = "PRODUCTION"
-    # Nothing is sent while the model writes, and some networks drop a connection that is idle for minutes.
+    # Nothing is sent while a model reasons, and some networks drop a connection that is idle for minutes.
     os.environ["AIOHTTP_SO_KEEPALIVE"] = "True"
     warnings.filterwarnings("ignore", "Item.* on TypedDict class .* `ReadOnly` qualifier")
     import litellm
 
     litellm.suppress_debug_info = True
     litellm.disable_hf_tokenizer_download = True
+    litellm.disable_token_counter = True  # or it guesses the counts that a stream lacks
+    # Code can repeat a token a hundred times, which litellm would take for an error.
+    litellm.REPEATED_STREAMING_CHUNK_LIMIT = sys.maxsize  # type: ignore[attr-defined]
     logging.getLogger("LiteLLM").disabled = True  # its errors quote the server, which may quote the key
     return litellm
 
@@ -50,47 +65,63 @@ def reply_limit(settings: LlmSettings, listed: dict[str, Any]) -> int | None:
     return int(min(OUTPUT_TOKENS, listed["max_output_tokens"], share))
 
 
-def arguments(
-    settings: LlmSettings, way: Route, prompt: Prompt, search: bool, cap: int | None
-) -> dict[str, Any]:
-    listed = listing(way)
+def can_stream(way: Route, arguments: dict[str, Any]) -> bool:
+    """Return whether litellm streams a call properly.
+
+    It prices a search from the whole response, and loses the errors in a stream of OpenAI's Responses API.
+    """
+    plain_only = "web_search_options" in arguments or listing(way).get("mode") == "responses"
+    return way.provider in STREAMING and not plain_only
+
+
+def arguments(settings: LlmSettings, way: Route, call: Call) -> dict[str, Any]:
+    """Return the arguments of litellm's `acompletion` for a call."""
+    listed, search = listing(way), settings.web_search and call.web_search
+    cap = min(filter(None, (call.max_tokens, reply_limit(settings, listed))), default=None)
     options: dict[str, Any] = {
         "model": f"{way.provider}/{way.model}",
         "api_base": way.api_base,
         "api_key": way.key,
-        "max_tokens": prompt.max_tokens or reply_limit(settings, listed) or cap,
+        "max_tokens": cap,
         "temperature": settings.temperature,
         "reasoning_effort": settings.reasoning_effort,
         "web_search_options": {"search_context_size": "medium"} if search else None,
     }
-    if way.provider == "openai":
+    if way.provider in ("openai", "azure"):
         # For a model that litellm does not know, the server decides.
-        options["allowed_openai_params"] = ["web_search_options"] + ([] if listed else ["reasoning_effort"])
-    if way.provider == "openai" and (listed or not way.api_base):
+        options["allowed_openai_params"] = [] if listed else ["reasoning_effort"]
+    if way.provider == "openai":
+        options["allowed_openai_params"].append("web_search_options")
+    at_openai = way.provider == "openai" and (listed or not way.api_base)
+    if at_openai or way.provider == "azure":
         # OpenAI's reasoning models reject max_tokens, which litellm renames only for those that it knows.
         options["max_completion_tokens"] = options.pop("max_tokens")
-        if search:  # only in the Responses API, which keeps prompts unless told not to
-            options |= {"model": f"openai/responses/{way.model}", "store": False}
+    if at_openai and search:  # only in the Responses API, which keeps prompts unless told not to
+        options |= {"model": f"openai/responses/{way.model}", "store": False}
+    if way.provider.startswith("ollama"):
+        # litellm asks the server about a model that its list lacks, and blocks the event loop meanwhile.
+        load_litellm().model_cost.setdefault(options["model"], {})
     fixed_thinking = listed and _is_claude(way) and not listed.get("supports_adaptive_thinking")
-    if fixed_thinking and prompt.max_tokens and prompt.max_tokens <= LARGEST_THINKING_BUDGET:
+    if fixed_thinking and call.max_tokens and cap and cap <= LARGEST_THINKING_BUDGET:
         del options["reasoning_effort"]  # a thinking budget that reaches max_tokens is rejected
-    return {option: value for option, value in options.items() if value is not None} | _messages(way, prompt)
+    return {option: value for option, value in options.items() if value is not None} | _messages(way, call)
 
 
 def _is_claude(way: Route) -> bool:
     return way.provider == "anthropic" or ("claude" in way.model and way.provider in CLAUDE_HOSTS)
 
 
-def _messages(way: Route, prompt: Prompt) -> dict[str, Any]:
-    """The messages, with the stable part marked where the provider caches only what is marked.
+def _messages(way: Route, call: Call) -> dict[str, Any]:
+    """Return the messages, with the system message marked where the provider caches only what is marked.
 
     Gemini caches prefixes by itself. A mark would make litellm create a cache that is billed by the hour.
     """
-    user = {"role": "user", "content": prompt.request}
-    if not prompt.stable:
-        return {"messages": [user]}
-    block = {"type": "text", "text": prompt.stable}
-    system: Any = prompt.stable
+    turns = [{"role": turn.role, "content": turn.text} for turn in call.messages if turn.role != "system"]
+    stable = "\n\n".join(message.text for message in call.messages if message.role == "system")
+    if not stable:
+        return {"messages": turns}
+    block = {"type": "text", "text": stable}
+    system: Any = stable
     options = {}
     if _is_claude(way):
         # The default lifetime, five minutes, often ends while a solution runs.
@@ -104,7 +135,7 @@ def _messages(way: Route, prompt: Prompt) -> dict[str, Any]:
         # Left alone, these models cache the whole prompt, charge for the write and never find it again.
         system = [block | {"prompt_cache_breakpoint": {"mode": "explicit"}}]
         options = {
-            "prompt_cache_key": hashlib.sha256(prompt.stable.encode(errors="replace")).hexdigest()[:32],
+            "prompt_cache_key": hashlib.sha256(stable.encode(errors="replace")).hexdigest()[:32],
             "prompt_cache_options": {"mode": "explicit"},
         }
-    return {"messages": [{"role": "system", "content": system}, user], **options}
+    return {"messages": [{"role": "system", "content": system}, *turns], **options}

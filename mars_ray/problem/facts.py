@@ -1,5 +1,6 @@
 """What is known about a task. These records go into the journal and the prompts, so they hold no label."""
 
+import shlex
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -61,3 +62,18 @@ class TaskFacts(BaseModel):
     protected: list[str] = []  # files of the user's repository that may not change
     has_test: bool = True  # False: the data has no test rows, so the submission holds the validation rows
     notes: list[str] = []  # for the user, at the start: rows and files that solutions do not get
+
+    @property
+    def drafts_edit_given(self) -> bool:
+        """Whether even a draft starts from the user's own code, which must therefore work."""
+        return self.command is not None
+
+    @property
+    def can_blend(self) -> bool:
+        return self.command is None
+
+    def reproduce_command(self, best: str) -> str:
+        """Return the shell command that runs the answer in the folder `best` again."""
+        if self.command:
+            return f"cd {shlex.quote(best)} && {self.command}"
+        return f"python {shlex.quote(best + '/reproduce.py')}"

@@ -29,8 +29,8 @@ def describe(event: e.AnyEvent, state: State) -> list[str]:
         case e.Reviewed() if event.kept:
             kept = state.lessons[event.pool][-len(event.kept) :]
             return [f"Lesson {lesson.id}: {text.one_line(lesson.text, WIDTH)}" for lesson in kept]
-        case e.Answered():
-            return [overview.submission(state) or ""]
+        case e.Answered() if words := overview.submission(state):
+            return [words]
     return []
 
 
@@ -42,7 +42,7 @@ def decisions(state: State) -> list[str]:
     if task.layout:
         rows = f"{task.layout.train_rows:,} training rows, {task.layout.test_rows:,} rows to predict"
         lines.append(f"Target: {text.one_line(', '.join(task.layout.targets), WIDTH)} ({rows}).")
-    lines.append(f"Measured: {task.measured}")
+    lines.append(task.measured)
     if machine := state.machine:
         gpus = f", {', '.join(machine.gpus)}" if machine.gpus else ""
         lines.append(f"Solutions run on Python {machine.python}{gpus}; sandbox: {machine.sandbox}.")
@@ -54,10 +54,10 @@ def why_buggy(node: e.Node) -> str:
 
 
 def _node(node: e.Node, state: State) -> str:
-    origin = node.action if node.parent is None else f"{node.action} {node.parent}"
+    origin = node.action if node.parent is None else f"{node.action} {' + '.join(map(str, node.parents))}"
     head = f"Node {node.id} ({origin}, {text.duration(node.seconds)})"
     if node.score is None:
-        return f"{head} is buggy: {why_buggy(node)}"
+        return f"{head} is {node.status}: {why_buggy(node)}"
     best = ", a new best" if state.best is node else ""
     return f"{head} scored {text.score(node.score)}{best}: {text.one_line(node.plan, WIDTH)}"
 
@@ -91,7 +91,8 @@ def closing(folder: RunFolder, state: State, status: overview.Status) -> list[tu
     places = {"Submission": folder.submission, "Code": folder.best, "Patch": folder.patch}
     rows += [(label, str(path)) for label, path in places.items() if path.exists()]
     rows += [
-        ("Reproduce", overview.reproduce_command(state, f"{folder.path}/") if best else None),
+        ("Reproduce", task.reproduce_command(str(folder.best)) if task and best else None),
+        ("Finish", overview.finish_command(state, status, str(folder.path))),
         ("Resume", overview.resume_command(state, status, str(folder.path))),
     ]
     return [(label, value) for label, value in rows if value]

@@ -7,8 +7,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from mars_ray.errors import CUT_SHORT, StopReason
+from mars_ray.problem.protocol import Purpose
 from mars_ray.report import text
-from mars_ray.store.events import Node, Purpose, StopReason
+from mars_ray.store.events import GIVEN, Node
 from mars_ray.store.folder import RunFolder
 from mars_ray.store.state import State
 
@@ -20,6 +22,7 @@ REASONS: dict[StopReason, str] = {
     "nodes": "the node budget was used",
     "usd": "the money budget had no room for more",
     "tokens": "the token budget had no room for more",
+    "finished": "`mars-ray finish` asked for the ending",
     "signal": "it was interrupted",
     "model": "the model could not be used",
     "useless": "going on would have gained nothing",
@@ -45,6 +48,7 @@ class Slot(BaseModel):
     expansion: int | None
     seconds: float
     plan: str
+    line: str  # the last that it was seen to print
 
 
 class Overview(BaseModel):
@@ -70,9 +74,9 @@ def load(folder: RunFolder) -> tuple[State, Status]:
 
 
 def overview(state: State, status: Status) -> Overview:
-    live, updated = status == "running", state.spans[-1][1]
-    now = max(time.time(), updated) if live else updated
-    budgets = _budgets(state, state.seconds + now - updated)
+    live, updated = status == "running", state.updated
+    now = state.seconds + (max(0, time.time() - updated) if live else 0)
+    budgets = _budgets(state, now)
     ahead = [budget for budget in budgets if live and budget.seconds_left is not None]
     running = [
         Slot(
@@ -81,6 +85,7 @@ def overview(state: State, status: Status) -> Overview:
             expansion=execution.expansion,
             seconds=max(0, now - execution.start),
             plan=_plan(state, execution.expansion),
+            line=execution.line,
         )
         for execution in sorted(state.running.values(), key=lambda execution: execution.slot)
         if live
@@ -114,13 +119,12 @@ def _budgets(state: State, seconds: float) -> list[Budget]:
     if spending.usd or not spending.unpriced_tokens:
         budgets.append(budget("usd", spending.usd, limits.usd))
     if spending.unpriced_tokens:
-        budgets.append(budget("tokens", spending.unpriced_tokens, limits.tokens))
+        budgets.append(budget("tokens", spending.unpriced_tokens, limits.token_limit))
     return [*budgets, budget("nodes", len(state.nodes), limits.nodes)]
 
 
 def models(state: State) -> str:
-    llm = state.settings.llm
-    return ", ".join(dict.fromkeys([llm.model, *filter(None, llm.roles.values())]))
+    return ", ".join(state.settings.llm.models)
 
 
 def flat_settings(state: State) -> dict[str, Any]:
@@ -135,7 +139,7 @@ def flat_settings(state: State) -> dict[str, Any]:
 
 def given(state: State) -> Node | None:
     """The user's repository, run unchanged."""
-    return next((node for node in state.nodes.values() if node.action == "given"), None)
+    return next((node for node in state.nodes.values() if node.action == GIVEN), None)
 
 
 def outcome(state: State, status: Status) -> str:
@@ -148,7 +152,7 @@ def outcome(state: State, status: Status) -> str:
 
 def submission(state: State) -> str | None:
     """What the ending did to the best node's submission."""
-    if not (answer := state.answered):
+    if not (answer := state.answered) or answer.source == "search":
         return None
     made = f"node {next(iter(answer.weights), '')}"
     if "blend" in answer.source:
@@ -162,11 +166,10 @@ def submission(state: State) -> str | None:
     return f"The submission is {made}{rerun}.{check if scored else ''}"
 
 
-def reproduce_command(state: State, run: str) -> str:
-    """`run` is the run folder's path with its closing slash, or nothing from inside it."""
-    if state.task and state.task.command:
-        return f"cd {shlex.quote(run + 'best')} && {state.task.command}"
-    return f"python {shlex.quote(run + 'best/reproduce.py')}"
+def finish_command(state: State, status: Status, run: str) -> str | None:
+    """Return the command for the ending, where an interruption has kept the run from it."""
+    is_cut_short = status == "killed" or (state.stopped and state.stopped.reason in CUT_SHORT)
+    return f"mars-ray finish {shlex.quote(run)}" if is_cut_short and state.best else None
 
 
 def resume_command(state: State, status: Status, run: str) -> str | None:
@@ -179,7 +182,7 @@ def resume_command(state: State, status: Status, run: str) -> str | None:
         "time": f" budget.time={_whole_units(2 * limits.time)}",
         "nodes": f" budget.nodes={2 * (limits.nodes or len(state.nodes))}",
         "usd": f" budget.usd={2 * limits.usd:g}",
-        "tokens": f" budget.tokens={2 * limits.tokens}",
+        "tokens": f" budget.tokens={2 * limits.token_limit}",
     }
     return f"mars-ray resume {shlex.quote(run)}{larger.get(reason or '', '')}"
 

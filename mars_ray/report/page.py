@@ -13,7 +13,7 @@ from mars_ray.report.overview import Status
 from mars_ray.report.story import ancestry, best_curve, rates, story
 from mars_ray.store.events import Node
 from mars_ray.store.folder import RunFolder
-from mars_ray.store.spending import Usage
+from mars_ray.store.spending import RoleUsage
 from mars_ray.store.state import Execution, State
 from mars_ray.store.summary import summarise
 
@@ -33,18 +33,18 @@ def write_page(folder: RunFolder, state: State, status: Status) -> Path:
         name=folder.path.name,
         state=state,
         now=overview.overview(state, status),
-        updated=datetime.fromtimestamp(state.spans[-1][1], UTC),
+        updated=datetime.fromtimestamp(state.updated, UTC),
         summary=summarise(state),
         given=overview.given(state),
         outcome=overview.outcome(state, status),
         submission=overview.submission(state),
-        reproduce=overview.reproduce_command(state, ""),
+        reproduce=state.task.reproduce_command("best") if state.task else None,
         resume=overview.resume_command(state, status, "."),
         outputs=[path.name for path in (folder.submission, folder.patch) if path.exists()],
         story=story(state),
         rates=rates(state),
         usage=sorted(usage.items(), key=lambda item: (-item[1].usd, -item[1].input_tokens)),
-        total=Usage(*map(sum, zip(*map(astuple, usage.values()), strict=True))),
+        total=RoleUsage(*map(sum, zip(*map(astuple, usage.values()), strict=True))),
         settings=overview.flat_settings(state),
         data={"index": pack(_index(state))} | details(folder, state),
     )
@@ -73,22 +73,20 @@ def _index(state: State) -> dict[str, Any]:
 
 
 def _node(state: State, node: Node) -> dict[str, Any]:
-    return node.model_dump(include={"id", "parent", "action", "score", "seconds", "cited"}) | {
-        "at": state.seconds_at(node.exec_end),
+    return node.model_dump(include={"id", "parents", "action", "score", "seconds", "cited"}) | {
+        "parent": node.parent,
+        "status": node.status,
+        "at": state.ended_at[node.id],
         "reward": None if node.score is None else state.tree.reward.of(node.score, node.seconds),
         "title": text.one_line(node.plan, TITLE),
     }
 
 
 def _execution(state: State, execution: Execution) -> dict[str, Any]:
-    end = execution.end or state.spans[-1][1]
-    chain = state.expansions[execution.expansion].nodes if execution.expansion in state.expansions else []
-    nodes = (state.nodes[number] for number in chain)
-    made = (node for node in nodes if execution.start <= (node.exec_start + node.exec_end) / 2 <= end)
     return {
         "slot": execution.slot,
         "purpose": execution.purpose,
-        "start": state.seconds_at(execution.start),
-        "end": state.seconds_at(end),
-        "node": next((node.id for node in made), None),
+        "start": execution.start,
+        "end": execution.end or state.seconds,
+        "node": execution.node,
     }

@@ -57,7 +57,7 @@ def ancestry(state: State, node: Node) -> list[int]:
 
 def best_curve(state: State) -> list[tuple[float, float]]:
     """Seconds into the run, and the best score from then on. Nodes can be scored out of order."""
-    times = accumulate((state.seconds_at(node.exec_end) for node in state.bests), max)
+    times = accumulate((state.ended_at[node.id] for node in state.bests), max)
     return [(time, node.score or 0) for time, node in zip(times, state.bests, strict=True)]
 
 

@@ -123,7 +123,7 @@ def _slots(now: Overview, most: int) -> Table:
             cell(str(slot.slot), "dim"),
             cell(slot.purpose, "green"),
             text.duration(slot.seconds),
-            cell(slot.plan),
+            cell(" | ".join(filter(None, [text.one_line(slot.line, 40), slot.plan]))),
         )
     if hidden := len(now.running) - len(shown):
         grid.add_row("", "", "", cell(f"and {hidden} more", "dim"))
@@ -140,7 +140,7 @@ def _nodes(state: State, most: int) -> Table:
     bests = {node.id for node in state.bests}
     for node in islice(reversed(state.nodes.values()), most):
         if node.score is None:
-            result, words = cell("buggy", "red"), cell(lines.why_buggy(node), "dim")
+            result, words = cell(node.status, "red"), cell(lines.why_buggy(node), "dim")
         elif node.id in bests:
             result, words = cell(f"★ {text.score(node.score)}", f"bold {ACCENT}"), cell(node.plan)
         else:

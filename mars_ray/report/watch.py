@@ -10,12 +10,13 @@ from rich.live import Live
 
 from mars_ray.errors import InputError
 from mars_ray.report import lines, text
-from mars_ray.report.overview import models, overview, status_of
+from mars_ray.report.overview import Status, load, models, overview, status_of
 from mars_ray.report.page import write_page
 from mars_ray.report.refresh import Refresher
 from mars_ray.report.terminal import ACCENT, Screen, picture
 from mars_ray.store import events as e
 from mars_ray.store.folder import Follower, RunFolder
+from mars_ray.store.state import State
 
 PAUSE = 0.5  # seconds between looks at the journal, at least
 REST = 50  # times the CPU time of the last look: the scheduler shares this process's GIL
@@ -37,6 +38,17 @@ def watching(folder: RunFolder) -> Iterator[None]:
         if watcher:
             with _contained(screen):
                 watcher.close(failure)
+
+
+def show_closing(folder: RunFolder) -> None:
+    """Print the summary of a run that has stopped."""
+    _closing(Screen(), folder, *load(folder), str(folder.report))
+
+
+def _closing(screen: Screen, folder: RunFolder, state: State, status: Status, report: str) -> None:
+    screen.say("")
+    screen.say(lines.headline(state), f"bold {ACCENT}")
+    screen.rows([*lines.closing(folder, state, status), ("Report", report)])
 
 
 @contextmanager
@@ -86,9 +98,7 @@ class Watcher:
             with _contained(self._screen, "Writing the report"):
                 report = str(write_page(self._folder, self._state, status))
         if reason != "input" and not isinstance(failure, InputError):
-            self._screen.say("")
-            self._screen.say(lines.headline(self._state), f"bold {ACCENT}")
-            self._screen.rows([*lines.closing(self._folder, self._state, status), ("Report", report)])
+            _closing(self._screen, self._folder, self._state, status, report)
 
     def _follow(self) -> None:
         with _contained(self._screen):

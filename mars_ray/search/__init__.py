@@ -1,1 +1,1 @@
-"""The tree, its reward and the scheduling rule. Pure: no I/O and no clock."""
+"""The tree, its reward, the scheduling rule and the policy. Pure: no I/O and no clock."""

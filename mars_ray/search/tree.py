@@ -53,7 +53,7 @@ class Tree:
         self.root = Vertex(ROOT, None)
         self.vertices = {ROOT: self.root}
         self.best: Vertex | None = None
-        self.stalled = 0  # valid nodes since the last new best, or the last draft
+        self.stalled = 0  # valid nodes and dropped expansions since the last new best, or the last draft
         self.drafts_in_flight = 0
         # The root gains a child at every stall, so its children's sums are mirrored for numpy to rank.
         self._rows: dict[Vertex, int] = {}
@@ -123,8 +123,12 @@ class Tree:
         self._propagate(vertex, visits=1, virtual=-1, failed=1)
 
     def cancel(self, expansion: int) -> None:
-        """Forget an expansion that made no node."""
+        """Forget an expansion that made no node.
+
+        It counts as a stall, or a parent that the model cannot change would be selected for ever.
+        """
         vertex = self._land(expansion)
+        self.stalled += vertex.parent is not self.root
         parent = vertex.parent or self.root
         self._propagate(vertex, virtual=-1)
         was_open = self.is_open(parent)

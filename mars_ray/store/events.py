@@ -6,16 +6,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
+from mars_ray.errors import StopReason
 from mars_ray.execution.job import Machine
 from mars_ray.problem.facts import TaskFacts
+from mars_ray.problem.protocol import Purpose
 from mars_ray.search.lessons import Pool
-from mars_ray.settings import BudgetSettings, Role
+from mars_ray.settings import BudgetSettings
 
-FORMAT = 1
-
-Action = Literal["draft", "improve", "debug", "given"]  # given: the user's own repository, unchanged
-Purpose = Literal["solution", "check", "trial", "explore", "rerun"]
-StopReason = Literal["time", "nodes", "usd", "tokens", "signal", "model", "useless", "disk", "input", "error"]
+FORMAT = 2
+GIVEN = "given"  # stands for an operator where a node is the user's own code, unchanged
 
 
 class Record(BaseModel):
@@ -28,14 +27,15 @@ class Node(Record):
     id: int = 0  # from 1; the tree actor fills this in, and the commit
     commit: str = ""
     expansion: int
-    parent: int | None
-    action: Action
+    parents: list[int] = []  # nodes
+    action: str  # the operator that wrote it
     plan: str  # the idea, the change or the diagnosis
     cited: list[str] = []
     fingerprint: str
-    score: float | None  # None for a buggy node
-    problem: str | None = None  # why it is buggy
-    seconds: float
+    score: float | None  # None unless it is valid
+    problem: str | None = None  # why it has no score
+    pruned: bool = False  # the policy stopped it, so it is not debugged
+    seconds: float  # of all its jobs
     exec_start: float
     exec_end: float
     machine: str = ""
@@ -43,16 +43,24 @@ class Node(Record):
     repairs: int = 0  # made in its chain so far, those of the check script included
     writing_seconds: float = 0  # since the chain's previous node: away from a slot, and in one
     slot_seconds: float = 0
+    scoring_seconds: float = 0  # that the driver took to read, score and store what it produced
 
     @property
-    def status(self) -> Literal["valid", "buggy"]:
-        return "buggy" if self.score is None else "valid"
+    def parent(self) -> int | None:
+        """The first parent: the one that its diff is against."""
+        return self.parents[0] if self.parents else None
+
+    @property
+    def status(self) -> Literal["valid", "buggy", "pruned"]:
+        return "pruned" if self.pruned else "buggy" if self.score is None else "valid"
 
 
 class Event(Record):
     # A call to a restarted actor can arrive twice; the key makes the second arrival harmless.
     key: str = Field(default_factory=lambda: secrets.token_hex(6))
+    # The tree actor sets both as it records the event. A jump of the wall clock moves only the first.
     time: float = Field(default_factory=time.time)
+    elapsed: float = 0  # the seconds of budget.time used so far
 
 
 class Started(Event):
@@ -97,20 +105,22 @@ class Explored(Event):
 class ExpansionStarted(Event):
     event: Literal["expansion_started"] = "expansion_started"
     expansion: int
-    action: Action
-    parent: int  # an expansion; 0 is the root
+    operator: str
+    parents: list[int] = []  # expansions. The first carries back-propagation; with none, the root does.
     dead_end: int | None = None
-    theme: str | None = None  # a draft's family, or an improvement's angle
 
 
 class Planned(Event):
+    """What an expansion sets out to do, for its siblings to see."""
+
     event: Literal["planned"] = "planned"
     expansion: int
-    plan: str
+    plan: str = ""
+    theme: str | None = None  # a draft's family, or an improvement's angle
 
 
 class NodeAdded(Event):
-    """A valid node also ends its expansion."""
+    """A valid or pruned node also ends its expansion."""
 
     event: Literal["node"] = "node"
     node: Node
@@ -131,6 +141,12 @@ class ExecutionStarted(Event):
     slot: int
 
 
+class Progressed(Event):
+    event: Literal["progress"] = "progress"
+    execution: str  # the key of its start
+    line: str  # the last that it printed
+
+
 class ExecutionEnded(Event):
     event: Literal["execution_ended"] = "execution_ended"
     execution: str  # the key of its start
@@ -141,24 +157,25 @@ class ExecutionEnded(Event):
 
 class CallStarted(Event):
     event: Literal["call_started"] = "call_started"
-    role: Role
+    role: str
     model: str
     expansion: int | None = None
     stable_characters: int
     characters: int
     # The estimate that stands if no answer is ever recorded.
     usd: float
-    tokens: int  # for a model with no known price; otherwise 0
+    tokens: int  # toward budget.tokens
 
 
 class CallEnded(Event):
     event: Literal["call_ended"] = "call_ended"
     call: str  # the key of its start
-    outcome: Literal["accepted", "rejected", "fault"]
+    outcome: Literal["accepted", "rejected", "fault", "cut_off"]  # cut off: charged at an estimate
     input_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
-    usd: float | None = 0.0  # None where the price is not known
+    usd: float = 0.0
+    tokens: int = 0  # toward budget.tokens
 
 
 class Candidate(Record):
@@ -188,11 +205,13 @@ class Reviewed(Event):
 
 
 class Answered(Event):
-    """Where submission.csv comes from, until a node sets a new best."""
+    """The answer that best/ holds from now on."""
 
     event: Literal["answered"] = "answered"
     source: Literal["search", "rerun", "blend", "blend_rerun"]
-    weights: dict[int, float]
+    weights: dict[int, float]  # by node, the best first
+    score: float  # on the validation rows, before any rerun
+    rerun: bool = False  # whether its trained files come from all the labelled data
     # Of the blend and of the best node, on the rows that did not choose the weights.
     blend_score: float | None = None
     blend_rival_score: float | None = None
@@ -206,7 +225,7 @@ class Stopped(Event):
 
 AnyEvent = (
     Started | Resumed | Tick | Notice | SlotsChanged | Prepared | Explored
-    | ExpansionStarted | Planned | NodeAdded | ExpansionEnded | ExecutionStarted | ExecutionEnded
-    | CallStarted | CallEnded | Reflected | Reviewed | Answered | Stopped
+    | ExpansionStarted | Planned | NodeAdded | ExpansionEnded | ExecutionStarted | Progressed
+    | ExecutionEnded | CallStarted | CallEnded | Reflected | Reviewed | Answered | Stopped
 )  # fmt: skip
 EVENTS: TypeAdapter[AnyEvent] = TypeAdapter(Annotated[AnyEvent, Field(discriminator="event")])

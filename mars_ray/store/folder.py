@@ -2,6 +2,8 @@
 
 import fcntl
 import os
+import shutil
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,6 +29,9 @@ class RunFolder:
         self.input = self.path / "input"
         self.calls = self.path / "calls"
         self.staging = self.path / ".staging"
+        self.finish_request = (
+            self.path / ".finish"
+        )  # `mars-ray finish` creates it, and a live run looks for it
         self._lock = self.path / ".lock"
 
     def log(self, node: int) -> Path:
@@ -39,8 +44,19 @@ class RunFolder:
         return self.path / f"nodes/{node}/predictions.parquet"
 
     def node_submission(self, node: int) -> Path:
-        """Kept for each node that set a new best."""
+        """Return the path of a node's submission, which is kept where it set a new best."""
         return self.path / f"nodes/{node}/submission.csv"
+
+    def trained(self, node: int) -> Path:
+        """Return the folder of the files that a node wrote, which exists while the node is a leader."""
+        return self.path / f"nodes/{node}/trained"
+
+    def new_stage(self) -> Path:
+        """Create an empty folder, in which to assemble something that is then moved into place."""
+        self.staging.mkdir(exist_ok=True)
+        stage = Path(tempfile.mkdtemp(dir=self.staging))
+        stage.chmod(self.path.stat().st_mode)
+        return stage
 
     def load(self) -> State:
         follower = Follower(self)
@@ -50,7 +66,7 @@ class RunFolder:
 
     @contextmanager
     def owned(self) -> Iterator[None]:
-        """The kernel drops this lock when its process dies, so it is never stale."""
+        """Hold the run's lock. The kernel drops it when its process dies, so it is never stale."""
         with self._lock.open("a") as file:
             for _ in range(10):  # `is_alive` holds the lock for an instant
                 try:
@@ -93,15 +109,26 @@ class Follower:
             yield event
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """A reader, or a run that was killed, sees the old file or the new one and never a part."""
+def write_atomically(path: Path, content: bytes | Path) -> None:
+    """Write bytes, or a copy of a file. A reader, or a kill, meets the old file or the new one, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
+        shutil.copyfile(content, draft) if isinstance(content, Path) else draft.write_bytes(content)
+        with draft.open("rb+") as file:
             os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def link_tree(source: Path, destination: Path) -> None:
+    """Copy a folder by hard links, or by content on a file system that has none."""
+
+    def link(file: str, target: str) -> None:
+        try:
+            os.link(file, target)
+        except OSError:
+            shutil.copy(file, target)
+
+    shutil.copytree(source, destination, symlinks=True, copy_function=link, dirs_exist_ok=True)

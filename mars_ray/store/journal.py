@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from mars_ray.errors import InputError
 from mars_ray.store.events import EVENTS, FORMAT, AnyEvent
+from mars_ray.store.format_1 import Upgrader
 
 CRC_SIZE = len(',"crc":"00000000"}\n')
 
@@ -20,15 +21,17 @@ def encode(event: AnyEvent) -> bytes:
 
 
 def _sealed(body: bytes) -> bytes:
-    """The checksum catches damage that is still valid JSON, such as a changed digit in a score."""
+    """End a line with its checksum. That catches damage which is still valid JSON, such as a changed digit."""
     return body + b',"crc":"%08x"}\n' % zlib.crc32(body)
 
 
 class Reader:
-    """Reads what was added since the last call, so it can follow a live run."""
+    """Reads what was added since the last call, so it can follow a live run. Old formats are upgraded."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.offset, self.line = path, 0, 0
+        self.format = FORMAT
+        self._upgrade = Upgrader()
 
     def read(self) -> Iterator[AnyEvent]:
         with self.path.open("rb") as file:
@@ -37,26 +40,32 @@ class Reader:
                 if not line.endswith(b"\n"):
                     return  # torn by a kill, or still being written
                 self.line += 1
-                event = self._decode(line)
+                events = self._decode(line)
                 self.offset += len(line)
-                yield event
+                yield from events
 
     def damaged(self, what: str) -> InputError:
         return InputError(f"{self.path} is damaged at line {self.line}: {what}.")
 
-    def _decode(self, line: bytes) -> AnyEvent:
+    def _decode(self, line: bytes) -> list[AnyEvent]:
         try:
-            version = json.loads(line)["format"] if self.line == 1 else FORMAT
+            self.format = json.loads(line)["format"] if self.line == 1 else self.format
         except (ValueError, KeyError, TypeError):
             raise self.damaged("it does not start a run") from None
-        if version != FORMAT:
-            raise InputError(f"{self.path} has format {version}; this release reads up to format {FORMAT}.")
+        if self.format not in (1, FORMAT):
+            raise InputError(
+                f"{self.path} has format {self.format}; this release reads up to format {FORMAT}."
+            )
         if _sealed(line[:-CRC_SIZE]) != line:
             raise self.damaged("its checksum does not match")
         try:
-            return EVENTS.validate_json(line)
+            if self.format == 1:
+                return list(map(EVENTS.validate_python, self._upgrade(json.loads(line))))
+            return [EVENTS.validate_json(line)]
         except ValidationError as error:
             raise self.damaged(error.errors()[0]["msg"]) from None
+        except KeyError as error:
+            raise self.damaged(f"it lacks {error}") from None
 
 
 class Writer:

@@ -1,6 +1,7 @@
-"""solutions.git: every node as a commit on its parent's commit, under the branch node/ID."""
+"""solutions.git: every node as a commit on its parents' commits, under the branch node/ID."""
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import git
@@ -19,13 +20,14 @@ class Solutions:
     def create(path: Path) -> None:
         git.Repo.init(path, bare=True, initial_branch="best").close()
 
-    def commit(self, node: Node, files: Files, parent: str | None) -> str:
-        result = "buggy" if node.score is None else f"score {node.score:.6g}"
+    def commit(self, node: Node, files: Files, parents: Sequence[str]) -> str:
+        result = node.status if node.score is None else f"score {node.score:.6g}"
         message = f"Node {node.id}: {node.action}, {result}\n\n{node.plan}\n".replace("\0", "")
         with tempfile.TemporaryFile(dir=self._repo.git_dir) as stream:
             stream.write(f"commit refs/heads/node/{node.id}\nmark :1\n".encode())
             stream.write(f"committer mars-ray <mars-ray@localhost> {int(node.exec_end)} +0000\n".encode())
-            stream.write(_data(message) + (f"from {parent}\n" if parent else "").encode() + b"deleteall\n")
+            links = "".join(f"{'merge' if n else 'from'} {parent}\n" for n, parent in enumerate(parents))
+            stream.write(_data(message) + links.encode() + b"deleteall\n")
             for path, text in files.items():
                 quoted = path.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
                 stream.write(f'M 100644 inline "{quoted}"\n'.encode() + _data(text))
@@ -38,10 +40,14 @@ class Solutions:
         blobs = [item for item in self._repo.commit(commit).tree.traverse() if isinstance(item, git.Blob)]
         return {str(blob.path): blob.data_stream.read().decode() for blob in blobs}
 
-    def patch(self, before: str, after: str) -> bytes:
-        """In the form that `git apply` takes. Plumbing, so that the user's diff settings cannot alter it."""
+    def patch(self, before: str, after: str, prefix: str) -> bytes:
+        """Return the diff that `git apply` takes, with `prefix` before each path.
+
+        It comes from a plumbing command, so that the user's diff settings cannot alter it.
+        """
+        options = "-p", "--binary", f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}"
         patch: bytes = self._repo.git.diff_tree(
-            "-p", "--binary", before, after, stdout_as_string=False, strip_newline_in_stdout=False
+            *options, before, after, stdout_as_string=False, strip_newline_in_stdout=False
         )
         return patch
 

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from mars_ray.settings import Role
+from mars_ray.llm.tariff import Cost
 from mars_ray.store.events import CallEnded, CallStarted
 
 
 @dataclass
-class Usage:
+class RoleUsage:
     calls: int = 0  # answered ones
     rejected: int = 0  # of those, replies that could not be used
     faults: int = 0
@@ -22,10 +22,11 @@ class Usage:
 
 class Spending:
     def __init__(self) -> None:
-        self.by_role: dict[Role, Usage] = defaultdict(Usage)
+        self.by_role: dict[str, RoleUsage] = defaultdict(RoleUsage)
         # Started, with no answer on record. The provider may have billed them, so their estimates count.
         self.unanswered: dict[str, CallStarted] = {}
         self.unpriced_tokens = 0
+        self.answering: set[str] = set()  # the models that have given a usable reply
         self._unexecuted: dict[int, float] = defaultdict(float)
 
     @property
@@ -35,6 +36,11 @@ class Spending:
     @property
     def usd(self) -> float:
         return sum(usage.usd for usage in self.by_role.values()) + self.unanswered_usd
+
+    @property
+    def cost(self) -> Cost:
+        """What counts against the budgets."""
+        return Cost(self.usd, self.unpriced_tokens + sum(call.tokens for call in self.unanswered.values()))
 
     @property
     def unexecuted_usd(self) -> float:
@@ -50,20 +56,25 @@ class Spending:
         call = self.unanswered.pop(end.call)
         usage = self.by_role[call.role]
         if call.expansion is not None:
-            self._unexecuted[call.expansion] += (end.usd or 0) - call.usd
+            self._unexecuted[call.expansion] += end.usd - call.usd
+        if end.outcome == "cut_off":
+            usage.faults += 1
+            self.unanswered[call.key] = call.model_copy(update={"usd": end.usd, "tokens": end.tokens})
+            return
+        usage.input_tokens += end.input_tokens
+        usage.cached_tokens += end.cached_tokens
+        usage.output_tokens += end.output_tokens
+        usage.usd += end.usd
+        self.unpriced_tokens += end.tokens
         if end.outcome == "fault":
             usage.faults += 1
             return
         usage.calls += 1
         usage.rejected += end.outcome == "rejected"
-        usage.input_tokens += end.input_tokens
-        usage.cached_tokens += end.cached_tokens
-        usage.output_tokens += end.output_tokens
-        usage.usd += end.usd or 0
         usage.characters += call.characters
         usage.stable_characters += call.stable_characters
-        if end.usd is None:
-            self.unpriced_tokens += end.input_tokens + end.output_tokens
+        if end.outcome == "accepted":
+            self.answering.add(call.model)
 
     def executed(self, expansion: int) -> None:
         self._unexecuted.pop(expansion, None)

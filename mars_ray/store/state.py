@@ -1,11 +1,13 @@
 """The state of a run: the replay of its journal, and nothing else."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 from mars_ray.execution.job import Machine
 from mars_ray.problem.facts import TaskFacts
+from mars_ray.problem.protocol import Purpose
 from mars_ray.search.lessons import Lesson, Pool
 from mars_ray.search.reward import Reward
 from mars_ray.search.schedule import Scheduler, Timing
@@ -19,25 +21,37 @@ from mars_ray.store.spending import Spending
 @dataclass
 class Expansion:
     id: int
-    action: e.Action
-    parent: int  # an expansion, or ROOT
+    operator: str
+    parents: list[int]  # expansions
     branch: int  # the draft that it descends from
-    theme: str | None
+    theme: str | None = None
     plan: str = ""
     nodes: list[int] = field(default_factory=list)
     status: Literal["in_flight", "valid", "failed", "dropped"] = "in_flight"
     reason: str = ""  # why it failed or was dropped
 
+    @property
+    def parent(self) -> int:
+        """Its place in the tree: below its first parent, or ROOT."""
+        return self.parents[0] if self.parents else ROOT
+
+    @property
+    def action(self) -> str:
+        """The operator's short name."""
+        return self.operator.rpartition(".")[2]
+
 
 @dataclass
 class Execution:
-    purpose: e.Purpose
+    purpose: Purpose
     expansion: int | None
     slot: int
-    start: float
+    start: float  # seconds into the run
     end: float | None = None  # None while it runs
     machine: str = ""
     measured: bool = False  # whether the times are the process's own; otherwise they are the driver's
+    line: str = ""  # the last that it was seen to print
+    node: int | None = None  # that it helped to make
 
 
 class State:
@@ -49,7 +63,9 @@ class State:
         self.explored: e.Explored | None = None
         self.expansions: dict[int, Expansion] = {}
         self.nodes: dict[int, Node] = {}
+        self.ended_at: dict[int, float] = {}  # by node: the seconds into the run at which its last job ended
         self.bests: list[Node] = []  # each node that set a new best
+        self.leaders: list[Node] = []  # those that the ending may blend, the best first
         self.executions: dict[str, Execution] = {}
         self.running: dict[str, Execution] = {}
         self.reflections: dict[int, e.Reflected] = {}  # by node
@@ -62,11 +78,13 @@ class State:
         self.stopped: e.Stopped | None = None
         self.slots = 0
         self.slot_seconds = 0.0
-        self.spans = [[started.time, started.time]]  # when the run was alive; each resume adds one
+        self.seconds = 0.0  # of budget.time. Time between a stop and a resume does not count.
+        self.updated = started.time  # when the last event was recorded
+        self._unclaimed: dict[int | None, list[Execution]] = {}  # by expansion: since its last node
 
     @cached_property
     def tree(self) -> Tree:
-        """Exists once the task is prepared."""
+        """The search tree, which exists once the task is prepared."""
         assert self.task is not None
         search, limit = self.settings.search, self.settings.budget.node_seconds
         return Tree(search, Reward(self.task.higher_is_better, search.w, limit, self.task.baseline))
@@ -79,32 +97,40 @@ class State:
     def best(self) -> Node | None:
         return self.bests[-1] if self.bests else None
 
-    @property
-    def seconds(self) -> float:
-        """The time budget used. Time between a stop and a resume does not count."""
-        return self.seconds_at(self.spans[-1][1])
-
-    def seconds_at(self, time: float) -> float:
-        return sum(min(time, end) - start for start, end in self.spans if start < time)
-
     def last_node(self, expansion: int) -> Node:
         return self.nodes[self.expansions[expansion].nodes[-1]]
 
     def lineage(self, expansion: int) -> list[Expansion]:
-        """From its draft down to the expansion itself."""
+        """Return the expansions from its draft down to this one."""
         line = []
         while expansion != ROOT:
             line.append(self.expansions[expansion])
             expansion = line[-1].parent
         return line[::-1]
 
+    def leaders_with(self, node: Node) -> list[Node]:
+        """Return the leaders once this valid node is added. Each branch's best goes before any runner-up.
+
+        A node that drops out never comes back, so the present leaders are the only other candidates.
+        """
+        assert self.task is not None
+        reward, places = self.tree.reward, Counter[int]()
+
+        def place_in_branch(leader: Node) -> int:
+            places[branch := self.expansions[leader.expansion].branch] += 1
+            return places[branch]
+
+        best, *others = sorted([*self.leaders, node], key=lambda n: (-reward.signed(n.score or 0), n.id))
+        useful = [other for other in others if reward.signed(other.score or 0) > reward.floor]
+        size = self.settings.ending.blend if self.task.can_blend else 1
+        return sorted([best, *useful], key=place_in_branch)[:size]
+
     def apply(self, event: e.AnyEvent) -> None:
-        if not isinstance(event, e.Resumed):
-            self._advance(event.time)
+        if isinstance(event, e.Resumed):
+            self._end_running()
+        self._advance(event)
         match event:
             case e.Resumed():
-                self._end_running()
-                self.spans.append([event.time, event.time])
                 self.settings = self.settings.model_copy(update={"budget": event.budget})
                 self.stopped = None
             case e.Notice():
@@ -118,14 +144,17 @@ class State:
             case e.ExpansionStarted():
                 self._start_expansion(event)
             case e.Planned():
-                self.expansions[event.expansion].plan = event.plan
+                expansion = self.expansions[event.expansion]
+                expansion.plan, expansion.theme = event.plan or expansion.plan, event.theme or expansion.theme
             case e.NodeAdded():
                 self._add_node(event.node)
             case e.ExpansionEnded():
                 self._end_expansion(self.expansions[event.expansion], event.reason)
             case e.ExecutionStarted():
-                execution = Execution(event.purpose, event.expansion, event.slot, event.time)
+                execution = Execution(event.purpose, event.expansion, event.slot, self.seconds)
                 self.executions[event.key] = self.running[event.key] = execution
+            case e.Progressed():
+                self.running[event.execution].line = event.line
             case e.ExecutionEnded():
                 self._end_execution(self.running.pop(event.execution), event)
             case e.CallStarted():
@@ -142,17 +171,20 @@ class State:
                 self._end_running()
                 self.stopped = event
 
-    def _advance(self, time: float) -> None:
-        passed = max(0, time - self.spans[-1][1])
-        self.spans[-1][1] += passed
+    def _advance(self, event: e.AnyEvent) -> None:
+        passed = max(0, event.elapsed - self.seconds)
+        self.seconds, self.updated = self.seconds + passed, event.time
         self.slot_seconds += passed * self.slots
 
+    def _seconds_at(self, time: float, earliest: float = 0) -> float:
+        """Convert a recent time on some machine's wall clock to seconds into the run."""
+        return max(earliest, self.seconds - max(0, self.updated - time))
+
     def _start_expansion(self, event: e.ExpansionStarted) -> None:
-        self.tree.start(event.expansion, Choice(event.parent, event.dead_end))
-        branch = event.expansion if event.parent == ROOT else self.expansions[event.parent].branch
-        self.expansions[event.expansion] = Expansion(
-            event.expansion, event.action, event.parent, branch, event.theme
-        )
+        branch = self.expansions[event.parents[0]].branch if event.parents else event.expansion
+        expansion = Expansion(event.expansion, event.operator, event.parents, branch)
+        self.tree.start(expansion.id, Choice(expansion.parent, event.dead_end))
+        self.expansions[expansion.id] = expansion
 
     def _add_node(self, node: Node) -> None:
         if node.id != len(self.nodes) + 1:
@@ -161,28 +193,38 @@ class State:
         self.nodes[node.id] = node
         expansion.nodes.append(node.id)
         expansion.plan = expansion.plan or node.plan
+        executions = self._unclaimed.pop(expansion.id, [])
+        for execution in [each for each in executions if each.purpose == "solution"] or executions[-1:]:
+            execution.node = node.id
+        self.ended_at[node.id] = (executions[-1].end if executions else None) or self.seconds
         self.spending.executed(expansion.id)
         self.scheduler.observe(Timing(node.action == "draft", node.writing_seconds, node.slot_seconds))
-        if node.score is not None:
+        if node.pruned:
+            self._end_expansion(expansion, str(node.problem))
+        elif node.score is not None:
             expansion.status = "valid"
             self.tree.succeed(expansion.id, node.score, node.seconds)
-            if self.tree.best is self.tree.vertices[expansion.id]:
+            self.leaders = self.leaders_with(node)
+            if self.leaders[0] is node:
                 self.bests.append(node)
-                self.answered = None
 
     def _end_expansion(self, expansion: Expansion, reason: str) -> None:
         expansion.status, expansion.reason = "failed" if expansion.nodes else "dropped", reason
         (self.tree.fail if expansion.nodes else self.tree.cancel)(expansion.id)
 
     def _end_execution(self, execution: Execution, event: e.ExecutionEnded) -> None:
-        execution.end, execution.machine = event.end or event.time, event.machine
-        if event.start is not None:
-            execution.start, execution.measured = event.start, True
+        execution.end, execution.machine = self.seconds, event.machine
+        if event.start is not None and event.end is not None:
+            duration = event.end - event.start
+            execution.end = self._seconds_at(event.end, min(execution.start + duration, self.seconds))
+            execution.start, execution.measured = max(0, execution.end - duration), True
+            self._unclaimed.setdefault(execution.expansion, []).append(execution)
 
     def _end_running(self) -> None:
         for execution in self.running.values():
-            execution.end = self.spans[-1][1]
+            execution.end = self.seconds
         self.running.clear()
+        self._unclaimed.clear()
         self.slots = 0
 
     def _reflect(self, event: e.Reflected) -> None:

@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from mars_ray.store.events import Purpose, StopReason
+from mars_ray.errors import StopReason
+from mars_ray.problem.protocol import Purpose
 from mars_ray.store.folder import RunFolder, write_atomically
 from mars_ray.store.state import State
 
@@ -16,7 +17,7 @@ NODES = pa.schema({
     "id": INT, "parent": INT, "expansion": INT, "branch": INT, "action": TEXT, "status": TEXT,
     "score": FLOAT, "reward": FLOAT, "seconds": FLOAT, "exec_start": FLOAT, "exec_end": FLOAT,
     "machine": TEXT, "gpu_ids": pa.list_(TEXT), "commit": TEXT, "plan": TEXT, "problem": TEXT,
-    "cited": pa.list_(TEXT),
+    "cited": pa.list_(TEXT), "parents": pa.list_(INT),
 })  # fmt: skip
 LESSONS = pa.schema(
     {"id": TEXT, "pool": TEXT, "text": TEXT, "node": INT, "expansion": INT, "branch": INT, "citations": INT}
@@ -88,6 +89,8 @@ def _score_note(state: State) -> str | None:
         note.append("The score was measured before the rerun on all labelled data, which cannot be scored.")
     if state.answered and "blend" in state.answered.source:
         note.append("It is the best single node's score; the submission blends several nodes.")
+    elif state.answered and state.best.id not in state.answered.weights:
+        note.append("The submission is not this node's yet: `mars-ray finish` brings it up to date.")
     return " ".join(note)
 
 
@@ -102,7 +105,8 @@ def nodes_table(state: State) -> pa.Table:
     for node in state.nodes.values():
         reward = None if node.score is None else state.tree.reward.of(node.score, node.seconds)
         branch = state.expansions[node.expansion].branch
-        rows.append(node.model_dump() | {"status": node.status, "reward": reward, "branch": branch})
+        derived = {"parent": node.parent, "status": node.status, "reward": reward, "branch": branch}
+        rows.append(node.model_dump() | derived)
     return pa.Table.from_pylist(rows, NODES)
 
 

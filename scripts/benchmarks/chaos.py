@@ -62,7 +62,9 @@ def main():
             print(f"{kills.total()} kills, {len(events(run_dir, 'node'))} nodes", flush=True)
         mars_ray("resume", run_dir, f"budget.nodes={len(events(run_dir, 'node')) + 20}")
         state = assert_whole(run_dir)
-        assert lines(run_dir)[: len(kept)] == kept and state.tree.in_flight == 0
+        assert lines(run_dir)[: len(kept)] == kept
+        # A chain stays open only where budget.nodes has no room for its repair.
+        assert all(each.nodes for each in state.expansions.values() if each.status == "in_flight")
         blamed = [node for node in state.nodes.values() if node.problem and "TypeError" not in node.problem]
         assert not blamed, f"a kill was blamed on a solution: {blamed}"
         answered = sum(usage.calls for usage in state.spending.by_role.values())

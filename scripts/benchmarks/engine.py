@@ -54,7 +54,7 @@ def throughput(root, slots, latency, seconds, budget, *more):
     runs = sorted((run for run in state.executions.values() if run.measured), key=lambda run: run.start)
     solutions = [run for run in runs if run.purpose == "solution"]
     # The steady state: from a quarter of the way through the search until the last expansion starts.
-    end = events(root / "run", "expansion_started")[-1]["time"]
+    end = events(root / "run", "expansion_started")[-1]["elapsed"]
     start = solutions[0].start + (end - solutions[0].start) / 4
 
     def share(purposes):
@@ -91,7 +91,7 @@ def start_up(root):
             "run", "task=example", "llm=offline", "budget.nodes=1", "budget.time=60s", f"run_dir={run_dir}"
         )
         state = RunFolder(run_dir).load()
-        scripts.append(min(run.start for run in state.executions.values()) - began)
+        scripts.append(min(event["start"] for event in events(run_dir, "execution_ended")) - began)
         solutions.append(state.nodes[1].exec_start - began)
     return {"first_script_seconds": median(scripts), "first_solution_seconds": median(solutions)}
 
@@ -147,7 +147,7 @@ def plot_slots(run_dir, path):
     figure, axes = pyplot.subplots(figsize=(9, 2.8), layout="constrained")
     for purpose, colour in {"solution": "#2a6fb0", "check": "#e08a1e", "rerun": "#3a9a5c"}.items():
         runs = [run for run in state.executions.values() if run.purpose == purpose]
-        starts, lengths = [state.seconds_at(run.start) for run in runs], [run.end - run.start for run in runs]
+        starts, lengths = [run.start for run in runs], [run.end - run.start for run in runs]
         axes.barh(
             [run.slot + 1 for run in runs], lengths, 0.8, starts, color=colour, label=purpose, linewidth=0
         )

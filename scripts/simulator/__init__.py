@@ -1,1 +1,1 @@
-"""A search in virtual time: the real tree and scheduling rule, with made-up solutions."""
+"""A search in virtual time: the real loop, with made-up solutions."""

@@ -1,17 +1,31 @@
-"""One search in virtual time. It drives Tree and Scheduler as the engine does."""
+"""One search in virtual time: the engine's own loop, tree actor and policy, on made-up parts."""
 
-import heapq
-import itertools
-from collections import Counter, deque
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from random import Random
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 
+from mars_ray.llm.model import Price
+from mars_ray.llm.tariff import Tariff
+from mars_ray.loop import run as loop
+from mars_ray.loop.calls import Caller
+from mars_ray.loop.control import now
+from mars_ray.loop.executor import Executor
+from mars_ray.loop.in_process import DirectHandle
+from mars_ray.loop.search import Search
+from mars_ray.loop.tree_actor import TreeActor
+from mars_ray.operators.context import Context
 from mars_ray.search.reward import Reward
-from mars_ray.search.schedule import Room, Scheduler, Timing
-from mars_ray.search.tree import ROOT, Tree
+from mars_ray.search.tree import Tree
 from mars_ray.settings import SearchSettings
-from simulator.world import DRAFT_CALLS, Solution, World
+from mars_ray.store import events as e
+from mars_ray.store.folder import RunFolder
+from mars_ray.store.state import State
+from simulator import parts
+from simulator.clock import in_virtual_time
+from simulator.world import World
 
 HOUR = 3600
 
@@ -24,46 +38,38 @@ class Setup:
     node_budget: int | None = None
     search: SearchSettings = field(default_factory=SearchSettings)
     tree: type[Tree] = Tree
-    scheduler: type[Scheduler] = Scheduler
     limit: float = 4 * HOUR  # L
-
-
-@dataclass(frozen=True)
-class Step:
-    seconds: float
-    kind: str  # "model", or one of these in a slot: "check", "run", "repair"
+    author: type[parts.Author] = parts.Author
 
 
 class Run:
     def __init__(self, setup: Setup, seed: int) -> None:
         self.setup = setup
-        self.tree = setup.tree(setup.search, Reward(True, setup.search.w, setup.limit, baseline=0))
-        self.scheduler = setup.scheduler(self.tree)
-        self.now, self.nodes, self.free = 0.0, 0, setup.slots
-        self.bests = [(0.0, 0.0)]  # time and score; a score is 100 * (1 - loss)
-        self.busy: list[tuple[float, float]] = []  # when solutions ran; checks do not count
-        self.model_seconds = self.executed_seconds = 0.0
-        self._solutions: dict[int, Solution] = {}
-        # The k-th child of a solution is the same in every variant, which pairs the runs of a seed.
-        self._keys, self._children = {ROOT: seed}, Counter[int]()
-        self._order = itertools.count()
-        self._events: list[tuple[float, int, bool, Iterator[Step]]] = []
-        self._repairs: deque[tuple[Step, Iterator[Step]]] = deque()
-        self._others: deque[tuple[Step, Iterator[Step]]] = deque()
+        budget = {"time": setup.seconds, "node_time": setup.limit, "nodes": setup.node_budget}
+        settings = {
+            "task": {},
+            "llm": {"model": "free"},
+            "run_dir": "/",
+            "search": setup.search,
+            "budget": budget,
+        }
+        self.state = State(e.Started(settings=settings))
+        self.state.apply(e.Prepared(task=parts.Problem.facts, machine=parts.HARDWARE.machine))
+        self.tree = self.state.tree = setup.tree(setup.search, Reward(True, setup.search.w, setup.limit, 0))
+        self._author = setup.author(setup.world, seed, setup.limit)
+        self._runner = parts.Runner(setup.world, self._author, setup.slots)
 
     def finish(self, horizon: float | None = None) -> "Run":
         """Run to the end, or look no further than `horizon`."""
-        end = horizon or self.setup.seconds
-        self._expand()
-        while self._events and self._events[0][0] <= end:
-            self.now, _, in_slot, steps = heapq.heappop(self._events)
-            self.free += in_slot
-            self._advance(steps)
-            if in_slot:
-                self._expand()
-            self._fill_slots()
-        if self._events:
-            self.now = end
+        in_virtual_time(self._search(horizon))
+        state = self.state
+        self.bests = [
+            (0.0, 0.0),
+            *((state.ended_at[node.id], node.score) for node in state.bests if node.score > 0),
+        ]
+        self.busy = [
+            (each.start, each.end) for each in state.executions.values() if each.purpose == "solution"
+        ]
         return self
 
     def best_at(self, time: float) -> float:
@@ -76,66 +82,34 @@ class Run:
     @property
     def unexecuted_share(self) -> float:
         """Model time whose solution never started, or was killed at the deadline."""
-        return 1 - self.executed_seconds / self.model_seconds
+        return 1 - self._runner.executed_writing / self._author.seconds
 
-    def _expand(self) -> None:
-        setup = self.setup
-        room = Room(setup.slots, setup.seconds - self.now, self.nodes, setup.node_budget)
-        while choice := self.scheduler.next(room):
-            expansion = len(self._keys)
-            self._children[choice.parent] += 1
-            self._keys[expansion] = hash((self._keys[choice.parent], self._children[choice.parent]))
-            self.tree.start(expansion, choice)
-            self._advance(self._expansion(expansion, choice.parent))
+    async def _search(self, horizon: float | None) -> None:
+        state, setup, problem = self.state, self.setup, parts.Problem()
+        tree = DirectHandle(TreeActor(partial(parts.Storage, state), now))
+        executor = Executor(self._runner, tree, str)
+        caller = Caller(None, state, None, setup.seconds)  # the made-up operators call no model
+        caller.tariffs["free"] = Tariff(Price(0, 0, 0), counts_tokens=False)
+        run = loop.Run(
+            settings=state.settings,
+            folder=RunFolder(Path()),
+            problem=problem,
+            context=Context(problem.facts, None, await executor.start([]), setup.limit, False, False),
+            tree=tree,
+            asker=SimpleNamespace(caller=caller),
+            executor=executor,
+            publisher=SimpleNamespace(update=lambda *_: _at_once(tuple)),
+            redact=str,
+            operator=self._author.operator,
+            blocking=_at_once,
+        )
+        no_reflection = SimpleNamespace(on_node=lambda node: None)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(horizon):
+                self.stop = await Search(run, state, setup.seconds, no_reflection).search()
+        assert not any("error in the engine" in notice.text for notice in state.notices), state.notices
+        self.now = now()
 
-    def _expansion(self, expansion: int, parent: int) -> Iterator[Step]:
-        setup, world, draft = self.setup, self.setup.world, parent == ROOT
-        rng = Random(self._keys[expansion])
-        solution = world.draft(rng) if draft else world.improve(self._solutions[parent], rng)
-        chain = 0.0
-        for attempt in range(setup.search.n_d + 1):
-            modular = draft and not attempt and setup.search.modular
-            writing, check = world.writing(DRAFT_CALLS if modular else 1, rng), world.check * modular
-            if modular:
-                yield Step(writing * (1 - 1 / DRAFT_CALLS), "model")
-                yield Step(check, "check")
-            yield Step(writing / DRAFT_CALLS if modular else writing, "model")
-            buggy = world.is_buggy(draft, attempt, rng)
-            seconds = min(solution.seconds * (rng.random() if buggy else 1), setup.limit)
-            yield Step(seconds, "repair" if attempt else "run")
-            self.nodes += 1
-            self.executed_seconds += writing
-            self.scheduler.observe(Timing(draft and not attempt, writing, seconds + check))
-            if seconds == setup.limit:
-                solution = replace(solution, seconds=solution.seconds / 2)
-            elif not buggy:
-                self._succeed(expansion, solution)
-                return
-            chain += seconds
-            owed = self.nodes + self.tree.in_flight
-            if chain >= 2 * setup.limit or owed > (setup.node_budget or owed):
-                break
-        self.tree.fail(expansion)
 
-    def _succeed(self, expansion: int, solution: Solution) -> None:
-        self._solutions[expansion], score = solution, 100 * (1 - solution.loss)
-        self.tree.succeed(expansion, score, solution.seconds)
-        if score > self.bests[-1][1]:
-            self.bests.append((self.now, score))
-
-    def _advance(self, steps: Iterator[Step]) -> None:
-        if (step := next(steps, None)) is None:
-            return
-        if step.kind == "model":
-            self.model_seconds += min(step.seconds, self.setup.seconds - self.now)
-            heapq.heappush(self._events, (self.now + step.seconds, next(self._order), False, steps))
-        else:
-            (self._repairs if step.kind == "repair" else self._others).append((step, steps))
-
-    def _fill_slots(self) -> None:
-        while self.free and (queue := self._repairs or self._others):
-            step, steps = queue.popleft()
-            self.free -= 1
-            if step.kind != "check":
-                self.busy.append((self.now, self.now + step.seconds))
-            heapq.heappush(self._events, (self.now + step.seconds, next(self._order), True, steps))
+async def _at_once(function, *args):
+    return function(*args)

@@ -10,8 +10,8 @@ from harness import assert_whole, events, finish, started, wait_until
 from model_server import ModelServer
 from ray.autoscaler._private.util import prepare_config, validate_config
 
+from mars_ray.cluster.machines import choose_shape
 from mars_ray.config import settings_from
-from mars_ray.engine.machines import choose_shape
 
 FAKE_HEAD = "f" * 51 + "00000"  # the id that Ray's fake provider expects
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from author import Author, write_task
+from author import MODEL, Author, write_task
 from deployment.ray_cluster import Cluster, can_mount
 from harness import (
     assert_whole,
@@ -19,6 +19,7 @@ from harness import (
     table,
     wait_until,
 )
+from loop.test_repository import BIG, EVALUATE, make
 from model_server import ModelServer
 
 KEY = "sk-test-0123456789abcdef"
@@ -154,6 +155,22 @@ def test_data_that_a_worker_lacks_is_refused_before_any_model_call(cluster, tmp_
         message = mars_ray(*search(cluster, server, tmp_path, *more), env=cluster.env, status=2).stderr
     assert f"{data} cannot be read on" in message and message.count("\n") == 1
     assert not server.requests
+
+
+@needs_mounts
+def test_workers_get_a_repositorys_snapshot_from_the_driver(cluster):
+    files = {"eval.py": EVALUATE, "model.py": MODEL.format(slope=9), "data/big.bin": BIG}
+    repo, run_dir = make(cluster.head_only / "repo", files), cluster.head_only / "repository"
+    task = (
+        "task.data=null",
+        f"task.repo={repo}",
+        "task.evaluate=python eval.py",
+        "task.higher_is_better=false",
+    )
+    with ModelServer(Author()) as server:
+        more = *task, f"resources.address={cluster.address}", "budget.nodes=2"
+        mars_ray(*search(cluster, server, run_dir, *more), env=cluster.env)
+    assert assert_whole(run_dir).nodes[1].score == 7 and result(run_dir)["valid_nodes"] == 2
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ import pytest
 import yaml
 from author import Author, write_task
 from deployment.ray_cluster import CHECKOUT, can_mount
-from harness import PATIENCE, assert_whole, result
+from harness import PATIENCE, assert_whole, events, result
 from model_server import ModelServer
 
 AGENT = CHECKOUT / "scripts/mle_bench/mars-ray"
@@ -61,7 +61,7 @@ def test_the_documented_api_searches_the_bundled_example(installed, tmp_path):
     run_dir = tmp_path / "runs/first"
     state, (module, nodes, rows) = assert_whole(run_dir), printed.split()[-3:]
     assert Path(module).is_relative_to(installed.parent)
-    assert int(nodes) == int(rows) == len(state.spans) == 2
+    assert int(nodes) == int(rows) == len(events(run_dir, "stopped")) == 2
     assert state.best.score < result(run_dir)["baseline_score"]
     assert "readable: [True, False]" in (run_dir / "nodes/1/log.txt").read_text()
     (run_dir / "report.html").unlink()

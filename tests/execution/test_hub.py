@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from mars_ray.execution.hub import named_models, needed
+from mars_ray.execution.hub import MODEL_LISTS, named_models, needed
 
 TOKEN = "hf_made_up_for_this_test"
 COMMIT = "a" * 40
@@ -19,7 +19,7 @@ FETCH = """
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from mars_ray.execution.hub import fetch
+from mars_ray.execution.hub import MODEL_LISTS, fetch
 
 for call in [ThreadPoolExecutor().submit(fetch, [name], Path(sys.argv[1])) for name in sys.argv[2:]]:
     print(repr(call.exception()))
@@ -98,11 +98,11 @@ def test_a_job_loads_it_by_name_without_the_token_and_cannot_change_it(make, fet
 
 def test_names_are_read_as_people_write_them():
     text = "\ufeff# encoders\r\n timm/resnet18.a1_in1k  # small\r\n\r\ngpt2\r\ngpt2"
-    assert named_models({"models.txt": text.encode()}) == ["timm/resnet18.a1_in1k", "gpt2"]
-    assert named_models({"main.py": ""}) == []
+    assert named_models({"models.txt": text}, MODEL_LISTS) == ["timm/resnet18.a1_in1k", "gpt2"]
+    assert named_models({"main.py": ""}, MODEL_LISTS) == []
     for bad in ("../etc", "a/b/c", "https://example.org/a", "a b", "a--b", "\n".join("abcdefghi")):
         with pytest.raises(ValueError, match=r"models\.txt"):
-            named_models({"models.txt": bad})
+            named_models({"models.txt": bad}, MODEL_LISTS)
 
 
 def test_each_folder_keeps_its_best_format():

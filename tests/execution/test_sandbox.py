@@ -51,6 +51,11 @@ def test_a_job_that_cannot_be_laid_out_does_not_run(box):
         box.execute(Job({"input/x": "x"}, ("true",), 30, links={"input": box.scratch}))
     with pytest.raises(ValueError, match="twice"):
         box.execute(Job({"a": "x", "a/b": "x"}, ("true",), 30))
+    with pytest.raises(ValueError, match="twice"):
+        box.execute(Job({"a/b": "x"}, ("true",), 30, symlinks={"a": "."}))
+    for target in ("../beside", "a/../..", str(box.scratch)):
+        with pytest.raises(ValueError, match="leads out"):
+            box.execute(Job({}, ("true",), 30, symlinks={"a": target}))
     with pytest.raises(SandboxError, match="gone"):
         box.execute(Job({}, ("true",), 30, links={"input": box.scratch / "gone"}))
 

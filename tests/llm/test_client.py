@@ -1,262 +1,258 @@
-"""The real litellm against loopback servers that speak each provider's wire format."""
+"""What is sent and what is read back, through the real litellm and loopback servers."""
 
 import asyncio
 import json
 import socket
 import threading
 import time
-from datetime import UTC, datetime, timedelta
-from email.utils import format_datetime
-from pathlib import Path
+from dataclasses import replace
 
 import psutil
 import pytest
-from model_server import Answer, ModelServer
-from omegaconf import OmegaConf
+from model_server import Answer, ModelServer, chat_events
+from providers import CALL, COMPATIBLE, PROVIDERS, STREAMED, ask, body, call, error, preset, said, wire
 
-from mars_ray.engine.purse import Purse
-from mars_ray.llm.client import LiteLlmModel
-from mars_ray.llm.model import Price, Prompt, Reply, load_model
-from mars_ray.llm.requests import ListFamilies, Review
+from mars_ray.llm import wire as litellm_wire
+from mars_ray.llm.model import Call, Message, Price, Reply, Usage, load_model, ping
 from mars_ray.redaction import Redactor
-from mars_ray.settings import BudgetSettings, LlmSettings
-from mars_ray.store.spending import Spending
-
-PROVIDERS = ["openai", "anthropic", "gemini"]
-REVIEW = Review(None, [], [])  # the client reads only its role
-PROMPT = Prompt("the stable part", "the request")
 
 
-@pytest.fixture(autouse=True)
-def keys(monkeypatch):
-    for provider in PROVIDERS:
-        monkeypatch.setenv(f"{provider.upper()}_API_KEY", f"secret-of-{provider}")
-
-
-def preset(name, **overrides):
-    path = Path(__file__).parents[2] / "conf/llm" / f"{name}.yaml"
-    return LlmSettings(**OmegaConf.to_container(OmegaConf.load(path)) | overrides)
-
-
-def call(name, answer, request=REVIEW, **overrides):
-    """The result of one call, and the requests that it made."""
-    with ModelServer(answer if callable(answer) else lambda *_: answer) as server:
-        model = load_model(preset(name, api_base=server.url, **overrides))
-        return asyncio.run(model.complete(request, PROMPT)), server.requests
-
-
-def wire(provider, text="hello", end="stop"):
-    """A reply that read 1000 tokens, 800 of them cached, and wrote 50, 30 of them reasoning."""
-    if provider == "anthropic":
-        body = {
-            "type": "message",
-            "role": "assistant",
-            "model": "claude-opus-5-5",
-            "content": [
-                {"type": "thinking", "thinking": "hm", "signature": "s"},
-                {"type": "text", "text": text},
-            ],
-            "stop_reason": {"stop": "end_turn", "length": "max_tokens", "content_filter": "refusal"}[end],
-            "usage": {"input_tokens": 200, "cache_read_input_tokens": 800, "output_tokens": 50},
-        }
-    elif provider == "gemini":
-        content = {"role": "model", "parts": [{"text": "hm", "thought": True}, {"text": text}]}
-        reason = {"stop": "STOP", "length": "MAX_TOKENS", "content_filter": "SAFETY"}[end]
-        counts = {"prompt": 1000, "cachedContent": 800, "candidates": 20, "thoughts": 30, "total": 1050}
-        body = {
-            "candidates": [{"content": content, "finishReason": reason}],
-            "usageMetadata": {f"{name}TokenCount": count for name, count in counts.items()},
-        }
-    else:
-        body = {
-            "choices": [
-                {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": end}
-            ],
-            "usage": {
-                "prompt_tokens": 1000,
-                "completion_tokens": 50,
-                "prompt_tokens_details": {"cached_tokens": 800},
-            },
-        }
-    return Answer(body=body)
-
-
-def error(status, message, /, **more):
-    return Answer(status=status, body={"error": {"message": message, **more}})
-
-
-def gemini_quota(quota):
-    details = [{"violations": [{"quotaId": quota}]}, {"retryDelay": "33s"}]
-    message = "You exceeded your current quota, please check your plan and billing details."
-    return error(429, message, code=429, status="RESOURCE_EXHAUSTED", details=details)
+def price_of(name, of=None, **overrides):
+    model = load_model(settings := preset(name, **overrides))
+    return asyncio.run(model.price(of or settings.model))
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
 def test_each_preset_answers_and_is_priced_with_its_cache_discount(provider):
     reply, [sent] = call(provider, wire(provider))
-    assert reply == Reply("hello", False, 1000, 800, 50, reply.usd)
-    price = load_model(settings := preset(provider)).price(settings.model)
+    assert reply == Reply("hello", Usage(1000, 800, 50, usd := reply.usage.usd))
+    price = price_of(provider)
     output = 50 * price.usd_per_output_token
-    assert output + 200 * price.usd_per_input_token < reply.usd < output + 400 * price.usd_per_input_token
+    assert output + 200 * price.usd_per_input_token < usd < output + 400 * price.usd_per_input_token
     assert f": {price.max_output_tokens}" in json.dumps(sent.body)
     assert [p for p in PROVIDERS if f"secret-of-{p}" in str(sent.headers)] == [provider]
 
 
 def test_the_stable_part_goes_first_and_is_marked_only_where_that_pays():
     sent = {name: call(name, wire(name))[1][0].body for name in [*PROVIDERS, "local"]}
-    block = {"type": "text", "text": PROMPT.stable}
+    block = {"type": "text", "text": "the stable part"}
     assert sent["anthropic"]["system"] == [block | {"cache_control": {"type": "ephemeral", "ttl": "1h"}}]
     assert sent["openai"]["messages"][0]["content"] == [
         block | {"prompt_cache_breakpoint": {"mode": "explicit"}}
     ]
     assert sent["openai"]["prompt_cache_options"] == {"mode": "explicit"}
-    assert sent["gemini"]["system_instruction"] == {"parts": [{"text": PROMPT.stable}]}
-    messages = [{"role": "system", "content": PROMPT.stable}, {"role": "user", "content": PROMPT.request}]
-    assert sent["local"] == {"model": "local", "messages": messages}
+    assert sent["gemini"]["system_instruction"] == {"parts": [{"text": "the stable part"}]}
+    messages = [{"role": "system", "content": "the stable part"}, {"role": "user", "content": "the request"}]
+    assert sent["local"] == {
+        "model": "local",
+        "messages": messages,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+    }
 
 
 def test_a_local_server_gets_the_options_and_no_key():
     options = {"max_tokens": 99, "temperature": 0.0, "reasoning_effort": "low"}
-    reply, [sent] = call("local", "hello", model="big", roles={"review": "Org/small"}, **options)
-    assert (reply.text, reply.usd) == ("hello", None)
+    reply, [sent] = call(
+        "local", "hello", replace(CALL, model="Org/small"), roles={"review": "Org/small"}, **options
+    )
+    assert (reply.text, reply.usage.usd) == ("hello", None)
     assert sent.body.items() >= (options | {"model": "Org/small"}).items()
     assert "secret" not in str(sent.headers)
 
 
-def test_the_budget_can_lower_the_cap_on_a_reply():
-    with ModelServer(lambda *_: "hello") as server:
-        model = load_model(preset("local", api_base=server.url, max_tokens=900))
-        asyncio.run(model.complete(REVIEW, Prompt("", "hi", max_tokens=70)))
-    assert server.requests[0].body["max_tokens"] == 70
+@pytest.mark.parametrize("name", [*STREAMED, "responses", "ollama"])
+def test_turns_are_sent_in_order(name):
+    turns = [Message("user", "first"), Message("assistant", "second"), Message("user", "third")]
+    _, [sent] = call(name, error(503, "busy"), Call("", [CALL.messages[0], *turns]))
+    text = json.dumps(sent.body)
+    assert text.index("first") < text.index("second") < text.index("third")
+
+
+@pytest.mark.parametrize(("asked", "cap"), [(70, 70), (5000, 900), (None, 900)])
+def test_a_call_can_lower_the_cap_on_a_reply_but_not_raise_it(asked, cap):
+    assert call("local", "hello", said("hi", asked), max_tokens=900)[1][0].body["max_tokens"] == cap
+
+
+def test_a_call_cannot_ask_for_more_than_the_model_writes():
+    _, [sent] = call("anthropic", wire("anthropic"), said("hi", 10**7))
+    assert sent.body["max_tokens"] == price_of("anthropic").max_output_tokens
+
+
+def test_an_azure_deployment_with_a_name_of_its_own():
+    reply, [sent] = call("azure", wire("azure"), max_tokens=70, reasoning_effort="low")
+    assert reply == Reply("hello", Usage(1000, 800, 50, None))
+    assert (sent.body["max_completion_tokens"], sent.body["reasoning_effort"]) == (70, "low")
+    assert "max_tokens" not in sent.body
+
+
+@pytest.mark.parametrize("streams", [True, False])
+@pytest.mark.parametrize(
+    ("reported", "usd"),
+    [
+        ({"cost": 0.5, "is_byok": False, "cost_details": {"upstream_inference_cost": 0.5}}, 0.5),
+        ({"cost": 0.1, "is_byok": True, "cost_details": {"upstream_inference_cost": 2}}, 2.1),
+        ({"cost": 0}, 0),
+        ({}, 1500e-6),
+    ],
+)
+def test_a_reported_cost_comes_before_any_price(reported, usd, streams):
+    whole = body("openrouter")
+    whole["usage"] |= reported
+    answer = Answer(events=chat_events(whole)) if streams else Answer(body=whole)
+    reply, [*_, sent] = call("openrouter", answer, usd_per_million_input=1, usd_per_million_output=10)
+    assert reply.usage.usd == pytest.approx(usd)
+    assert sent.body["usage"] == {"include": True}
+
+
+def test_a_model_with_no_price_costs_what_is_reported():
+    assert price_of("openrouter") is None
+    assert call("openrouter", wire("openrouter", usage={"cost": 0.5}))[0].usage.usd == 0.5
+
+
+def test_asking_for_a_price_leaves_the_loop_free(monkeypatch):
+    async def meanwhile():
+        return await asyncio.gather(load_model(preset("local")).price("local"), asyncio.to_thread(ran.set))
+
+    ran, load = threading.Event(), litellm_wire.load_litellm
+    monkeypatch.setattr(litellm_wire, "load_litellm", lambda: ran.wait(5) and load())
+    assert asyncio.run(meanwhile()) == [None, None]
 
 
 def test_own_prices_apply_to_estimated_tokens_when_the_server_reports_none():
-    body = {"choices": [{"message": {"role": "assistant", "content": "x" * 300}, "finish_reason": "stop"}]}
-    reply, _ = call("local", Answer(body=body), usd_per_million_input=1, usd_per_million_output=10)
-    assert (reply.input_tokens, reply.output_tokens) == (8, 100)
-    assert reply.usd == pytest.approx(1008e-6)
+    answer = Answer(events=chat_events(body("local", "x" * 300), usage=False))
+    reply, _ = call("local", answer, usd_per_million_input=1, usd_per_million_output=10)
+    assert reply.usage == Usage(8, 0, 100, pytest.approx(1008e-6))
 
 
 def test_own_prices_leave_a_listed_model_of_a_role_alone():
     rates, small = {"usd_per_million_input": 7, "usd_per_million_output": 9}, "anthropic/claude-haiku-4-5"
-    settings = preset("anthropic", roles={"review": small}, max_tokens=500, **rates)
-    assert LiteLlmModel(settings).price(settings.model) == Price(7e-6, 9e-6, 500)
-    assert LiteLlmModel(settings).price(small) == Price(1e-6, 5e-6, 500, cache_write_factor=2)
+    settings = {"roles": {"review": small}, "max_tokens": 500, **rates}
+    assert price_of("anthropic", **settings) == Price(7e-6, 9e-6, 500)
+    assert price_of("anthropic", small, **settings) == Price(1e-6, 5e-6, 500, cache_write_factor=2)
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
-def test_web_search_is_for_the_families_role_only(provider):
-    for request in (ListFamilies(None), REVIEW):
-        _, [sent] = call(provider, error(503, "busy"), request, web_search=True)
-        assert ("search" in json.dumps(sent.body.get("tools", [])).lower()) == (request is not REVIEW)
+def test_a_web_search_must_be_both_wanted_and_allowed(provider):
+    for wanted, allowed in [(True, True), (True, False), (False, True)]:
+        _, [sent] = call(provider, error(503, "busy"), replace(CALL, web_search=wanted), web_search=allowed)
+        assert ("search" in json.dumps(sent.body.get("tools", [])).lower()) == (wanted and allowed)
 
 
 def test_a_searching_reply_from_openai_is_read():
-    message = {"type": "message", "id": "m", "role": "assistant", "status": "completed"}
-    output = [
-        {
-            "type": "web_search_call",
-            "id": "w",
-            "status": "completed",
-            "action": {"type": "search", "query": "q"},
-        },
-        message | {"content": [{"type": "output_text", "text": "hello", "annotations": []}]},
-    ]
-    usage = {"input_tokens": 9, "output_tokens": 5, "total_tokens": 14}
-    body = {"id": "r", "created_at": 0, "status": "completed", "output": output, "usage": usage}
-    reply, [sent] = call("openai", Answer(body=body), ListFamilies(None), web_search=True)
-    assert (sent.path, reply.text, reply.input_tokens) == ("/v1/responses", "hello", 9)
+    reply, [sent] = call(
+        "openai", Answer(body=body("responses")), replace(CALL, web_search=True), web_search=True
+    )
+    assert (sent.path, reply.text, reply.usage.input_tokens) == ("/v1/responses", "hello", 1000)
     assert (sent.body["store"], sent.body["max_output_tokens"]) == (False, 32_000)
 
 
 def test_an_openai_model_newer_than_the_price_list(monkeypatch):
     with ModelServer(lambda *_: error(503, "busy")) as server:
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
-        model = load_model(preset("openai", model="gpt-99", web_search=True))
-        asyncio.run(model.ping("gpt-99"))
-        asyncio.run(model.complete(ListFamilies(None), PROMPT))
-    ping, search = server.requests
-    assert ping.body.keys() == {"model", "messages", "max_completion_tokens"}
+        ask(preset("openai", model="gpt-99", web_search=True), ping("gpt-99"), replace(CALL, web_search=True))
+    plain, search = server.requests
+    assert plain.body.keys() == {"model", "messages", "max_completion_tokens", "stream", "stream_options"}
     assert search.path == "/v1/responses"
 
 
 @pytest.mark.parametrize(("cap", "thinks"), [(None, True), (3000, False)])
 def test_a_thinking_budget_stays_under_the_cap_on_a_reply(cap, thinks):
-    with ModelServer(lambda *_: wire("anthropic")) as server:
-        settings = preset("anthropic", model="claude-haiku-4-5", api_base=server.url, reasoning_effort="high")
-        asyncio.run(load_model(settings).complete(REVIEW, Prompt("", "hi", max_tokens=cap)))
-    assert ("thinking" in server.requests[0].body) == thinks
+    settings = {"model": "claude-haiku-4-5", "reasoning_effort": "high"}
+    _, [sent] = call("anthropic", wire("anthropic"), said("hi", cap), **settings)
+    assert ("thinking" in sent.body) == thinks
 
 
-def test_the_budget_covers_a_prompt_that_is_written_to_the_cache():
-    async def spend(model, price):
-        async with Purse(BudgetSettings(usd=0.2), Spending()).hold(price, 10_000) as hold:
-            answer.body["usage"] = {
-                "input_tokens": 0,
-                "cache_creation_input_tokens": 10_000,
-                "cache_creation": {"ephemeral_5m_input_tokens": 0, "ephemeral_1h_input_tokens": 10_000},
-                "output_tokens": hold.max_tokens,
-            }
-            return await model.complete(REVIEW, PROMPT)
-
-    answer = wire("anthropic")
-    with ModelServer(lambda *_: answer) as server:
-        model = load_model(settings := preset("anthropic", api_base=server.url))
-        assert 0.199 < asyncio.run(spend(model, model.price(settings.model))).usd <= 0.2 + 1e-9
+def test_a_cache_write_costs_what_the_price_says():
+    usage = {
+        "input_tokens": 0,
+        "cache_read_input_tokens": 0,
+        "cache_creation_input_tokens": 10_000,
+        "cache_creation": {"ephemeral_5m_input_tokens": 0, "ephemeral_1h_input_tokens": 10_000},
+    }
+    reply, price = call("anthropic", wire("anthropic", usage=usage))[0], price_of("anthropic")
+    written = 10_000 * price.usd_per_input_token * price.cache_write_factor
+    assert reply.usage.usd == pytest.approx(written + 50 * price.usd_per_output_token)
 
 
 @pytest.mark.parametrize("end", ["RECITATION", "OTHER", "MALFORMED_RESPONSE"])
 def test_a_reply_that_gemini_broke_off_is_empty_and_paid_for(end):
-    answer = wire("gemini")
-    answer.body["candidates"][0]["finishReason"] = end
-    assert call("gemini", answer)[0] == Reply("", False, 1000, 800, 50, call("gemini", wire("gemini"))[0].usd)
-
-
-@pytest.mark.parametrize("end", ["abort", "error"])
-def test_a_reply_that_a_server_broke_off_is_empty(end):
-    assert call("local", Answer("half a pl", finish_reason=end))[0].text == ""
+    assert call("gemini", wire("gemini", end=end))[0] == Reply("", call("gemini", wire("gemini"))[0].usage)
 
 
 @pytest.mark.parametrize(
-    ("end", "fault"),
-    [("MALFORMED_RESPONSE", ("transient", True)), ("PUP_LIMITED_DISABLED", ("fatal", False))],
+    ("name", "end"), [("local", "error"), *((name, "abort") for name in ["local", "openrouter", *COMPATIBLE])]
 )
-def test_gemini_ends_with_no_output(end, fault):
-    found, _ = call("gemini", Answer(body=wire("gemini").body | {"candidates": [{"finishReason": end}]}))
-    assert (found.kind, found.maybe_billed) == fault
+def test_a_stream_that_a_server_broke_off_is_transient(name, end):
+    fault, _ = call(name, Answer("half a pl", finish_reason=end))
+    assert (fault.kind, fault.maybe_billed) == ("transient", True)
 
 
-def test_a_prompt_that_ollama_cuts_is_too_long():
+@pytest.mark.parametrize("name", ["local", "mistral"])
+@pytest.mark.parametrize("end", ["abort", "error"])
+def test_a_plain_reply_that_a_server_broke_off_is_empty(name, end):
+    assert call(name, Answer(body=body(name, "half a pl", end)))[0].text == ""
+
+
+def test_gemini_ends_with_no_output():
+    def ending(end):
+        return call("gemini", Answer(events=[body("gemini") | {"candidates": [{"finishReason": end}]}]))[0]
+
+    usage, limited = call("gemini", wire("gemini"))[0].usage, ending("PUP_LIMITED_DISABLED")
+    assert ending("MALFORMED_RESPONSE") == Reply("", usage)
+    assert (limited.kind, limited.usage) == ("fatal", usage)
+
+
+@pytest.mark.parametrize("name", ["local", "ollama_chat"])
+def test_a_prompt_that_ollama_cuts_is_too_long_and_is_not_sent_again(name):
     def ollama(system, user):
-        usage = {"prompt_tokens": min(512, len(system + user) // 4), "completion_tokens": 1}
-        return Answer(body=wire("local").body | {"system_fingerprint": "fp_ollama", "usage": usage})
+        read = min(512, len(system + user) // 4)
+        if name == "local":
+            return wire(name, system_fingerprint="fp_ollama", usage={"prompt_tokens": read})
+        return wire(name, prompt_eval_count=read)
 
     with ModelServer(ollama) as server:
-        model = load_model(preset("local", api_base=server.url))
-        fits, shorter, cut = (
-            asyncio.run(model.complete(REVIEW, Prompt("", "x" * size))) for size in (1900, 1000, 2100)
-        )
-    assert (fits.text, shorter.text, cut.kind) == ("hello", "hello", "too_long")
-    assert "OLLAMA_CONTEXT_LENGTH" in cut.message
-    assert [sent.body.get("max_tokens") for sent in server.requests] == [None, 1, None, None, 1]
+        calls = [said("x" * size) for size in (1900, 1000, 2100, 2100, 3000, 1800)]
+        fits, shorter, *cut, later = ask(preset(name, api_base=server.url), *calls)
+    assert [reply.text for reply in (fits, shorter, later)] == ["hello"] * 3
+    assert [(fault.kind, bool(fault.usage)) for fault in cut] == [
+        ("too_long", paid) for paid in (True, False, False)
+    ]
+    assert all("OLLAMA_CONTEXT_LENGTH" in fault.message for fault in cut)
+    sizes = [len(sent.user) for sent in server.requests]
+    assert sizes == [1900, 1936, 1000, 2100, 2136, 1800]
 
 
-def test_calls_that_crowd_llama_cpp_take_turns_from_then_on():
+def test_a_turn_that_ollama_drops_is_noticed():
+    def ollama(*_):
+        read = len(server.requests[-1].body["messages"][-1]["content"])
+        return wire("local", system_fingerprint="fp_ollama", usage={"prompt_tokens": read})
+
+    turns = [Message("user", "write"), Message("assistant", "this"), Message("user", "again")]
+    with ModelServer(ollama) as server:
+        assert ask(preset("local", api_base=server.url), Call("", turns))[0].kind == "too_long"
+
+
+@pytest.mark.parametrize("written", [None, 0, 2])
+def test_calls_that_crowd_llama_cpp_take_turns_from_then_on(written):
     window = threading.Lock()
 
     def llama(*_):
         if len(server.requests) == 1 or not window.acquire(blocking=False):
-            return error(500, "Context size has been exceeded.", type="server_error")
+            crowded = error(500, "Context size has been exceeded.", type="server_error")
+            return (
+                crowded if written is None else Answer(events=[*wire("local").events[:written], crowded.body])
+            )
         time.sleep(0.05)
         window.release()
         return "hello"
 
-    async def ask(model):
-        assert (await model.complete(REVIEW, PROMPT)).kind == "transient"
-        return await asyncio.gather(*(model.complete(REVIEW, PROMPT) for _ in range(3)))
+    async def together(model):
+        assert (await model.complete(ping("local"))).kind == "transient"
+        return await asyncio.gather(*(model.complete(ping("local")) for _ in range(3)))
 
     with ModelServer(llama) as server:
-        replies = asyncio.run(ask(load_model(preset("local", api_base=server.url))))
+        replies = asyncio.run(together(load_model(preset("local", api_base=server.url))))
     assert [reply.text for reply in replies] == ["hello"] * 3
 
 
@@ -271,14 +267,15 @@ def test_a_waiting_connection_is_kept_alive(name):
 
     kept = []
     with ModelServer(answer) as server:
-        asyncio.run(load_model(preset(name, api_base=server.url)).complete(REVIEW, PROMPT))
+        ask(preset(name, api_base=server.url), CALL)
     assert kept == [True]
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
 def test_cut_off_and_filtered_replies(provider):
     assert call(provider, wire(provider, end="length"))[0].truncated
-    assert call(provider, wire(provider, end="content_filter"))[0].kind == "refused"
+    fault, _ = call(provider, wire(provider, end="content_filter"))
+    assert (fault.kind, fault.usage) == ("refused", call(provider, wire(provider))[0].usage)
 
 
 @pytest.mark.parametrize(
@@ -297,88 +294,15 @@ def test_reasoning_is_not_part_of_the_reply(written, text):
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
-@pytest.mark.parametrize(
-    ("status", "kind"),
-    [
-        *[(status, "transient") for status in (408, 429, 500, 502, 503, 529)],
-        *[(status, "fatal") for status in (400, 401, 402, 403, 404)],
-        (413, "too_long"),
-    ],
-)
-def test_statuses_are_classified_after_one_try(provider, status, kind):
-    fault, sent = call(provider, error(status, "no"))
-    assert (fault.kind, len(sent)) == (kind, 1)
-
-
-@pytest.mark.parametrize(
-    ("name", "answer", "kind"),
-    [
-        ("openai", error(429, "You exceeded your current quota.", code="insufficient_quota"), "fatal"),
-        ("openai", error(429, "No.", code="credit_balance_exhausted"), "fatal"),
-        ("openai", error(429, "No.", code="organization_usage_limit_exceeded"), "fatal"),
-        ("gemini", error(429, "You exceeded your spend-based rate limit."), "transient"),
-        ("openai", error(429, "Rate limit reached on tokens per min (TPM): Limit 30000"), "transient"),
-        ("openai", error(429, "Request too large for m on tokens per min (TPM)"), "too_long"),
-        ("openai", error(400, "Too many tokens.", code="context_length_exceeded"), "too_long"),
-        ("openai", error(400, "Your prompt was flagged.", code="invalid_prompt"), "refused"),
-        ("anthropic", error(400, "Your credit balance is too low to access the Anthropic API."), "fatal"),
-        ("anthropic", error(429, "You have reached your API usage limits."), "fatal"),
-        ("anthropic", error(400, "prompt is too long: 210000 tokens > 200000 maximum"), "too_long"),
-        ("anthropic", error(400, "Output blocked by content filtering policy"), "refused"),
-        ("gemini", error(400, "API key not valid. Please pass a valid API key."), "fatal"),
-        ("gemini", gemini_quota("GenerateRequestsPerDayPerProjectPerModel"), "fatal"),
-        ("gemini", error(429, "Quota exceeded for metric: free_tier_requests, limit: 0, model: m"), "fatal"),
-        (
-            "gemini",
-            error(400, "The input token count exceeds the maximum number of tokens allowed"),
-            "too_long",
-        ),
-        ("gemini", Answer(body={"promptFeedback": {"blockReason": "OTHER"}, "usageMetadata": {}}), "refused"),
-        ("local", error(400, "the request exceeds the available context size"), "too_long"),
-        ("local", error(400, "Requested tokens (3000) exceed context window of 2048"), "too_long"),
-        (
-            "local",
-            error(400, "The decoder prompt is longer than the maximum model length of 4096."),
-            "too_long",
-        ),
-        ("local", error(503, "Loading model"), "transient"),
-        ("local", Answer(body={"choices": []}), "transient"),
-        *[(provider, Answer(body="<html>a proxy's page</html>"), "transient") for provider in PROVIDERS],
-    ],
-)
-def test_wording_decides_where_the_status_cannot(name, answer, kind):
-    assert call(name, answer)[0].kind == kind
-
-
-@pytest.mark.parametrize("provider", PROVIDERS)
-def test_retry_after_in_seconds_or_as_a_date(provider):
-    def delay(header):
-        return call(provider, Answer("slow down", 429, {"Retry-After": header}))[0].retry_after
-
-    assert delay("7") == 7
-    assert 3000 < delay(format_datetime(datetime.now(UTC) + timedelta(hours=1), usegmt=True)) <= 3600
-    assert delay("soon") is None
-
-
-def test_a_quota_per_minute_is_waited_out():
-    fault, _ = call("gemini", gemini_quota("GenerateRequestsPerMinutePerProjectPerModel"))
-    assert (fault.kind, fault.retry_after) == ("transient", 33)
-
-
-def test_a_parameter_that_the_model_rejects_is_fatal():
-    fault, sent = call("anthropic", wire("anthropic"), temperature=0.3)
-    assert (fault.kind, sent) == ("fatal", [])
-    assert "temperature" in fault.message
-
-
-@pytest.mark.parametrize("provider", PROVIDERS)
 def test_an_echoed_key_goes_no_further(provider, capfd, caplog):
     key = f"secret-of-{provider}"
     fault, _ = call(provider, error(401, f"Nobody has {key} here"))
     reply, _ = call(provider, wire(provider, f"You sent {key}"))
-    assert "Nobody has" in fault.message
+    label = {"type": "error"} if provider == "anthropic" else {}
+    midway, _ = call(provider, Answer(events=[error(500, f"Nobody has {key} here").body | label]))
+    assert "Nobody has" in fault.message and "Nobody has" in midway.message
     assert reply.text == "You sent [redacted]"
-    assert key not in fault.message + caplog.text + "".join(capfd.readouterr())
+    assert key not in fault.message + midway.message + caplog.text + "".join(capfd.readouterr())
 
 
 def test_a_placeholder_key_does_not_mangle_code(monkeypatch):
@@ -400,24 +324,14 @@ def test_a_key_is_hidden_everywhere_in_the_form_that_is_sent(monkeypatch, value)
     assert Redactor("MINE")(sent.headers["authorization"]) == "Bearer [redacted]"
 
 
-@pytest.mark.parametrize("provider", PROVIDERS)
-def test_a_silent_or_absent_server_is_transient(provider):
-    release = threading.Event()
-    fault, _ = call(provider, lambda *_: release.wait() and "late", timeout=0.2)
-    release.set()
-    assert (fault.kind, fault.maybe_billed) == ("transient", True)
-    with ModelServer(None) as closed:
-        settings = preset(provider, api_base=closed.url)
-    fault = asyncio.run(load_model(settings).ping(settings.model))
-    assert (fault.kind, fault.maybe_billed) == ("transient", False)
-
-
 def test_128_calls_are_in_flight_at_once():
     everyone = threading.Barrier(128, timeout=30)
 
-    async def ask(model):
-        return await asyncio.gather(*(model.complete(REVIEW, Prompt("", str(n))) for n in range(128)))
+    async def together(model):
+        return await asyncio.gather(
+            *(model.complete(Call("local", [Message("user", str(n))])) for n in range(128))
+        )
 
     with ModelServer(lambda _, user: (everyone.wait(), user)[1]) as server:
-        replies = asyncio.run(ask(load_model(preset("local", api_base=server.url))))
+        replies = asyncio.run(together(load_model(preset("local", api_base=server.url))))
     assert [reply.text for reply in replies] == [str(n) for n in range(128)]

@@ -5,7 +5,7 @@ import pytest
 
 from mars_ray.errors import InputError
 from mars_ray.llm.client import LiteLlmModel
-from mars_ray.llm.routes import KEY_VARIABLES, NO_KEY, Route, route
+from mars_ray.llm.routes import KEY_VARIABLES, NO_KEY, Route, is_hosted, route
 from mars_ray.settings import LlmSettings
 
 BASE = "http://127.0.0.1:1/v1"
@@ -72,6 +72,52 @@ def test_a_damaged_key_is_refused_without_being_shown(monkeypatch):
 def test_a_name_without_provider_or_server_is_refused():
     with pytest.raises(InputError, match="provider/model"):
         LiteLlmModel(LlmSettings(model="qwen3"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "hosted"),
+    [
+        (GEMINI, True),
+        ({"model": "gpt-9"}, True),
+        ({"model": "cerebras/x"}, True),
+        ({"model": "ollama_chat/x"}, False),
+        ({"model": "the offline rule-based author"}, False),
+        *[(LOCAL | {"model": f"{name}/x"}, True) for name in ("azure", "openrouter", "anthropic", "gemini")],
+        (LOCAL | {"model": "openai/x"}, False),
+        (LOCAL | {"model": "Qwen/Qwen3"}, False),
+        (LOCAL | {"key_variable": "MINE"}, False),
+        (LOCAL | {"key_variable": "OPENAI_API_KEY"}, True),
+        (LOCAL | {"key_variable": "OPENROUTER_API_KEY"}, True),
+        (GEMINI | LOCAL, False),  # the preset's key is not sent
+        ({"model": "ollama_chat/x", "api_base": "https://example.com"}, True),
+    ],
+)
+def test_which_models_may_cost_money(monkeypatch, settings, hosted):
+    monkeypatch.delenv("GEMINI_API_KEY")
+    assert is_hosted(LlmSettings(**settings), settings["model"]) is hosted
+
+
+def test_a_server_is_hosted_if_its_address_is_public():
+    own = [
+        "localhost",
+        "[::1]",
+        "0.0.0.0",
+        "10.1.2.3",
+        "192.168.0.9",
+        "100.64.0.1",
+        "gpu",
+        "GPU.local.",
+        "a.b.internal",
+    ]
+    public = ["example.com", "local.example.com", "8.8.8.8", "[2001:4860::1]"]
+    settings = {host: LlmSettings(model="m", api_base=f"http://{host}:80/v1") for host in own + public}
+    assert [host for host in settings if is_hosted(settings[host], "m")] == public
+
+
+def test_a_role_is_hosted_or_not_by_itself():
+    assert is_hosted(LlmSettings(**LOCAL), "gemini/g")
+    assert is_hosted(LlmSettings(model="no provider"), "gemini/g")
+    assert not is_hosted(LlmSettings(**LOCAL), "small")
 
 
 def test_making_the_client_does_not_import_litellm():

@@ -34,6 +34,12 @@ def put(folder, files):
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
+def stored(folder, contents):
+    """Writes each value to a file, and returns the paths under the same keys."""
+    put(folder, {str(key): content for key, content in contents.items()})
+    return {key: folder / str(key) for key in contents}
+
+
 def tree(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 

@@ -1,16 +1,19 @@
 import random
+import runpy
+import struct
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from problem.builders import column, examples, kaggle, put, read, solve, threshold, to_csv, write
+from problem.builders import column, examples, kaggle, put, read, solve, stored, threshold, to_csv, write
 
-from mars_ray.problem.data.score.form import BadSubmission, Form
+from mars_ray.problem.data.score import final
 from mars_ray.problem.data.score.interval import bootstrap_interval
+from mars_ray.problem.data.score.submission import BadSubmission, SubmissionFormat
 
 TEST = examples(40, start=2001)
-RMSE = Form(kind="number", id_column="id", outputs=["y"], metric="rmse")
+RMSE = SubmissionFormat(kind="number", id_column="id", outputs=["y"], metric="rmse")
 
 
 def noisy(seed, size=0.1):
@@ -19,6 +22,18 @@ def noisy(seed, size=0.1):
 
 def sloppy(seed):
     return lambda row: "ab"[threshold(row) ^ (random.Random(f"{seed}{row['x']}").random() < 0.2)]
+
+
+@pytest.fixture
+def finish(tmp_path):
+    """Task.finish, from bytes to bytes."""
+
+    def finish(task, reruns, weights, reference):
+        paths = stored(tmp_path / "finish", reruns | {"reference": reference})
+        task.finish(paths, weights, paths["reference"], tmp_path / "final.csv")
+        return (tmp_path / "final.csv").read_bytes()
+
+    return finish
 
 
 @pytest.fixture
@@ -107,21 +122,28 @@ def test_an_interval_is_wider_where_rows_come_in_groups():
     assert by_group > 3 * by_row
 
 
-def test_a_blend_is_kept_only_where_it_wins(regression, attempt):
-    nodes = {7 + seed: attempt(regression, noisy(seed)).predictions for seed in range(3)}
-    useless = attempt(regression, noisy(9, 5)).predictions
-    blend = regression.blend(nodes | {1: useless})
+def test_a_blend_is_kept_only_where_it_wins(regression, attempt, tmp_path):
+    predictors = {7: noisy(0), 8: noisy(1), 9: noisy(2), 1: noisy(9, 5)}
+    nodes = stored(tmp_path, {node: attempt(regression, how).predictions for node, how in predictors.items()})
+    out = tmp_path / "blend.csv"
+    assert regression.blend({7: nodes[7], 1: nodes[1]}, out) is None
+    assert regression.blend({7: nodes[7], 8: nodes[7]}, out) is None
+    assert not out.exists()
+    blend = regression.blend(nodes, out)
     assert set(blend.weights) == {7, 8, 9}
     assert sum(blend.weights.values()) == pytest.approx(1)
-    assert blend.score < 0.8 * blend.single_score
-    assert regression.blend({7: nodes[7], 1: useless}) is None
-    assert regression.blend({7: nodes[7], 8: nodes[7]}) is None
+    assert blend.held_out_score < 0.8 * blend.rival_score
+    as_node = attempt(regression, lambda row: sum(w * predictors[n](row) for n, w in blend.weights.items()))
+    assert blend.score == pytest.approx(as_node.score) != blend.held_out_score
+    written, expected = (list(map(float, column(source, "y"))) for source in (out, as_node.submission))
+    assert written == pytest.approx(expected)
 
 
-def test_labels_are_blended_by_vote(labelling, attempt):
-    blend = labelling.blend({seed: attempt(labelling, sloppy(seed)).predictions for seed in range(5)})
-    assert blend.score > blend.single_score
-    assert set(column(blend.submission, "y")) == {"a", "b"}
+def test_labels_are_blended_by_vote(labelling, attempt, tmp_path):
+    nodes = stored(tmp_path, {seed: attempt(labelling, sloppy(seed)).predictions for seed in range(5)})
+    blend = labelling.blend(nodes, tmp_path / "blend.csv")
+    assert blend.held_out_score > blend.rival_score
+    assert set(column(tmp_path / "blend.csv", "y")) == {"a", "b"}
 
 
 @pytest.mark.parametrize(
@@ -133,18 +155,33 @@ def test_labels_are_blended_by_vote(labelling, attempt):
         (lambda row: "", "a finite number"),
     ],
 )
-def test_a_rerun_that_looks_wrong_is_refused(regression, attempt, scratch, predict, message):
+def test_a_rerun_that_looks_wrong_is_refused(regression, attempt, finish, scratch, predict, message):
     reference = attempt(regression, noisy(0)).submission
     with pytest.raises(BadSubmission, match=message):
-        regression.finish({1: solve(regression.full.build(scratch), predict)}, {1: 1}, reference)
+        finish(regression, {1: solve(regression.full.build(scratch), predict)}, {1: 1}, reference)
 
 
-def test_without_test_rows_the_held_out_predictions_stand(make, attempt, data, scratch):
+def test_a_large_rerun_is_compared_on_a_sample(make, attempt, finish, data, scratch, monkeypatch):
+    monkeypatch.setattr(final, "MAX_COMPARED_CELLS", 50)
+    monkeypatch.setattr(final, "PIECE_CELLS", 1)
+    test = [row | {"id": 'a "b"\n' * (n % 3) + row["id"]} for n, row in enumerate(examples(600, start=2001))]
+    kaggle(data, examples(100, lambda x: x), test)
+    task = make()
+    reference, full = attempt(task, noisy(0)).submission, task.full.build(scratch)
+    assert column(reference, "id") == [row["id"] for row in test]
+    assert finish(task, {1: solve(full, noisy(0))}, {1: 1}, reference) == reference
+    with pytest.raises(BadSubmission, match="disagree"):
+        finish(task, {1: solve(full, lambda row: 1 - float(row["x"]))}, {1: 1}, reference)
+
+
+def test_without_test_rows_the_held_out_predictions_stand(make, attempt, finish, data, scratch):
     write(data / "table.csv", examples())
     task = make(target="y")
     reference = attempt(task, lambda row: int(float(row["x"]) > 0.3)).submission
     assert len(read(task.full.build(scratch) / "train.csv")) == 100
-    assert task.finish({1: solve(task.full.build(scratch), threshold)}, {1: 1}, reference) == reference
+    assert finish(task, {1: solve(task.full.build(scratch), threshold)}, {1: 1}, reference) == reference
+    with pytest.raises(BadSubmission, match="one of the classes"):
+        finish(task, {1: solve(task.full.build(scratch), lambda row: 7)}, {1: 1}, reference)
 
 
 MAIN = """
@@ -163,7 +200,7 @@ with open("submission.csv", "w") as file:
         ("labelling", [f"'ab'[x > {edge}]" for edge in (0.3, 0.5, 0.7)]),
     ],
 )
-def test_the_reproducer_writes_what_finish_returns(request, attempt, tmp_path, kind, formulas):
+def test_the_reproducer_writes_what_finish_writes(request, attempt, finish, tmp_path, kind, formulas):
     task, best = request.getfixturevalue(kind), tmp_path / "best"
     weights = {node: 0.3 + node / 10 for node in range(len(formulas))}
     folders = {node: f"members/{node}" if len(weights) > 1 else "." for node in weights}
@@ -173,10 +210,70 @@ def test_the_reproducer_writes_what_finish_returns(request, attempt, tmp_path, k
     reference = attempt(task, noisy(0) if kind == "regression" else sloppy(0)).submission
     for _ in range(2):  # -S: no site-packages, so no mars_ray
         subprocess.run([sys.executable, "-S", best / "reproduce.py"], check=True)
-    final = (best / "submission.csv").read_bytes()
+    reproduced = (best / "submission.csv").read_bytes()
     reruns = {}
     for node, folder in folders.items():
         subprocess.run([sys.executable, "-S", "main.py"], cwd=best / folder, check=True)
         reruns[node] = (best / folder / "submission.csv").read_bytes()
-    assert task.finish(reruns, weights, reference) == final
-    assert column(final, "id") == [row["id"] for row in TEST]
+    assert finish(task, reruns, weights, reference) == reproduced
+    assert column(reproduced, "id") == [row["id"] for row in TEST]
+
+
+@pytest.fixture
+def both_merges(attempt, finish, scratch, tmp_path):
+    """What Task.finish and reproduce.py make of these members, each a function from a row to its outputs."""
+
+    def merge(task, members, weights):
+        full, weights = task.full.build(scratch), dict(enumerate(weights))
+        reruns = {node: solve(full, predict) for node, predict in enumerate(members)}
+        put(tmp_path, {"reproduce.py": task.reproducer(weights)})
+        script, paths = runpy.run_path(str(tmp_path / "reproduce.py")), stored(tmp_path, reruns)
+        out = tmp_path / "reproduced.csv"
+        script["combine"](script["SPEC"], full / "test.csv", [*paths.values()], [*weights.values()], out)
+        constant = attempt(task, lambda row: 0).submission  # which any rerun may differ from
+        return finish(task, reruns, weights, constant), out.read_bytes()
+
+    return merge
+
+
+def awkward_float(draw):
+    bits = draw.randrange(0x7FD << 52)  # low enough that a weighted sum is finite
+    size = draw.choice(
+        [
+            struct.unpack("<d", struct.pack("<Q", bits))[0],
+            2.0 ** draw.randint(-1074, 1020),
+            float(f"{draw.choice([1, 1.5, 9.999999999999999])}e{draw.randint(-12, 24)}"),
+            draw.random() * 10 ** draw.randint(-9, 18),
+            draw.randrange(10 ** draw.randint(1, 20)),
+            draw.choice([0.0, 0.0, 5e-324, 2.2250738585072014e-308]),
+        ]
+    )
+    return draw.choice(["{}", "{}", "{:.20e}", " {} ", "{:+}"]).format(draw.choice([size, -size]))
+
+
+@pytest.mark.parametrize("weights", [[0.3], [0.5, 0.5], [5 / 13, 4 / 13, 3 / 13, 1 / 13], [1, 2, 0.1]])
+def test_the_reproducer_agrees_on_awkward_floats(make, both_merges, data, weights):
+    kaggle(data, examples(50, lambda x: x), examples(3000, start=2001))
+    draws = [random.Random(seed) for seed in (0, 0, 1, 2)]  # two alike, so that -0 meets -0
+    members = [lambda row, draw=draw: awkward_float(draw) for draw in draws[: len(weights)]]
+    finished, reproduced = both_merges(make(), members, weights)
+    assert finished.splitlines() == reproduced.splitlines()
+    assert finished == reproduced
+
+
+@pytest.mark.parametrize("keys", [[], ["shop", "item"]])
+def test_the_reproducer_agrees_on_awkward_text(make, both_merges, data, keys):
+    train, test = (
+        [
+            {"shop": f" s,{n % 4}" + " " * (n % 2), "item": n // 4, "x": r["x"], "y": f"it is {r['x']}"}
+            for n, r in rows
+        ]
+        for rows in (enumerate(examples()), enumerate(TEST))
+    )
+    kaggle(data, train, test)
+    write(data / "sample_submission.csv", [{key: row[key] for key in keys} | {"y": "?"} for row in test])
+    draw = random.Random(0)
+    members = [lambda row: draw.choice(["", " x ", 'a "b",\r\nc', "NA", "007", "é"])] * 3
+    finished, reproduced = both_merges(make(), members, [0.25, 0.25, 0.5])
+    assert finished == reproduced
+    assert len(read(finished)) == len(TEST)

@@ -4,10 +4,10 @@ import json
 import shutil
 
 import pytest
-from problem.builders import column, examples, kaggle, put, read, solve, threshold, tree, write
+from problem.builders import column, examples, kaggle, put, read, solve, stored, threshold, tree, write
 
 from mars_ray.errors import InputError
-from mars_ray.problem.data.score.form import BadSubmission
+from mars_ray.problem.data.score.submission import BadSubmission
 from mars_ray.problem.data.scripts import ScriptRejected
 from mars_ray.problem.data.task import Task
 
@@ -92,7 +92,7 @@ def test_a_splitter_is_checked(make, odd_layout, change, reason):
     assert caught.value.role == "splitter"
 
 
-def test_a_scorer_script_scores_and_blends(make, attempt, data):
+def test_a_scorer_script_scores_and_blends(make, attempt, data, tmp_path):
     kaggle(data, examples(300, start=200), TEST)
     task = make(OWN_METRIC, scorer_source=SCORER)
     assert attempt(task, threshold).score == 0 < task.facts.baseline
@@ -102,7 +102,7 @@ def test_a_scorer_script_scores_and_blends(make, attempt, data):
 
     nodes = {third: attempt(task, wrong_in_third(third)).predictions for third in range(3)}
     assert task.interval(nodes[0], nodes[1]) is None
-    assert task.blend(nodes).score == 0
+    assert task.blend(stored(tmp_path, nodes), tmp_path / "blend.csv").score == 0
 
 
 @pytest.mark.parametrize(

@@ -24,13 +24,17 @@ class ScriptedRun:
     def __init__(self, path, ago=0, **settings):
         path.mkdir(parents=True)
         self.folder, self.now = RunFolder(path), time.time() - ago
+        self.began = self.now
         self.nodes, self.expansions = {}, 0
         Solutions.create(self.folder.solutions)
         defaults = {"task": {"data": "/data/task"}, "llm": {"model": "scripted"}, "run_dir": path}
         self.add(e.Started, settings=Settings(**defaults | settings).model_dump(mode="json"))
 
     def add(self, kind, **fields):
-        event, writer = kind(time=self.now, **fields), Writer(self.folder.journal)
+        event, writer = (
+            kind(time=self.now, elapsed=self.now - self.began, **fields),
+            Writer(self.folder.journal),
+        )
         writer.append(event)
         writer.close()
         return event
@@ -43,8 +47,9 @@ class ScriptedRun:
     def expand(self, parent=None, action=None, theme=None):
         self.expansions += 1
         action = action or ("improve" if parent else "draft")
-        above = self.nodes[parent].expansion if parent else 0
-        self.add(e.ExpansionStarted, expansion=self.expansions, action=action, parent=above, theme=theme)
+        above = [self.nodes[parent].expansion] if parent else []
+        self.add(e.ExpansionStarted, expansion=self.expansions, operator=action, parents=above)
+        self.add(e.Planned, expansion=self.expansions, theme=theme)
         return self.expansions
 
     def node(self, score, parent=None, *, files=None, log="", seconds=2, slot=0, action=None, **fields):
@@ -57,7 +62,7 @@ class ScriptedRun:
         node = e.Node(
             id=number,
             expansion=expansion,
-            parent=parent,
+            parents=[parent] if parent else [],
             action=action or ("debug" if repair else "improve" if parent else "draft"),
             fingerprint=str(number),
             score=score,
@@ -67,7 +72,7 @@ class ScriptedRun:
             **{"plan": f"Plan {number}.", "problem": "KeyError: 'age'" if score is None else None} | fields,
         )
         solutions = Solutions(self.folder.solutions)
-        above = self.nodes[parent].commit if parent else None
+        above = [self.nodes[parent].commit] if parent else []
         commit = solutions.commit(node, files or {"main.py": f"version = {number}\n"}, above)
         solutions.close()
         self.folder.log(number).parent.mkdir(parents=True)
@@ -86,7 +91,8 @@ class ScriptedRun:
     def call(self, role, usd, tokens=1000):
         sizes = {"stable_characters": 0, "characters": 4 * tokens, "tokens": tokens}
         start = self.add(e.CallStarted, role=role, model="scripted", usd=0, **sizes)
-        self.add(e.CallEnded, call=start.key, outcome="accepted", input_tokens=tokens, usd=usd)
+        cost = {"tokens": tokens} if usd is None else {"usd": usd}
+        self.add(e.CallEnded, call=start.key, outcome="accepted", input_tokens=tokens, **cost)
 
     def stop(self, reason="nodes", detail=""):
         self.add(e.Stopped, reason=reason, detail=detail)

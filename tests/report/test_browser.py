@@ -57,7 +57,7 @@ def test_a_click_on_a_node_of_a_real_run_shows_its_diff(browser, tmp_path):
     state = folder.load()
     node = state.nodes[2]
     with closing(Solutions(folder.solutions)) as solutions:
-        patch = solutions.patch(state.nodes[node.parent].commit, node.commit).decode().splitlines()
+        patch = solutions.patch(state.nodes[node.parent].commit, node.commit, "").decode().splitlines()
     added = [line for line in patch if line.startswith("+") and not line.startswith("+++")]
     assert added
     with opened(browser, folder.report) as page:

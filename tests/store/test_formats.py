@@ -1,29 +1,78 @@
 """A run folder that a release wrote opens in every later one. Never regenerate these archives."""
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
-from harness import assert_whole, mars_ray
+from harness import assert_whole, contents, events, mars_ray, table
 
 from mars_ray import api
+from mars_ray.loop.in_process import InProcess
 from mars_ray.report.page import write_report
+from mars_ray.store import migration
 from mars_ray.store.folder import RunFolder
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
-@pytest.mark.parametrize(
-    "archive", sorted(Path(__file__).parents[1].glob("fixtures/format-*.tar.gz")), ids=lambda p: p.name
-)
-def test_a_stored_run_opens_and_resumes(archive, tmp_path):
-    """Each is an offline run. Its task.data is /proc/self/cwd/data, so it finds its data wherever it is unpacked."""
-    with tarfile.open(archive) as tar:
-        tar.extractall(tmp_path, filter="tar")
-    run_dir = tmp_path / "run"
-    stored, before = json.loads((run_dir / "result.json").read_text()), api.load(run_dir)
-    assert stored.items() <= before.result.model_dump(mode="json").items()
-    assert before.lessons.num_rows and "main.py" in before.files(stored["best_node"])
+
+@pytest.fixture
+def unpack(tmp_path, monkeypatch):
+    """Each is an offline run, whose paths start with /proc/self/cwd so that they work wherever it is unpacked."""
+
+    def unpack(name):
+        with tarfile.open(FIXTURES / f"{name}.tar.gz") as tar:
+            tar.extractall(tmp_path, filter="tar")
+        monkeypatch.chdir(tmp_path)
+        return tmp_path / "run"
+
+    return unpack
+
+
+def stored(run_dir):
+    return json.loads((run_dir / "result.json").read_text())
+
+
+@pytest.mark.parametrize("name", sorted(path.name.split(".")[0] for path in FIXTURES.glob("format-*")))
+def test_a_stored_run_opens_unchanged_and_resumes(unpack, tmp_path, name):
+    run_dir = unpack(name)
+    files, result, rows, before = contents(run_dir), stored(run_dir), table(run_dir), api.load(run_dir)
+    assert before.result.model_dump(mode="json") == pytest.approx(result | {"submission_nodes": ANY})
+    assert {str(node): weight for node, weight in before.result.submission_nodes.items()} == result[
+        "submission_nodes"
+    ]
+    assert before.nodes.drop_columns("parents").to_pylist() == rows and before.files(result["best_node"])
+    assert before.lessons.to_pylist() == table(run_dir, "lessons") and contents(run_dir) == files
     assert write_report(RunFolder(run_dir)).stat().st_size
-    mars_ray("resume", run_dir, f"budget.nodes={stored['nodes'] + 1}", cwd=tmp_path)
+
+    shutil.rmtree(tmp_path / "data", ignore_errors=True)  # it resumes from the tables that it exported
+    api.resume(run_dir, f"budget.nodes={result['nodes'] + 1}", backend=InProcess())
     nodes = list(assert_whole(run_dir).nodes.values())
-    assert [node.commit for node in nodes[:-1]] == before.nodes["commit"].to_pylist() and nodes[-1].score
+    assert [node.commit for node in nodes[:-1]] == [row["commit"] for row in rows] and nodes[-1].score
+    assert (run_dir / "journal.format-1.jsonl").read_bytes() == files["journal.jsonl"]
+    assert events(run_dir, "started")[0]["format"] == 2
+    if "submission.csv" in files:
+        old, new = (each["submission.csv"].splitlines() for each in (files, contents(run_dir)))
+        assert old[0] == new[0] and [row.split(b",")[0] for row in old] == [row.split(b",")[0] for row in new]
+
+
+def test_a_migration_that_is_killed_starts_again_and_keeps_the_answer(unpack, monkeypatch):
+    def until_the_journal(path, content):
+        assert path.name != "journal.jsonl", "killed"
+        write(path, content)
+
+    run_dir, write = unpack("format-1"), migration.write_atomically
+    result, answer = stored(run_dir), contents(run_dir / "best")
+    with monkeypatch.context() as patch, pytest.raises(AssertionError, match="killed"):
+        patch.setattr(migration, "write_atomically", until_the_journal)
+        api.finish(run_dir, backend=InProcess())
+    assert api.finish(run_dir, backend=InProcess()).result.submission_source == result["submission_source"]
+    assert answer.items() <= contents(run_dir / "best").items() and assert_whole(run_dir)
+
+
+def test_a_stored_run_resumes_on_ray(unpack, tmp_path):
+    run_dir = unpack("format-1")
+    mars_ray("resume", run_dir, f"budget.nodes={stored(run_dir)['nodes'] + 1}", cwd=tmp_path)
+    assert list(assert_whole(run_dir).nodes.values())[-1].score

@@ -39,7 +39,7 @@ def test_a_line_cut_at_any_byte_is_left_out(tmp_path):
         ),
         ([start(), b"\0\0\0\n", encode(e.Tick())], "line 2"),
         ([start(), encode(e.CallEnded(call="missing", outcome="accepted"))], "line 2: it does not follow"),
-        ([start(format=2)], "has format 2"),
+        ([start(format=3)], "has format 3"),
         ([encode(e.Tick())], "line 1"),
         ([], "holds no run"),
     ],
@@ -49,10 +49,16 @@ def test_other_damage_is_named(tmp_path, lines, message):
         folder_with(tmp_path, *lines).load()
 
 
-def test_time_between_a_kill_and_a_resume_is_not_spent(tmp_path):
+def test_slots_do_not_outlast_a_kill(tmp_path):
     budget = folder_with(tmp_path, start()).load().settings.budget
-    later = [e.Tick(time=130), e.Resumed(time=1000, budget=budget), e.Tick(time=1005)]
-    assert folder_with(tmp_path, start(), *map(encode, later)).load().seconds == 35
+    later = [
+        e.SlotsChanged(slots=2),
+        e.Tick(elapsed=30),
+        e.Resumed(elapsed=34, budget=budget),
+        e.Tick(elapsed=35),
+    ]
+    state = folder_with(tmp_path, start(), *map(encode, later)).load()
+    assert (state.seconds, state.slot_seconds) == (35, 60)
 
 
 def test_a_call_costs_its_estimate_until_its_end_is_known(tmp_path):

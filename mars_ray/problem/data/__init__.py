@@ -9,8 +9,8 @@ The stages, in order:
     views/     the input/ folders that solutions see
     score/     reading a submission, its score (metrics.py), intervals and blends
 
-survey.py runs the first three before anything is spent. Once the model has reviewed the guess, prepare.py
-makes a Task (task.py), which scores solutions, and saved.py stores it. The rest of a run knows it by facts.py.
-scripts.py runs what the model writes for a layout or a metric that is not built in. reproduce.py is copied
-beside the best solution. repository.py is the other kind of input: the user's own code.
+survey.py runs the first three before anything is spent. Once the model has reviewed the guess (preparation.py),
+prepare.py makes a Task (task.py), which scores solutions, and saved.py stores it. problem.py presents it to the
+search. scripts.py runs what the model writes for a layout or a metric that is not built in. reproduce.py is
+copied beside the best solution. migration.py opens the tasks of earlier releases.
 """

@@ -15,7 +15,7 @@ from mars_ray.problem.data.layout.vetting import shared_files, vet
 from mars_ray.problem.data.read.files import MADE, DataFiles
 from mars_ray.problem.data.read.names import is_document, listed
 from mars_ray.problem.data.saved import Manifest, SavedTask
-from mars_ray.problem.data.score.form import Form
+from mars_ray.problem.data.score.submission import SubmissionFormat
 from mars_ray.problem.data.scripts import ScorerFailed, ScriptRejected, run_splitter
 from mars_ray.problem.data.split import Partition, choose_rows
 from mars_ray.problem.data.survey import Survey
@@ -111,7 +111,7 @@ def _folds(settings: TaskSettings, dataset: Dataset, node_seconds: float) -> int
     return settings.folds or (AUTO_FOLDS if is_small and is_cheap else 1)
 
 
-def _constant(dataset: Dataset, form: Form, partition: Partition) -> dict[str, str]:
+def _constant(dataset: Dataset, form: SubmissionFormat, partition: Partition) -> dict[str, str]:
     cells = form.cells(form.constant(form.truth(dataset.answers())[partition.training(0)]))
     values = [column[0].as_py() for column in cells]
     if form.kind == "other" and (sample := dataset.sample):
@@ -120,7 +120,7 @@ def _constant(dataset: Dataset, form: Form, partition: Partition) -> dict[str, s
 
 
 def _baseline(task: Task, settings: TaskSettings, has_scorer: bool) -> float | None:
-    """Also checks a scorer script: the true answers must beat the constant."""
+    """Score a constant prediction. A scorer script is rejected unless the true answers beat that."""
     try:
         perfect, constant = task.extremes()
         if not has_scorer:
@@ -136,7 +136,9 @@ def _baseline(task: Task, settings: TaskSettings, has_scorer: bool) -> float | N
     raise InputError(f"task.scorer: {reason}") if settings.scorer else ScriptRejected("scorer", reason)
 
 
-def _facts(goal: str, dataset: Dataset, decisions: Decisions, form: Form, partition: Partition) -> TaskFacts:
+def _facts(
+    goal: str, dataset: Dataset, decisions: Decisions, form: SubmissionFormat, partition: Partition
+) -> TaskFacts:
     held, total = int((partition.folds >= 0).sum()), len(dataset.labelled)
     rows = f"{held:,} of the {total:,} labelled rows" if held < total else f"all {total:,} labelled rows"
     folds = f", pooled over {partition.count} folds" if partition.count > 1 else ""

@@ -6,14 +6,16 @@ It reads the prepared data in ./input. Where several solutions were blended, it 
 """
 
 import csv
-import io
 import math
+import re
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from array import array
+from collections.abc import Iterator, Mapping, MutableSequence, Sequence
 from decimal import Decimal, InvalidOperation
+from functools import cache
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 
 class Spec(TypedDict):
@@ -35,51 +37,73 @@ def canonical(cell: str) -> str:
         return text
 
 
-def read_columns(data: bytes) -> dict[str, list[str]]:
+def format_number(value: float) -> str:
+    """The shortest text that reads back as the value, as Arrow writes it: 100, 0.000001, 1e-7, 1e+10."""
+    if value == 0 or 1e-4 <= abs(value) < 1e10 or not math.isfinite(value):
+        return repr(value).removesuffix(".0")
+    number = Decimal(repr(value)).normalize()
+    return format(number, "f" if -6 <= number.adjusted() < 10 else "e")
+
+
+def quote(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"' if re.search('[,"\r\n]', cell) else cell
+
+
+def _read_rows(path: Path, names: Sequence[str]) -> Iterator[list[str]]:
     csv.field_size_limit(2**31 - 1)
-    header, *rows = filter(None, csv.reader(io.StringIO(data.decode("utf-8-sig"), newline="")))
-    return {name: [row[index] for row in rows] for index, name in enumerate(header)}
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        rows = filter(None, csv.reader(file))
+        places = list(map(next(rows).index, names))
+        for row in rows:
+            yield [row[place] for place in places]
 
 
-def _locate(wanted: Sequence[str], given: Sequence[str]) -> list[int]:
-    exact = {cell: index for index, cell in enumerate(given)}
-    if all(cell in exact for cell in wanted):
-        return [exact[cell] for cell in wanted]
-    loose = {canonical(cell): index for index, cell in enumerate(given)}
-    return [exact[cell] if cell in exact else loose[canonical(cell)] for cell in wanted]
+def _read_member(spec: Spec, path: Path, ids: Sequence[str]) -> Iterator[Sequence[Any]]:
+    """A submission's predictions, row by row in the order of `ids`. Each cell takes 8 bytes until then."""
+    classes = spec["classes"]
+    spelling = {canonical(name): name for name in classes}
+    label = cache(lambda cell: cell if not classes or cell in classes else spelling[canonical(cell)])
+    cells: MutableSequence[Any] = array("d") if spec["numeric"] else []
+    rows: dict[str, int] = {}
+    for key, *outputs in _read_rows(path, [spec["id_column"], *spec["outputs"]]):
+        rows[key] = len(cells)
+        cells.extend(map(float if spec["numeric"] else label, outputs))
+    loose = {} if all(key in rows for key in ids) else {canonical(key): row for key, row in rows.items()}
+    starts = array("q", (rows[key] if key in rows else loose[canonical(key)] for key in ids))
+    return (cells[start : start + len(spec["outputs"])] for start in starts)
 
 
 def _vote(cells: Sequence[str], weights: Sequence[float]) -> str:
     tally: dict[str, float] = {}
     for cell, weight in zip(cells, weights, strict=True):
         tally[cell] = tally.get(cell, 0) + weight
-    return max(tally, key=lambda cell: round(tally[cell], 9))  # a tie goes to the earlier member
+    return quote(max(tally, key=lambda cell: round(tally[cell], 9)))  # a tie goes to the earlier member
 
 
-def _average(cells: Sequence[str], weights: Sequence[float]) -> str:
-    total = math.fsum(float(cell) * weight for cell, weight in zip(cells, weights, strict=True))
-    return repr(float(cells[0]) if len(cells) == 1 else total / math.fsum(weights))
+def _average(values: Sequence[float], weights: Sequence[float]) -> str:
+    if len(values) == 1:
+        return format_number(values[0])
+    total = -0.0  # adding to it changes nothing, not even the sign of a zero
+    for value, weight in zip(values, weights, strict=True):  # sum() rounds differently from Python 3.12 on
+        total += value * weight
+    return format_number(total / math.fsum(weights))
 
 
 def combine(
-    spec: Spec, test: Mapping[str, Sequence[str]], submissions: Sequence[bytes], weights: Sequence[float]
-) -> bytes:
-    members = [read_columns(submission) for submission in submissions]
-    orders = [_locate(test[spec["id_column"]], member[spec["id_column"]]) for member in members]
+    spec: Spec, test: Path, submissions: Sequence[Path], weights: Sequence[float], destination: Path
+) -> None:
+    """Write the weighted mean or vote of the submissions, under the final header and in test.csv's order."""
+    ids = [key for (key,) in _read_rows(test, [spec["id_column"]])]
+    members = [_read_member(spec, path, ids) for path in submissions]
+    keys = [name for name in spec["sources"] if name not in spec["outputs"]]
+    places = list(map([*keys, *spec["outputs"]].index, spec["sources"]))
     merge = _average if spec["numeric"] else _vote
-    columns = dict(test)
-    for output in spec["outputs"]:
-        values = [
-            [member[output][row] for row in order] for member, order in zip(members, orders, strict=True)
-        ]
-        if classes := spec["classes"]:
-            values = [[classes[index] for index in _locate(cells, classes)] for cells in values]
-        columns[output] = [merge(cells, weights) for cells in zip(*values, strict=True)]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(spec["header"])
-    writer.writerows(zip(*(columns[source] for source in spec["sources"]), strict=True))
-    return text.getvalue().encode()
+    with open(destination, "w", encoding="utf-8", newline="") as file:
+        file.write(",".join(map(quote, spec["header"])) + "\n")
+        for named, *rows in zip(_read_rows(test, keys), *members, strict=True):
+            cells = [quote(cell.strip()) for cell in named]
+            cells += [merge(column, weights) for column in zip(*rows, strict=True)]
+            file.write((",".join([cells[place] for place in places]) or '""') + "\n")
 
 
 def reproduce(here: Path, spec: Spec, weights: Mapping[str, float]) -> None:
@@ -90,6 +114,5 @@ def reproduce(here: Path, spec: Spec, weights: Mapping[str, float]) -> None:
             (folder / "input").symlink_to("../../input")
         (folder / "submission.csv").unlink(missing_ok=True)
         subprocess.run([sys.executable, "main.py"], cwd=folder, check=True)
-        submissions.append((folder / "submission.csv").read_bytes())
-    test = read_columns((here / "input/test.csv").read_bytes())
-    (here / "submission.csv").write_bytes(combine(spec, test, submissions, list(weights.values())))
+        submissions.append(folder / "submission.csv")
+    combine(spec, here / "input/test.csv", submissions, list(weights.values()), here / "submission.csv")

@@ -12,7 +12,7 @@ from mars_ray.problem.data.read.cells import Array, codes, random_keys, to_numpy
 from mars_ray.problem.data.read.dates import times
 from mars_ray.problem.data.read.names import PART_WORDS, name_key
 from mars_ray.problem.data.reproduce import canonical
-from mars_ray.problem.data.score.form import Form
+from mars_ray.problem.data.score.submission import SubmissionFormat
 from mars_ray.problem.facts import Decisions
 from mars_ray.settings import Split, TaskSettings
 
@@ -39,7 +39,7 @@ class Partition:
 
 
 def choose_rows(
-    settings: TaskSettings, dataset: Dataset, decisions: Decisions, form: Form, folds: int
+    settings: TaskSettings, dataset: Dataset, decisions: Decisions, form: SubmissionFormat, folds: int
 ) -> Partition:
     truth = form.truth(dataset.answers())
     strata = strata_of(form, truth)
@@ -65,7 +65,7 @@ def choose_rows(
     )
 
 
-def strata_of(form: Form, truth: Array) -> Array | None:
+def strata_of(form: SubmissionFormat, truth: Array) -> Array | None:
     if form.kind == "other":
         return None
     if form.kind == "number":
@@ -109,7 +109,7 @@ def _draw(
     folds: int,
     seed: int,
 ) -> Partition:
-    """ValueError where the data cannot be split that way."""
+    """Draw the validation rows. Raises ValueError where the data cannot be split that way."""
     keys = random_keys(len(dataset.labelled), seed)
     if split in ("random", "stratified") or column is None:
         stratify = split == "stratified" and strata is not None and np.bincount(strata).max() > 1

@@ -1,48 +1,36 @@
 """A prepared task. It holds the withheld labels, so it stays on the driver's machine."""
 
 import io
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from mars_ray.errors import InputError
 from mars_ray.execution.sandbox import Sandbox
 from mars_ray.problem.data.layout.dataset import Dataset
 from mars_ray.problem.data.layout.recipe import UnknownLayout
-from mars_ray.problem.data.read.cells import Array, to_numpy
+from mars_ray.problem.data.read.cells import Array
 from mars_ray.problem.data.read.files import DataFiles
 from mars_ray.problem.data.saved import SavedTask
 from mars_ray.problem.data.score.blend import halves, select_weights
-from mars_ray.problem.data.score.final import FinalForm, check_rerun
-from mars_ray.problem.data.score.form import BadSubmission
+from mars_ray.problem.data.score.final import FinalSubmission, check_rerun
 from mars_ray.problem.data.score.interval import bootstrap_interval
+from mars_ray.problem.data.score.predictions import from_parquet, to_parquet
+from mars_ray.problem.data.score.submission import BadSubmission
 from mars_ray.problem.data.scripts import Scorer, ScorerFailed
 from mars_ray.problem.data.split import strata_of
+from mars_ray.problem.data.stored import open_dataset
 from mars_ray.problem.data.views.arrange import TRIAL_ABOVE, TRIAL_TEST, mixed_rows, trial_rows
 from mars_ray.problem.data.views.view import View, pack_rows
 from mars_ray.problem.data.write_csv import to_csv
+from mars_ray.problem.protocol import Blend, Scored
 
-__all__ = ["BadSubmission", "Blend", "Scored", "Task"]
-
-
-@dataclass(frozen=True)
-class Scored:
-    score: float
-    predictions: bytes  # Parquet: the validation rows, then the test rows
-    submission: bytes  # for the user
-
-
-@dataclass(frozen=True)
-class Blend:
-    weights: dict[int, float]
-    score: float  # on rows that did not choose the weights
-    single_score: float  # of the best node, on the same rows
-    submission: bytes
+__all__ = ["BadSubmission", "Task"]
 
 
 class Task:
@@ -62,7 +50,7 @@ class Task:
         self.views = []
         for number in range(partition.count):
             # Salted with the labels, so that knowing the seed does not undo the shuffle.
-            salt = int(manifest.labels, 16) + number
+            salt = int(manifest.salt or manifest.labels, 16) + number
             test = mixed_rows(dataset, dataset.labelled[partition.folds == number], split, column, salt)
             train = dataset.labelled[partition.training(number)]
             self.views.append(self._view(f"fold-{number}", train, test, manifest.renumber))
@@ -76,8 +64,9 @@ class Task:
         self.full = self._view("full", dataset.labelled, submitted, False)
         views = [*self.views, self.full, *filter(None, [self.trial])]
         self._ids = {view.name: view.ids(dataset)[1] for view in views}
+        self._submitted = slice(len(self._rows) - len(submitted), len(self._rows))  # among those rows
         self._places = [np.searchsorted(self._rows, view.test_rows) for view in self.views]
-        self._final = FinalForm(dataset, self._form, submitted)
+        self._final = FinalSubmission(dataset, self._form, submitted)
 
     def save(self, folder: Path) -> None:
         replace(self._saved, manifest=self._saved.manifest.model_copy(update={"facts": self.facts})).save(
@@ -86,32 +75,57 @@ class Task:
 
     @classmethod
     def load(cls, folder: Path, sandbox: Sandbox, scratch: Path) -> "Task":
-        saved = SavedTask.load(folder)
+        return cls.from_saved(SavedTask.load(folder), sandbox, scratch)
+
+    @classmethod
+    def from_saved(cls, saved: SavedTask, sandbox: Sandbox, scratch: Path) -> "Task":
+        """Open a saved task's data. Raises InputError if that has changed."""
         manifest = saved.manifest
         changed = f"the data in {manifest.data} has changed or moved since the run began"
         try:
             files = DataFiles(manifest.data, scratch, saved.made)
-            dataset = Dataset(files, manifest.recipe)
+            dataset = open_dataset(files, manifest.recipe, manifest.is_stored)
             found = files.fingerprint(dataset.used_files()), dataset.digest()
-        except (OSError, InputError, UnknownLayout, KeyError) as error:
+        except (OSError, InputError, UnknownLayout, KeyError, pa.ArrowInvalid) as error:
             raise InputError(f"{changed}: {error}") from None
         if found != (manifest.fingerprint, manifest.labels):
             raise InputError(f"{changed}, so new scores could not be compared with the old")
         return cls(saved, dataset, sandbox, scratch)
 
+    @property
+    def data_paths(self) -> list[Path]:
+        """The paths that every machine must be able to read itself."""
+        manifest = self._saved.manifest
+        return [] if manifest.is_stored else [manifest.data]
+
     def check(self, view: View, submission: bytes) -> None:
         self._form.read(submission, self._ids[view.name])
 
     def score(self, submissions: Sequence[bytes]) -> Scored:
-        """One submission for each of `views`."""
-        held, tests = len(self._held), []
-        parts = [self._form.read(s, self._ids[v.name]) for v, s in zip(self.views, submissions, strict=True)]
-        values = np.empty((len(self._rows), parts[0].shape[1]), parts[0].dtype)
-        for places, part in zip(self._places, parts, strict=True):
-            values[places] = part
-            tests.append(values[held:].copy())
-        values[held:] = self._form.merge(tests, [1] * len(tests))
-        return Scored(self._measure(values[:held]), self._to_parquet(values), self._final.write(values))
+        """Score a solution from its submission for each of `views`. Folds are merged on the test rows."""
+        assert len(submissions) == len(self.views)
+        held = len(self._held)
+        values = np.empty((len(self._rows), len(self._form.outputs)), self._truth.dtype, order="F")
+
+        def test_parts() -> Iterator[Array]:
+            for view, places, submission in zip(self.views, self._places, submissions, strict=True):
+                values[places] = self._form.read(submission, self._ids[view.name])
+                yield values[held:].copy(order="F") if len(self.views) > 1 else values[held:]
+
+        values[held:] = self._form.merge(test_parts(), [1] * len(self.views))
+        score = self._measure(values[:held])
+        predictions = to_parquet(self._form, self.prediction_ids, values, held)
+        self._final.write(values[self._submitted], file := io.BytesIO())
+        return Scored(score, predictions, file.getvalue())
+
+    def rescore(self, predictions: Path) -> float:
+        """The score of a stored predictions.parquet."""
+        return self._measure(self._validation_values(predictions))
+
+    @property
+    def prediction_ids(self) -> pa.Array:
+        """The user's id for each row of predictions.parquet."""
+        return self._dataset.own_ids.take(self._rows)
 
     def extremes(self) -> tuple[float, float]:
         """The scores of the true answers and of the constant prediction. A scorer may raise ScorerFailed."""
@@ -131,14 +145,14 @@ class Task:
     def interval(self, new: bytes, old: bytes) -> tuple[float, float] | None:
         if self._scorer:
             return None
-        ours, theirs = (self._from_parquet(predictions)[: len(self._held)] for predictions in (new, old))
+        ours, theirs = map(self._validation_values, (new, old))
         return bootstrap_interval(self._form, self._truth, ours, theirs, self._units)
 
-    def blend(self, candidates: Mapping[int, bytes]) -> Blend | None:
-        """From each node's predictions, the best node's first. None unless a blend beats that node."""
+    def blend(self, candidates: Mapping[int, Path], destination: Path) -> Blend | None:
+        """Blend nodes' predictions.parquet, best first, and write the submission. None unless it beats the best."""
         if len(candidates) < 2 or len(self._held) < 20:
             return None
-        nodes, members = list(candidates), [self._from_parquet(data) for data in candidates.values()]
+        nodes, members = list(candidates), list(map(self._validation_values, candidates.values()))
         sign = 1 if self.facts.higher_is_better else -1
         # A process per score is too slow to search with: equal weights, then, judged on all rows.
         if self._scorer:
@@ -153,31 +167,39 @@ class Task:
             return None
         merged = self._form.merge([members[index] for index in weights], list(weights.values()))
         try:
-            score, single = (self._measure(values[judging], judging) for values in (merged, members[0]))
+            held_out, rival = (self._measure(values[judging], judging) for values in (merged, members[0]))
+            if sign * (held_out - rival) <= 1e-12 * abs(rival):
+                return None
+            score = held_out if self._scorer else self._measure(merged)
         except BadSubmission:
             return None
-        if sign * (score - single) <= 1e-12 * abs(single):
-            return None
-        return Blend(
-            {nodes[i]: weight for i, weight in weights.items()}, score, single, self._final.write(merged)
-        )
+        chosen, rows = {nodes[index]: weight for index, weight in weights.items()}, self._submitted
+        submitted = (from_parquet(self._form, candidates[node], rows.start, rows.stop) for node in chosen)
+        merged = self._form.merge(submitted, list(chosen.values()))
+        with open(destination, "wb") as file:
+            self._final.write(merged, file)
+        return Blend(chosen, score, held_out, rival)
 
-    def finish(self, reruns: Mapping[int, bytes], weights: Mapping[int, float], reference: bytes) -> bytes:
-        """The user's submission from the reruns on the full view. `reference` is the search's own."""
-        for node in weights:
-            self.check(self.full, reruns[node])
-        if not self.facts.has_test:
-            return reference  # the rerun trained on the rows that it predicts
-        final = self._final.merge([reruns[node] for node in weights], list(weights.values()))
-        check_rerun(self._form, self._final.read(final), self._final.read(reference), self._truth)
-        return final
+    def finish(
+        self, reruns: Mapping[int, Path], weights: Mapping[int, float], reference: Path, destination: Path
+    ) -> None:
+        """Write the user's submission from the reruns on the full view. `reference` is the search's own."""
+        members = (self._form.read(reruns[node], self._ids[self.full.name]) for node in weights)
+        values = self._form.merge(members, list(weights.values()))
+        if not self.facts.has_test:  # the rerun trained on the rows that it predicts
+            shutil.copyfile(reference, destination)
+            return
+        rows, validated = self._final.sample(reference)
+        check_rerun(self._form, values[rows], validated, self._truth)
+        with open(destination, "wb") as file:
+            self._final.write(values, file)
 
     def reproducer(self, weights: Mapping[int, float]) -> str:
         return self._final.reproducer(weights)
 
     def _view(self, name: str, train: Array, test: Array, renumber: bool) -> View:
         manifest = self._saved.manifest
-        source = manifest.data, self._saved.made, manifest.recipe, manifest.fingerprint
+        source = manifest.data, manifest.is_stored, self._saved.made, manifest.recipe, manifest.fingerprint
         return View(name, *source, pack_rows(train), pack_rows(test), renumber, manifest.sample)
 
     def _measure(self, values: Array, rows: Array | None = None) -> float:
@@ -190,8 +212,11 @@ class Task:
         return score
 
     def _raw_score(self, values: Array, rows: Array | None) -> float:
-        """`rows` are positions among the validation rows. A scorer script is always given all of them."""
+        """Score values for `rows`, positions among the validation rows. A scorer script always gets them all."""
         if not self._scorer:
+            values = np.ascontiguousarray(
+                values
+            )  # the order of sums, and so the last digit, follows the layout
             return float(self._form.measure(self._truth if rows is None else self._truth[rows], values)[0])
         header = [self._form.id_column, *self._form.outputs]
         ids = self._dataset.own_ids.take(self._held)
@@ -204,20 +229,5 @@ class Task:
         columns = [dataset.train.column(name).take(self._held) for name in names]
         return to_csv([self._form.id_column, *names], [dataset.own_ids.take(self._held), *columns])
 
-    def _to_parquet(self, values: Array) -> bytes:
-        cells = list(np.ascontiguousarray(values.T)) if self._form.numeric else self._form.cells(values)
-        is_validation = np.arange(len(values)) < len(self._held)
-        columns = [is_validation, self._dataset.own_ids.take(self._rows), *cells]
-        file = io.BytesIO()
-        names = ["is_validation_row", self._form.id_column, *self._form.outputs]
-        pq.write_table(pa.table(columns, names), file, compression="zstd")
-        return file.getvalue()
-
-    def _from_parquet(self, predictions: bytes) -> Array:
-        table = pq.ParquetFile(pa.BufferReader(predictions)).read(use_threads=False)
-        columns = [column.combine_chunks() for column in table.columns[2:]]
-        return (
-            np.column_stack(list(map(to_numpy, columns)))
-            if self._form.numeric
-            else self._form.values(columns)
-        )
+    def _validation_values(self, predictions: bytes | Path) -> Array:
+        return from_parquet(self._form, predictions, 0, len(self._held))

@@ -1,7 +1,6 @@
 """Writing columns of text cells as CSV."""
 
 import io
-import re
 from collections.abc import Sequence
 from typing import IO
 
@@ -9,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mars_ray.problem.data.read.cells import raw_bytes
+from mars_ray.problem.data.reproduce import quote
 
 
 def write_header(file: IO[bytes], names: Sequence[str]) -> None:
-    file.write((",".join(_quote(name) for name in names) + "\n").encode())
+    file.write((",".join(map(quote, names)) + "\n").encode())
 
 
 def csv_lines(columns: Sequence[pa.Array]) -> pa.Array:
@@ -27,7 +27,10 @@ def write_lines(file: IO[bytes], pieces: Sequence[pa.Array]) -> None:
 
 
 def write_rows(file: IO[bytes], columns: Sequence[pa.Array]) -> None:
-    write_lines(file, [csv_lines(columns)])
+    lines = csv_lines(columns)
+    if len(columns) == 1:  # readers skip an empty line
+        lines = pc.if_else(pc.equal(lines, ""), '""', lines)
+    write_lines(file, [lines])
 
 
 def to_csv(header: Sequence[str], columns: Sequence[pa.Array]) -> bytes:
@@ -35,10 +38,6 @@ def to_csv(header: Sequence[str], columns: Sequence[pa.Array]) -> bytes:
     write_header(file, header)
     write_rows(file, columns)
     return file.getvalue()
-
-
-def _quote(cell: str) -> str:
-    return '"' + cell.replace('"', '""') + '"' if re.search('[,"\r\n]', cell) else cell
 
 
 def _quote_all(cells: pa.Array) -> pa.Array:

@@ -1,226 +1,217 @@
-"""The user's own repository: the files that a model may edit, and the assets that only come along."""
+"""A snapshot of the user's repository: the files that a model may edit, and the assets that only come along."""
 
 import os
-import shlex
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from fnmatch import fnmatch
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import Self
 
-import git
 from pydantic import BaseModel
 
 from mars_ray.errors import InputError
-from mars_ray.execution.job import Job
-from mars_ray.problem.cache import once
-from mars_ray.problem.facts import TaskFacts
+from mars_ray.execution.job import Job, link_text
+from mars_ray.problem.repository import checkout
+from mars_ray.problem.repository.checkout import File
+from mars_ray.problem.repository.copying import copy_assets, make_executable, make_room
+from mars_ray.problem.repository.protection import is_within, protected_paths
 from mars_ray.settings import TaskSettings
 
-MAX_FILES = 200_000
+MANIFEST, ASSETS = "repository.json", "assets"  # in the folder that a snapshot is saved to
 MAX_FILE_TEXT, MAX_TEXT = 50_000, 200_000  # bytes of one file, and of all, that prompts may hold
 MAX_COPIED_FILES, MAX_COPIED = 200, 20 * 10**6  # assets beyond these are linked read-only, not copied
 MAX_SEARCHED_FILES, MAX_SEARCHED_BYTES = 1000, 10**6  # for keys, nearest the root first
 DATA_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".lock", ".log", ".ipynb", ".svg"}
-LEFT_OUT = (".git", "__pycache__", "node_modules", ".*_cache", ".tox")
-SECRETS = (
-    ".env",
-    ".env.*",
-    ".envrc",
-    ".netrc",
-    ".ssh",
-    ".aws",
-    "id_rsa*",
-    "id_ed25519*",
-    "*.pem",
-    "kaggle.json",
-)
 
 
 class Repository(BaseModel):
-    """A snapshot. The checkout itself is only ever read."""
+    """The user's repository as a run found it. Once it is saved, the checkout is never read again."""
 
-    root: Path
+    root: Path  # the checkout
     files: dict[str, str]
-    copied: list[str]  # small assets: each execution gets its own, and may overwrite them
+    copied: list[str]  # small assets: each job gets its own, and may overwrite them
     linked: dict[str, list[str]]  # a large asset, or a folder of them -> its files
+    symlinks: dict[str, str]  # a link -> the folder or editable file that it leads to, named from the root
     executable: list[str]
     protected: list[str]
+    patch_prefix: str  # the root's path in its git work tree, with a trailing slash, or ""
 
     @property
     def assets(self) -> list[str]:
-        return [*self.copied, *self.linked]
+        """The names that are not editable text. A folder of large assets stands for all that it holds."""
+        return [*self.copied, *self.linked, *self.symlinks]
 
-    def facts(self, settings: TaskSettings) -> TaskFacts:
-        assert settings.higher_is_better is not None
-        return TaskFacts(
-            goal=settings.goal or f"Improve the score that `{settings.evaluate}` prints for this repository.",
-            metric=settings.metric or "score",
-            higher_is_better=settings.higher_is_better,
-            measured=f"It is the last line that `{settings.evaluate}` prints.",
-            contents="\n".join(self.assets[:100]),
-            command=settings.evaluate,
-            protected=self.protected + self.assets,
+    @property
+    def stored(self) -> list[str]:
+        """Every file in the assets folder."""
+        return [*self.copied, *(name for names in self.linked.values() for name in names)]
+
+    def save(self, folder: Path) -> None:
+        """Copy the assets into folder/assets/, then write the manifest, which marks them as complete."""
+        (folder / MANIFEST).unlink(missing_ok=True)
+        copy_assets({name: self.root / name for name in self.stored}, folder / ASSETS)
+        self.write_manifest(folder)
+
+    def write_manifest(self, folder: Path) -> None:
+        """Write folder/repository.json, whole or not at all."""
+        draft = folder / f"{MANIFEST}.partial"
+        with draft.open("wb") as file:
+            file.write(self.model_dump_json().encode())
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(folder / MANIFEST)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls.model_validate_json((folder / MANIFEST).read_bytes())
+
+    def add_to(self, job: Job, assets: Path) -> Job:
+        """Give a job the small assets as files, the large ones as links into `assets`, and the symlinks."""
+        files: dict[str, str | bytes] = {name: (assets / name).read_bytes() for name in self.copied}
+        files.update(job.files)
+        return replace(
+            job,
+            files=files,
+            links={**{name: assets / name for name in self.linked}, **job.links},
+            symlinks={**self.symlinks, **job.symlinks},
+            executable=job.executable | (files.keys() & self.executable),
         )
 
-    def build(self, scratch: Path) -> "Assets":
-        """Take this machine's copy of the assets, once."""
+    def export(self, stage: Path, assets: Path, link_root: Path) -> None:
+        """Complete a best/ folder so that the user's command runs in it. What `stage` already holds wins.
 
-        def make(folder: Path) -> None:
-            folder.mkdir()
-            for name in [*self.copied, *(name for names in self.linked.values() for name in names)]:
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                try:
-                    os.link((self.root / name).resolve(), folder / name)
-                except OSError:
-                    shutil.copy(self.root / name, folder / name)
-
-        return self.assets_in(once(scratch / "repository", make))
-
-    def assets_in(self, folder: Path) -> "Assets":
-        copies = {name: (folder / name).read_bytes() for name in self.copied}
-        return Assets(copies, {name: folder / name for name in self.linked}, frozenset(self.executable))
-
-
-@dataclass(frozen=True)
-class Assets:
-    copies: dict[str, bytes]
-    links: dict[str, Path]
-    executable: frozenset[str]
-
-    def add_to(self, job: Job) -> Job:
-        files: dict[str, str | bytes] = {**self.copies, **job.files}
-        return replace(job, files=files, links=self.links, executable=self.executable.intersection(files))
+        `link_root` is the relative path from best/ to the assets.
+        """
+        for name in self.copied:
+            if make_room(stage, name):
+                shutil.copyfile(assets / name, stage / name)
+        links = {name: str(Path("../" * name.count("/"), link_root, name)) for name in self.linked}
+        links |= {name: link_text(name, target) for name, target in self.symlinks.items()}
+        for name, text in links.items():
+            if make_room(stage, name):
+                (stage / name).symlink_to(text)
+        for name in self.executable:
+            if (stage / name).is_file():
+                make_executable(stage / name)
 
 
 def snapshot(settings: TaskSettings, reserved: tuple[str, ...], redact: Callable[[str], str]) -> Repository:
-    """`reserved` names what the engine itself puts in a solution's folder when it does the scoring."""
+    """Read the repository's text and list its assets. Nothing is written.
+
+    `reserved` names what the engine itself puts in a solution's folder when it does the scoring.
+    """
     root = settings.repo
     assert root is not None
     if not root.is_dir():
         raise InputError(f"task.repo: there is no folder {root}.")
-    sizes = dict(_walk(root))
-    ignored = _ignored(root)
+    found, symlinks = checkout.walk(root, follow=bool(settings.evaluate))
     if not settings.evaluate:
-        sizes = {name: size for name, size in sizes.items() if name.split("/")[0] not in reserved}
-    files: dict[str, str] = {}
-    room = MAX_TEXT
-    for name in sorted(
-        sizes, key=lambda name: (not name.endswith(".py"), name.count("/"), sizes[name], name)
-    ):
-        path = PurePosixPath(name)
-        hidden = path.suffix.lower() in DATA_SUFFIXES or not ignored.isdisjoint([path, *path.parents])
-        is_data = settings.data and not name.endswith(".py") and _inside(root / name, settings.data)
-        small = sizes[name] <= min(room, MAX_FILE_TEXT)
-        if small and not (hidden or is_data) and (text := _text(root / name)) is not None:
-            files[name], room = text, room - sizes[name] - 100
-    if not settings.evaluate:
-        # Any other file may be a copy of the labelled data, or a model fitted to it, and give validation away.
-        sizes = {name: sizes[name] for name in files}
-    for name in {*files, *_searched(sizes)}:
-        text = (root / name).read_bytes().decode(errors="replace")
-        if redact(text) != text:  # it holds one of the engine's keys
-            del sizes[name]
-            files.pop(name, None)
-    protected = _protected(settings, list(sizes))
-    if all(any(PurePosixPath(name).is_relative_to(path) for path in protected) for name in files):
+        found = {name: file for name, file in found.items() if name.split("/")[0] not in reserved}
+        symlinks = {name: to for name, to in symlinks.items() if name.split("/")[0] not in reserved}
+    files = _editable(root, found, settings.data)
+    real_names = {found[name].real_path: name for name in files}
+    for name, file in found.items():
+        if file.behind_link and file.real_path in real_names:
+            symlinks[name] = real_names[file.real_path]
+    # With task.data, any other file may be a copy of the labels, or a model fitted to them.
+    found = {name: found[name] for name in (found if settings.evaluate else files) if name not in symlinks}
+    found = _without_keys(found, files, redact)
+    files = {name: files[name] for name in sorted(files) if name in found}
+    symlinks = _reaching(symlinks, found)
+    protected = protected_paths(settings, found, symlinks)
+    if all(is_within(name, protected) for name in files):
         raise InputError(
             f"task.repo: {root} has no text file that may be edited. Files named in task.evaluate or "
             "task.protect may not: keep the code to improve in a file of its own."
         )
-    copied, linked = _divide({name: size for name, size in sizes.items() if name not in files}, files)
+    sizes = {name: file.size for name, file in found.items() if name not in files}
+    copied, linked = _divide(sizes, _folders([*files, *symlinks]))
     return Repository(
         root=root,
-        files=dict(sorted(files.items())),
+        files=files,
         copied=copied,
         linked=linked,
-        executable=[name for name in [*files, *copied] if (root / name).stat().st_mode & 0o100],
+        symlinks=symlinks,
+        executable=[name for name in [*files, *copied] if found[name].executable],
         protected=protected,
+        patch_prefix=checkout.patch_prefix(root),
     )
 
 
-def _searched(sizes: dict[str, int]) -> list[str]:
-    """Where a key may be besides the code, such as a notebook or settings that git ignores."""
-    small = [name for name, size in sizes.items() if size <= MAX_SEARCHED_BYTES]
-    return sorted(small, key=lambda name: (name.count("/"), name))[:MAX_SEARCHED_FILES]
-
-
-def _walk(root: Path) -> Iterator[tuple[str, int]]:
-    seen, count = set(), 0
-    for folder, folders, names in os.walk(root, followlinks=True):
-        real = os.path.realpath(folder)
-        is_run = "journal.jsonl" in names and "solutions.git" in folders
-        is_environment = "pyvenv.cfg" in names or "conda-meta" in folders
-        if real in seen or is_run or (is_environment and folder != str(root)):
-            folders.clear()
+def _editable(root: Path, found: dict[str, File], data: Path | None) -> dict[str, str]:
+    """Read as much text as prompts can hold, Python first. A patch cannot change what is behind a link."""
+    ignored, data = checkout.ignored(root), data and data.resolve()
+    files: dict[str, str] = {}
+    room = MAX_TEXT
+    for name in sorted(
+        found, key=lambda name: (not name.endswith(".py"), name.count("/"), found[name].size, name)
+    ):
+        path, file = PurePosixPath(name), found[name]
+        if file.behind_link or file.size > min(room, MAX_FILE_TEXT):
             continue
-        seen.add(real)
-        folders[:] = sorted(filter(_wanted, folders))
-        for path in (Path(folder, name) for name in filter(_wanted, names)):
-            if path.is_file():
-                if (count := count + 1) > MAX_FILES:
-                    raise InputError(f"task.repo: {root} holds more than {MAX_FILES:,} files.")
-                yield path.relative_to(root).as_posix(), path.stat().st_size
+        hidden = path.suffix.lower() in DATA_SUFFIXES or not ignored.isdisjoint([path, *path.parents])
+        is_data = data and path.suffix != ".py" and Path(file.real_path).is_relative_to(data)
+        if not (hidden or is_data) and (text := _text(file)) is not None:
+            files[name], room = text, room - file.size - 100
+    return files
 
 
-def _wanted(name: str) -> bool:
-    return name.isprintable() and not any(fnmatch(name, pattern) for pattern in LEFT_OUT + SECRETS)
-
-
-def _ignored(root: Path) -> set[PurePosixPath]:
-    """What git ignores is often data that the command needs, but it is not the user's code."""
+def _text(file: File) -> str | None:
+    """The file's text, or None if it is binary."""
     try:
-        listed = git.Git(root).ls_files("-z", "--others", "--ignored", "--exclude-standard", "--directory")
-    except git.GitCommandError:
-        return set()  # not a git repository
-    return {PurePosixPath(name) for name in listed.split("\0") if name} - {PurePosixPath(".")}
-
-
-def _inside(path: Path, other: Path) -> bool:
-    return path.resolve().is_relative_to(other.resolve())
-
-
-def _text(path: Path) -> str | None:
-    """None for a binary file, and for one behind a link, which a patch could not change."""
-    try:
-        text = path.read_bytes().decode()
+        text = _read(file).decode()
     except UnicodeDecodeError:
         return None
-    return None if "\0" in text or path.is_symlink() else text
+    return None if "\0" in text else text
 
 
-def _protected(settings: TaskSettings, names: list[str]) -> list[str]:
+def _read(file: File) -> bytes:
     try:
-        lexer = shlex.shlex(settings.evaluate or "", posix=True, punctuation_chars=True)
-        lexer.whitespace_split = True
-        words = [os.path.normpath(word.rpartition("=")[2]) for word in lexer]
-    except ValueError as error:
-        raise InputError(f"task.evaluate: {error}.") from None
-    modules = [word.replace(".", "/") + end for word in words for end in (".py", "/__main__.py")]
-    named = {word.split("::")[0] for word in words} | set(modules)
-    protected = {name for name in names if any(name == word or name.endswith(f"/{word}") for word in named)}
-    for pattern in map(os.path.normpath, settings.protect):
-        matches = [name for name in names if fnmatch(name, pattern) or name.startswith(f"{pattern}/")]
-        if not matches:
-            raise InputError(f"task.protect: nothing in {settings.repo} matches {pattern}.")
-        protected.update([pattern] if matches[0].startswith(f"{pattern}/") else matches)
-    return sorted(protected)
+        return Path(file.real_path).read_bytes()
+    except OSError as error:
+        raise InputError(f"task.repo: could not read {file.real_path}: {error.strerror}.") from None
 
 
-def _divide(assets: dict[str, int], files: dict[str, str]) -> tuple[list[str], dict[str, list[str]]]:
-    """Group assets by their highest folder that holds no editable file. Copy the small groups, link the rest."""
-    editable = {parent for name in files for parent in PurePosixPath(name).parents}
+def _without_keys(
+    found: dict[str, File], files: dict[str, str], redact: Callable[[str], str]
+) -> dict[str, File]:
+    """Drop each file that holds one of the engine's keys. Small assets, such as notebooks, are searched too."""
+    small = [name for name, file in found.items() if file.size <= MAX_SEARCHED_BYTES]
+    small.sort(key=lambda name: (name.count("/"), name))
+    with_keys = set()
+    for name in {*files, *small[:MAX_SEARCHED_FILES]}:
+        text = files[name] if name in files else _read(found[name]).decode(errors="replace")
+        if redact(text) != text:
+            with_keys.add(found[name].inode)
+    return {name: file for name, file in found.items() if file.inode not in with_keys}
+
+
+def _reaching(symlinks: dict[str, str], names: Iterable[str]) -> dict[str, str]:
+    """Keep the links that lead to one of the files, or to a folder that holds a file or a kept link."""
+    present = set(names)
+    present |= _folders(present)
+    while more := {link for link, target in symlinks.items() if target in present} - present:
+        present |= more | _folders(more)
+    return {link: target for link, target in sorted(symlinks.items()) if link in present}
+
+
+def _folders(names: Iterable[str]) -> set[str]:
+    """Every folder above one of the names. The root is "."."""
+    nearest = map(PurePosixPath, set(map(os.path.dirname, names)))
+    return {str(above) for folder in nearest for above in (folder, *folder.parents)}
+
+
+def _divide(sizes: dict[str, int], own_folders: set[str]) -> tuple[list[str], dict[str, list[str]]]:
+    """Group assets by their highest folder that a job need not own. Copy the small groups, link the rest."""
     groups: dict[str, list[str]] = defaultdict(list)
-    for name in assets:
-        path = PurePosixPath(name)
-        groups[
-            str(next((parent for parent in reversed(path.parents) if parent not in editable), path))
-        ].append(name)
+    for name in sizes:
+        above = map(str, reversed(PurePosixPath(name).parents))
+        groups[next((folder for folder in above if folder not in own_folders), name)].append(name)
     copied: list[str] = []
     room = MAX_COPIED
-    for top, names in sorted(groups.items(), key=lambda group: sum(assets[name] for name in group[1])):
-        size = sum(assets[name] for name in names)
+    for top, names in sorted(groups.items(), key=lambda group: sum(sizes[name] for name in group[1])):
+        size = sum(sizes[name] for name in names)
         if size <= room and len(copied) + len(names) <= MAX_COPIED_FILES:
             copied, room = copied + groups.pop(top), room - size
     return copied, dict(groups)

@@ -26,7 +26,7 @@ function showNode(run, node) {
   const figure = (label, ...value) => el("div", {}, el("dt", {}, label), el("dd", {}, value));
   const valid = node.score !== null;
   const pane = el("div", { id: "pane", role: "tabpanel" });
-  const tabs = Object.keys(TABS).map((name) => el("button", { role: "tab", onclick: () => choose(name) }, name));
+  const tabs = Object.keys(TABS).map((name) => el("button", { role: "tab", onclick: () => name === openTab || choose(name) }, name));
 
   async function choose(name) {
     openTab = name;
@@ -39,14 +39,14 @@ function showNode(run, node) {
     el("div", { className: "controls" },
       el("h3", {}, `Node ${node.id}`),
       chip(node.action),
-      !valid && chip("buggy", "buggy"),
+      !valid && chip(node.status, "buggy"),
       run.bests.includes(node.id) && chip(node.id === run.bests.at(-1) ? "winner" : "set a new best", "winner")),
     el("dl", { className: "figures" },
       valid && figure("Score", showScore(node.score)),
       valid && figure("Reward", node.reward.toFixed(3)),
       figure("Run time", showTime(node.seconds))),
     note(
-      node.parent ? ["Parent: ", nodeLinks([node.parent])] : "No parent",
+      node.parent ? [node.parents.length > 1 ? "Parents: " : "Parent: ", nodeLinks(node.parents)] : "No parent",
       node.children.length > 0 && [" · Children: ", nodeLinks(node.children)]),
     el("div", { className: "tabs", role: "tablist" }, tabs),
     pane,
@@ -68,7 +68,7 @@ async function ideaPane(run, node) {
   return [
     part("Plan", plan ?? node.title),
     plan === undefined && leftOut(node),
-    part("Why it is buggy", problem),
+    part(`Why it is ${node.status}`, problem),
     part("Findings", findings),
     el("h4", {}, cited.length ? "Lessons cited" : "It cites no lesson."),
     cited.map(lessonRow),

@@ -2,7 +2,7 @@
 // The tree of nodes, with drafts at the top.
 
 function tooltip(node) {
-  const result = node.score === null ? "buggy" : showScore(node.score);
+  const result = node.score === null ? node.status : showScore(node.score);
   const title = (node.title.match(/\S.{0,44}(?=\s|$)|\S{45}/g) ?? []).map(plain).join("<br>");
   return `<b>Node ${node.id}: ${result}</b><br>${node.action}, ${showTime(node.seconds)}<br>${title}`;
 }

@@ -19,7 +19,7 @@ from mars_ray.problem.facts import Decisions
 
 
 def named_metrics(goal: str) -> list[Metric]:
-    """Those in a sentence about scoring come first. Everyday words count only there."""
+    """The metrics that the goal names, first those in a sentence on scoring. Everyday words count only there."""
     about = [
         s for s in sentences(goal) if re.search(r"metric|measure|evaluat|judged|scor|(min|max)imi", s, re.I)
     ]

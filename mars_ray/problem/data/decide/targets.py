@@ -10,7 +10,7 @@ from mars_ray.problem.data.metrics import METRICS, Metric
 from mars_ray.problem.data.read.cells import has_fractions, numbers, texts
 from mars_ray.problem.data.read.names import listed, words
 from mars_ray.problem.data.reproduce import canonical
-from mars_ray.problem.data.score.form import Form, Kind
+from mars_ray.problem.data.score.submission import Kind, SubmissionFormat
 from mars_ray.problem.facts import Decisions
 
 MAX_CLASSES = 20_000
@@ -52,7 +52,7 @@ def _sample_is_fractional(dataset: Dataset) -> bool:
     return bool(sample and has_fractions(numbers(sample.head[outputs[0]])))
 
 
-def form_for(dataset: Dataset, decisions: Decisions, metric: Metric | None, goal: str) -> Form:
+def form_for(dataset: Dataset, decisions: Decisions, metric: Metric | None, goal: str) -> SubmissionFormat:
     """ValueError where the metric does not fit the targets."""
     recipe, classes = dataset.recipe, classes_of(dataset)
     outputs, exclusive = recipe.targets, False
@@ -87,7 +87,7 @@ def form_for(dataset: Dataset, decisions: Decisions, metric: Metric | None, goal
         if not positive:
             raise ValueError(f"positive_class must be one of {listed(classes)}")
         classes = sorted(classes, key=lambda name: name == positive[0])
-    form = Form(
+    form = SubmissionFormat(
         kind=kind, id_column=recipe.id_column, outputs=outputs, classes=classes, metric=metric and metric.name
     )
     if kind == "probability" and len(outputs) > 1:

@@ -86,7 +86,7 @@ def filled_columns(test: Table) -> set[str]:
 
 
 def _known_columns(train: Table, test: Table) -> set[str]:
-    """Those that cannot be the target: the test table fills them, or most training rows do not."""
+    """The columns that cannot be the target: the test table fills them, or most training rows do not."""
     filled = filled_columns(test)
     empty = (set(test.columns) - filled) & set(train.columns)
     return filled | {column for column in empty if len(present(train.head[column])) <= len(train.head) / 2}

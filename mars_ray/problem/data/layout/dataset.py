@@ -18,13 +18,14 @@ from mars_ray.problem.data.read.cells import (
     Array,
     all_match,
     is_missing,
+    locate,
     numbers,
     positions,
     raw_bytes,
     texts,
 )
-from mars_ray.problem.data.read.files import DataFiles
-from mars_ray.problem.data.read.names import PART_WORDS, Part, listed
+from mars_ray.problem.data.read.files import MADE, DataFiles
+from mars_ray.problem.data.read.names import PART_WORDS, Part, listed, part_of
 from mars_ray.problem.data.read.tables import Table, open_table
 from mars_ray.problem.data.reproduce import canonical
 
@@ -106,13 +107,39 @@ class Dataset:
 
     @property
     def plain_features(self) -> list[str]:
-        """Those that do not name files."""
+        """The features that do not name files."""
         return [column for column in self.features if column not in self.recipe.file_columns]
 
     def sample_header(self) -> list[str]:
-        """As the user spelled it."""
+        """The sample submission's original header."""
         assert self.sample
         return [name.replace("Unnamed: 0", "") for name in open_table(self.files, self.sample.name).columns]
+
+    def submission_columns(self, outputs: list[str]) -> tuple[list[str], list[str]]:
+        """The user's original submission header, and the key or output that fills each of its columns."""
+        if not self.sample:
+            columns = [self.recipe.id_column, *outputs]
+            return columns, columns
+        remaining = iter(outputs)
+        sources = [name if name in self.recipe.keys else next(remaining) for name in self.sample.columns]
+        return self.sample_header(), sources
+
+    def open_table(self, name: str) -> Table:
+        """Open a side table, with the training table's spelling of the columns that they share."""
+        known = [self.recipe.id_column, *self.train.columns]
+        return open_table(self.files, name).spelled_like(list(dict.fromkeys(known)))
+
+    def rows_of(self, table: Table) -> Array:
+        """The dataset's row for each row of a table that has the id column, or -1."""
+        ids = table.column(self.recipe.id_column)
+        if part_of(table.name) == "test":
+            found = locate(ids, self.own_ids[self.train_size :])
+            return np.where(found < 0, -1, found + self.train_size)
+        return locate(ids, self.own_ids)
+
+    def shared_files(self) -> dict[str, str]:
+        """The files that every view gets, each with its path there."""
+        return {name: "shared/" + name.removeprefix(f"{MADE}/") for name in self.recipe.shared}
 
     def digest(self) -> str:
         found = hashlib.sha256()

@@ -23,7 +23,7 @@ MIN_ROWS = 5
 
 
 def discover(files: DataFiles, target: str | list[str] | None) -> Dataset:
-    """InputError for a fault in the data, and UnknownLayout where a splitter might still read it."""
+    """Read and check the data. Raises InputError for a fault, or UnknownLayout where a splitter might do."""
     sources = find_sources(files)
     index = FileIndex(files, sources)
     train, test, sample = assemble(files, sources, index)

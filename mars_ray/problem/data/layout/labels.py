@@ -14,7 +14,7 @@ MAX_RESPELLED = 50
 
 
 def class_key(name: str) -> str:
-    """`Yes` and `yes` are one class, as are 1 and 1.0."""
+    """The key that spellings of one class share, such as `Yes` and `yes`, or 1 and 1.0."""
     if re.fullmatch(r"0\d+|\d+\.\d*[1-9]0*", name):  # 01 and 1, or 1.1 and 1.10, may be different codes
         return name
     return unicodedata.normalize("NFC", canonical(name) if len(name) > 1 else name)  # A and a may differ

@@ -81,7 +81,7 @@ def _all_files_taken(dataset: Dataset) -> None:
 
 
 def _no_class_taken_for_a_part(dataset: Dataset) -> None:
-    """As train/test_tube/ would be, beside train/flask/."""
+    """Refuse a class folder whose name looks like a split, such as train/test_tube/."""
     if dataset.recipe.sources.train:
         return
     folders = set(map(dirname, dataset.index.names))

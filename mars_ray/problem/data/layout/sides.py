@@ -11,26 +11,12 @@ from mars_ray.errors import InputError
 from mars_ray.problem.data.layout.dataset import Dataset
 from mars_ray.problem.data.layout.leaks import gives_away, judged
 from mars_ray.problem.data.layout.recipe import Side
-from mars_ray.problem.data.read.cells import Array, is_missing, locate, positions
+from mars_ray.problem.data.read.cells import Array, is_missing, positions
 from mars_ray.problem.data.read.names import PART_WORDS, part_of, stem, words
-from mars_ray.problem.data.read.tables import Table, open_table
+from mars_ray.problem.data.read.tables import Table
 
 HASH_FACTOR = 0x9E3779B97F4A7C15
 Join = tuple[Array, Array]  # rows of the other table, and the dataset's row for each
-
-
-def _open(dataset: Dataset, name: str) -> Table:
-    known = [dataset.recipe.id_column, *dataset.train.columns]
-    return open_table(dataset.files, name).spelled_like(list(dict.fromkeys(known)))
-
-
-def _rows(dataset: Dataset, table: Table) -> Array:
-    """The dataset's row for each row of a table that has the id column, or -1."""
-    ids, own = table.column(dataset.recipe.id_column), dataset.own_ids
-    if part_of(table.name) == "test":
-        found = locate(ids, own[dataset.train_size :])
-        return np.where(found < 0, -1, found + dataset.train_size)
-    return locate(ids, own)
 
 
 def find_sides(dataset: Dataset) -> dict[str, Side]:
@@ -39,7 +25,7 @@ def find_sides(dataset: Dataset) -> dict[str, Side]:
     families = defaultdict(list)
     for name in sorted(set(dataset.recipe.sources.others) - used):
         try:
-            table = _open(dataset, name)
+            table = dataset.open_table(name)
         except InputError:
             if name.lower().endswith(".json"):
                 continue
@@ -85,12 +71,12 @@ def _cells(tables: list[Table], column: str) -> pa.Array:
 
 
 def _join_by_id(dataset: Dataset, tables: list[Table]) -> Join:
-    rows = np.concatenate([_rows(dataset, table) for table in tables])
+    rows = np.concatenate([dataset.rows_of(table) for table in tables])
     return np.flatnonzero(rows >= 0), rows[rows >= 0]
 
 
 def _joins_by_features(dataset: Dataset, tables: list[Table], keys: list[str]) -> list[Join]:
-    """On each shared feature, and on all together: a copy of the labelled table may have no single key."""
+    """Join on each shared feature, then on all together: a copy of the labels may have no single key."""
     found, our_hash, their_hash = [], np.zeros(1, np.uint64), np.zeros(1, np.uint64)
     for key in keys:  # one at a time, since all of them may not fit in memory
         theirs = _cells(tables, key)
@@ -117,13 +103,13 @@ def _leaks(dataset: Dataset, cells: pa.Array, joins: list[Join]) -> bool:
 
 def side_table(dataset: Dataset, side: Side, rows: Array, ids: pa.Array) -> pa.Table:
     """The table for a view that holds these rows under these ids, in the view's order."""
-    tables = [_open(dataset, name) for name in side.sources]
+    tables = [dataset.open_table(name) for name in side.sources]
     whole = pa.Table.from_batches([batch for table in tables for batch in table.batches(side.columns)])
     if not side.by_id:
         return whole
     place = np.full(dataset.train_size + dataset.test_size + 1, -1)  # the last stays -1, for unknown ids
     place[rows] = np.arange(len(rows))
-    places = place[np.concatenate([_rows(dataset, table) for table in tables])]
+    places = place[np.concatenate([dataset.rows_of(table) for table in tables])]
     order = np.argsort(places, kind="stable")[(places < 0).sum() :]
     name = dataset.recipe.id_column
     return whole.take(order).set_column(side.columns.index(name), name, ids.take(places[order]))

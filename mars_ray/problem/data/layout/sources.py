@@ -60,6 +60,6 @@ def find_sources(files: DataFiles) -> Sources:
 
 
 def _are_rivals(files: DataFiles, names: list[str]) -> bool:
-    """As 2023/train.csv and 2024/train.csv are. A copy, in another format or a deeper folder, is not."""
+    """Whether two different tables have one name and depth, such as 2023/train.csv and 2024/train.csv."""
     places = {(name.count("/"), os.path.basename(name)) for name in names}
     return len(places) == 1 and len({os.path.getsize(files.path(name)) for name in names}) > 1

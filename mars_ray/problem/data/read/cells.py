@@ -44,7 +44,7 @@ def is_missing(cells: pa.Array) -> Array:
 
 
 def numbers(cells: pa.Array) -> Array:
-    """NaN where a cell is not a number."""
+    """Parse cells as floats, with NaN where a cell is not a number."""
     valid = pc.if_else(pc.match_substring_regex(cells, NUMBER), cells, "nan")
     return to_numpy(valid.cast(pa.float64()))
 
@@ -54,7 +54,7 @@ def has_fractions(values: Array) -> bool:
 
 
 def positions(cells: pa.Array, among: pa.Array) -> Array:
-    """-1 where a cell is not among the others."""
+    """Each cell's index in `among`, or -1."""
     return to_numpy(pc.index_in(cells, among).fill_null(-1))
 
 

@@ -17,7 +17,7 @@ BLOCK = 2**18
 
 
 def encoding_of(source: str | pa.Buffer, name: str) -> str:
-    """Of a file, which may be compressed, or of its bytes. Decoding with it drops a byte-order mark."""
+    """Detect the encoding of a file, compressed or not, or of bytes. The codec drops a byte-order mark."""
     # A table may not fit in memory, so its first block that is not plain ASCII speaks for it.
     with pa.input_stream(source) as stream:
         block = next((block for block in iter(lambda: stream.read(BLOCK), b"") if not block.isascii()), b"")

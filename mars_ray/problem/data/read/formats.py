@@ -184,7 +184,7 @@ def _json(path: str, name: str) -> Iterator[pa.RecordBatch]:
 
 
 def _shown(cell: Any) -> str:
-    """As the spreadsheet shows it, where that matters: 00042, and a date without a time."""
+    """A cell's text as the spreadsheet shows it, where that matters: 00042, or a date without a time."""
     value, form = cell.value, cell.number_format or ""
     if type(value) is int and set(form) == {"0"}:
         return f"{value:0{len(form)}}"

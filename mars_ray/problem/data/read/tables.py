@@ -63,14 +63,19 @@ def open_table(files: DataFiles, name: str) -> Table:
 def cached_table(
     files: DataFiles, name: str, key: object, batches: Callable[[], Iterator[pa.RecordBatch]]
 ) -> Table:
-    def write(path: Path) -> None:
-        stream = batches()
-        first = next(stream)
-        with pa.ipc.new_file(str(path), first.schema) as writer:
-            writer.write_batch(first)
-            for batch in stream:
-                writer.write_batch(batch)
+    path = once(files.scratch / "tables" / digest(key), lambda path: write_arrow(path, batches()))
+    return arrow_table(name, path)
 
-    path = once(files.scratch / "tables" / digest(key), write)
+
+def arrow_table(name: str, path: Path) -> Table:
     with pa.OSFile(str(path)) as file:
         return Table(name, path, pa.ipc.open_file(file).schema.names)
+
+
+def write_arrow(path: Path, batches: Iterator[pa.RecordBatch]) -> None:
+    """Write an Arrow IPC file. There must be at least one batch."""
+    first = next(batches)
+    with pa.ipc.new_file(str(path), first.schema) as writer:
+        writer.write_batch(first)
+        for batch in batches:
+            writer.write_batch(batch)

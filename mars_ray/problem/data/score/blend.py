@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from mars_ray.problem.data.read.cells import Array, random_keys
-from mars_ray.problem.data.score.form import Form
 from mars_ray.problem.data.score.interval import independent_units
+from mars_ray.problem.data.score.submission import SubmissionFormat
 
 MAX_CHOOSING_ROWS = 50_000
 BLEND_STEPS = 12
@@ -21,12 +21,14 @@ def halves(units: Array | None, rows: int) -> tuple[Array, Array]:
     return choosing[:: len(choosing) // MAX_CHOOSING_ROWS + 1], np.flatnonzero(~chooses)
 
 
-def select_weights(form: Form, members: Sequence[Array], gain: Callable[[Array], float]) -> dict[int, float]:
+def select_weights(
+    form: SubmissionFormat, members: Sequence[Array], gain: Callable[[Array], float]
+) -> dict[int, float]:
     """Greedy ensemble selection with replacement (Caruana et al., 2004). Gives weights by position."""
 
     def worth(counts: Counter[int]) -> float:
         order = sorted(counts)
-        value = gain(form.merge([members[index] for index in order], [counts[index] for index in order]))
+        value = gain(form.merge((members[index] for index in order), [counts[index] for index in order]))
         return value if np.isfinite(value) else -np.inf
 
     # Two voters cannot outvote each other, so a vote is also grown from everyone.

@@ -2,30 +2,31 @@
 
 import inspect
 import pprint
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 
 from mars_ray.problem.data import reproduce
 from mars_ray.problem.data.layout.dataset import Dataset
 from mars_ray.problem.data.metrics import ranks
 from mars_ray.problem.data.read.cells import Array
-from mars_ray.problem.data.score.form import BadSubmission, Form
-from mars_ray.problem.data.write_csv import to_csv
+from mars_ray.problem.data.score.submission import BadSubmission, SubmissionFormat
+from mars_ray.problem.data.write_csv import write_header, write_rows
+
+PIECE_CELLS = 2**17  # written at a time
+MAX_COMPARED_CELLS = 500_000
 
 
-class FinalForm:
-    def __init__(self, dataset: Dataset, form: Form, rows: Array) -> None:
+class FinalSubmission:
+    def __init__(self, dataset: Dataset, form: SubmissionFormat, rows: Array) -> None:
         self._form, self._count = form, len(rows)
-        keys = dataset.recipe.keys
-        if dataset.sample:
-            outputs = iter(form.outputs)
-            sources = [column if column in keys else next(outputs) for column in dataset.sample.columns]
-            header = dataset.sample_header()
-        else:
-            header = sources = [form.id_column, *form.outputs]
-        self._keys = {name: dataset.test_column(name) for name in keys if name in sources}
+        header, sources = dataset.submission_columns(form.outputs)
+        self._keys = {name: dataset.test_column(name) for name in dataset.recipe.keys if name in sources}
         self._keys[form.id_column] = dataset.own_ids.take(rows)
         self._spec = reproduce.Spec(
             id_column=form.id_column,
@@ -36,23 +37,29 @@ class FinalForm:
             classes=form.classes if form.kind == "label" else [],
         )
 
-    def write(self, values: Array) -> bytes:
-        """From predictions that end with the submission's rows."""
-        cells = self._form.cells(values[-self._count :])
-        columns = self._keys | dict(zip(self._form.outputs, cells, strict=True))
-        return to_csv(self._spec["header"], [columns[name] for name in self._spec["sources"]])
+    def write(self, values: Array, file: IO[bytes]) -> None:
+        """Write the submission from the predictions for its rows."""
+        write_header(file, self._spec["header"])
+        step = max(256, PIECE_CELLS // values.shape[1])
+        for start in range(0, self._count, step):
+            piece = slice(start, start + step)
+            columns = {name: cells[piece] for name, cells in self._keys.items()}
+            columns |= zip(self._form.outputs, self._form.cells(values[piece]), strict=True)
+            write_rows(file, [columns[name] for name in self._spec["sources"]])
 
-    def read(self, submission: bytes) -> Array:
-        columns = dict(zip(self._spec["sources"], reproduce.read_columns(submission).values(), strict=True))
-        return self._form.values([pa.array(columns[name]) for name in self._form.outputs])
-
-    def merge(self, submissions: Sequence[bytes], weights: Sequence[float]) -> bytes:
-        """From submissions for the full view, by the code of reproduce.py, so that both give the same bytes."""
-        test = {name: cells.to_pylist() for name, cells in self._keys.items()}
-        try:
-            return reproduce.combine(self._spec, test, submissions, weights)
-        except (ValueError, LookupError) as error:
-            raise BadSubmission(f"submission.csv cannot be read: {error!r}") from None
+    def sample(self, submission: Path) -> tuple[slice, Array]:
+        """Evenly spaced rows of a file that `write` made, and their values. Only those rows are parsed."""
+        step = self._count * len(self._form.outputs) // (MAX_COMPARED_CELLS + 1) + 1
+        with open(submission, "rb", buffering=2**20) as file:
+            text = b"".join(islice(_records(file), 1, None, step))
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(text),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=2**24, column_names=self._spec["sources"]),
+            pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self._spec["sources"], pa.string())),
+        )
+        values = self._form.table_values(table.select(self._form.outputs).columns, len(table))
+        return slice(None, None, step), values
 
     def reproducer(self, weights: Mapping[int, float]) -> str:
         """The text of best/reproduce.py."""
@@ -64,8 +71,16 @@ class FinalForm:
         )
 
 
-def check_rerun(form: Form, new: Array, old: Array, truth: Array) -> None:
-    """A little more training data should not change the predictions beyond recognition."""
+def _records(file: IO[bytes]) -> Iterator[bytes]:
+    """The rows of a CSV file, unparsed. A row goes on to the next line while a quote is open."""
+    for record in file:
+        while b'"' in record and record.count(b'"') % 2 and (more := file.readline()):
+            record += more
+        yield record
+
+
+def check_rerun(form: SubmissionFormat, new: Array, old: Array, truth: Array) -> None:
+    """Refuse a rerun whose predictions differ from the search's more than added training data explains."""
     if len(new) < 20 or (old == old[0]).all():
         return
     if (new == new[0]).all():

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mars_ray.problem.data.read.cells import Array
-from mars_ray.problem.data.score.form import Form
+from mars_ray.problem.data.score.submission import SubmissionFormat
 
 MIN_UNITS = 10  # with fewer groups or blocks, resampling them says little
 MAX_RESAMPLED_CELLS = 20_000
@@ -19,7 +19,7 @@ def independent_units(units: Array | None, rows: int) -> Array:
 
 
 def bootstrap_interval(
-    form: Form, truth: Array, new: Array, old: Array, units: Array | None
+    form: SubmissionFormat, truth: Array, new: Array, old: Array, units: Array | None
 ) -> tuple[float, float] | None:
     """The 95% paired bootstrap interval of score(new) - score(old)."""
     units = independent_units(units, len(truth))

@@ -8,14 +8,14 @@ from mars_ray.problem.data.layout.dataset import Dataset
 from mars_ray.problem.data.read.cells import random_keys
 from mars_ray.problem.data.read.files import MADE
 from mars_ray.problem.data.read.names import listed
-from mars_ray.problem.data.score.form import Form
+from mars_ray.problem.data.score.submission import SubmissionFormat
 from mars_ray.problem.data.views.view import View
 from mars_ray.problem.data.views.write import file_names, view_columns
 
 CONTENTS_CHARS = 4000
 
 
-def contents(dataset: Dataset, view: View, form: Form) -> str:
+def contents(dataset: Dataset, view: View, form: SubmissionFormat) -> str:
     """Describes a view. Every example comes from its training rows."""
     recipe, rows = dataset.recipe, view.train_rows
     ids, test_ids = view.ids(dataset)
@@ -68,7 +68,7 @@ def contents(dataset: Dataset, view: View, form: Form) -> str:
     )
 
 
-def _asked(form: Form) -> str:
+def _asked(form: SubmissionFormat) -> str:
     return {
         "number": "a number",
         "label": f"one of the classes {listed(form.classes, 20)}",

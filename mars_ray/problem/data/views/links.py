@@ -13,7 +13,7 @@ Link = Callable[[str, str], None]  # a name among the user's files, and where to
 
 
 def linker(files: DataFiles) -> Link:
-    """Hard links. From another file system, one copy in scratch that every view then links to."""
+    """Make a function that hard-links files. One on another file system is first copied to scratch, once."""
 
     def link(name: str, target: str) -> None:
         source = files.path(name)

@@ -3,7 +3,7 @@
 import os
 import shutil
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,7 +17,8 @@ from mars_ray.problem.data.layout.dataset import Dataset
 from mars_ray.problem.data.layout.recipe import Recipe
 from mars_ray.problem.data.layout.sides import side_table
 from mars_ray.problem.data.read.cells import Array
-from mars_ray.problem.data.read.files import MADE, DataFiles
+from mars_ray.problem.data.read.files import DataFiles
+from mars_ray.problem.data.stored import open_dataset
 from mars_ray.problem.data.views.links import Link, link_all, linker
 from mars_ray.problem.data.views.write import place_files, write_table, write_test, write_train
 
@@ -34,6 +35,7 @@ def _unpack(packed: bytes) -> Array:
 class View:
     name: str
     data: Path
+    is_stored: bool  # the data is in the run folder, which only the driver's machine has
     made: bytes | None  # what a splitter script wrote
     recipe: Recipe
     fingerprint: str
@@ -53,11 +55,11 @@ class View:
     def test_rows(self) -> Array:
         return _unpack(self.test)
 
-    def build(self, scratch: Path) -> Path:
-        """The folder, built on the first call on each machine."""
+    def build(self, scratch: Path, fetch: Callable[[Path], Path] = lambda folder: folder) -> Path:
+        """Build the folder, once on each machine. `fetch` gives a local copy of a folder of the driver's."""
 
         def make(folder: Path) -> None:
-            files = DataFiles(self.data, scratch, self.made)
+            files = DataFiles(fetch(self.data) if self.is_stored else self.data, scratch, self.made)
             self._write(files, folder, linker(files))
 
         rows = zlib.crc32(self.train), zlib.crc32(self.test)
@@ -65,7 +67,7 @@ class View:
         return once(scratch / "views" / f"{self.name}-{key}", make)
 
     def export(self, destination: Path, scratch: Path) -> None:
-        """The same folder, for the user to keep. Nothing in it points into scratch."""
+        """Write the view's folder for the user to keep. Nothing in it points into scratch."""
         destination.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=destination.parent, prefix=".export-") as temporary:
             files = DataFiles(self.data, scratch, self.made)
@@ -75,7 +77,8 @@ class View:
                 try:
                     os.link(source, target)
                 except OSError:
-                    (shutil.copyfile if files.is_unpacked(name) else os.symlink)(source, target)
+                    may_move = self.is_stored or files.is_unpacked(name)
+                    (shutil.copyfile if may_move else os.symlink)(source, target)
 
             self._write(files, Path(temporary, "input"), link)
             if destination.exists():
@@ -83,16 +86,16 @@ class View:
             Path(temporary, "input").rename(destination)
 
     def ids(self, dataset: Dataset) -> tuple[pa.Array, pa.Array]:
-        """Of train.csv and of test.csv."""
+        """The ids of train.csv and of test.csv."""
         train, test = self.train_rows, self.test_rows
         rows = np.concatenate([train, test])
         ids = dataset.ids.take(np.sort(rows) if self.renumber else rows)
         return ids[: len(train)], ids[len(train) :]
 
     def _write(self, files: DataFiles, folder: Path, link: Link) -> None:
-        if not self.data.exists():
+        if not self.is_stored and not self.data.exists():
             raise InputError(f"task.data ({self.data}) is not on this machine: every machine needs it there")
-        dataset = Dataset(files, self.recipe)
+        dataset = open_dataset(files, self.recipe, self.is_stored)
         if files.fingerprint(dataset.used_files()) != self.fingerprint:
             raise InputError(f"the data in {self.data} has changed since the run began")
         folder.mkdir()
@@ -107,5 +110,4 @@ class View:
         rows, ids = np.concatenate([train, test]), pa.concat_arrays([train_ids, test_ids])
         for name, side in self.recipe.sides.items():
             write_table(folder / name, side_table(dataset, side, rows, ids))
-        shared = [(name, "shared/" + name.removeprefix(f"{MADE}/")) for name in self.recipe.shared]
-        link_all(shared, folder, link)
+        link_all(dataset.shared_files().items(), folder, link)

@@ -16,13 +16,13 @@ CHUNK_BYTES = 2**22
 
 
 def view_columns(dataset: Dataset) -> tuple[list[str], list[str]]:
-    """Of train.csv and of test.csv."""
+    """The columns of train.csv and of test.csv."""
     test = [dataset.recipe.id_column, *dataset.recipe.file_columns, *dataset.plain_features]
     return [*test, *dataset.train_only, *dataset.targets], test
 
 
 def file_names(dataset: Dataset, column: str, part: str, rows: Array, ids: pa.Array) -> list[str]:
-    """Files are named for their row's id in the view: the user's folders and names may hold the class."""
+    """Name each row's file for its id in the view, since the user's folders and names may hold the class."""
     folder = part if len(dataset.paths) == 1 else f"{part}/{re.sub(r'[^A-Za-z0-9_]', '_', column)}"
     paths, names, taken = dataset.paths[column], [], set()
     for place, (row, name) in enumerate(zip(rows.tolist(), ids.to_pylist(), strict=True)):

@@ -1,1 +1,0 @@
-"""One role per request: its prompt, and how its reply is read."""

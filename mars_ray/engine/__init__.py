@@ -1,1 +1,0 @@
-"""The search on Ray: actors, tasks, slots and the deadline."""

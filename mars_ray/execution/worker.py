@@ -1,0 +1,197 @@
+"""The worker: runs job specs in the sandbox of the machine that it is on."""
+
+import os
+import secrets
+import socket
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from queue import Empty, SimpleQueue
+
+from mars_ray.errors import InputError
+from mars_ray.execution import hub
+from mars_ray.execution.job import Job, Machine, Outcome, Progress
+from mars_ray.execution.outputs import list_outputs, read_output, remove
+from mars_ray.execution.probe import probe
+from mars_ray.execution.runner import Fetch, Input, JobResult, JobSpec
+from mars_ray.execution.workspace import Workspace
+from mars_ray.settings import Settings
+
+MAX_RETURNED = 2 * 10**9
+SOLUTIONS_MEMORY = 0.8  # of a machine's; the rest is for the engine and the system
+# Seconds. A job reports after the first, then each time that it has run a tenth longer, up to the second.
+SHORTEST_PAUSE, LONGEST_PAUSE = 1, 60
+
+
+@dataclass(frozen=True)
+class Share:
+    """One slot's part of its machine."""
+
+    threads: int
+    memory: int
+
+
+def share_of(settings: Settings, cpus: float, memory: int, slots: int) -> Share:
+    """Divide a machine among its slots."""
+    threads = settings.resources.cpus or max(1, int(cpus // slots))
+    return Share(threads, int(settings.execution.memory or memory * SOLUTIONS_MEMORY / slots))
+
+
+class Worker:
+    def __init__(self, workspace: Workspace, fetch: Fetch) -> None:
+        self._settings, self._scratch, self._fetch = workspace.settings, workspace.scratch, fetch
+        self._sandbox = workspace.open()
+        self._built: dict[str, Callable[[Job], Job]] = {}
+
+    def inspect(self, paths: Sequence[Path], gpu_ids: tuple[str, ...]) -> Machine:
+        """Return what a solution finds on this machine. Raises InputError if one of `paths` is not here."""
+        for path in paths:
+            if not os.access(path, os.R_OK):
+                raise InputError(
+                    f"{path} cannot be read on {socket.gethostname()}. Every machine needs it there."
+                )
+        return probe(self._sandbox, self._scratch, gpu_ids)
+
+    def build(self, name: str, load: Callable[[str], Input]) -> Callable[[Job], Job]:
+        """Build an input unless this worker has it, and return the function that adds it to a job."""
+        if name not in self._built:
+            self._built[name] = load(name).build(self._scratch, self._fetch)
+        return self._built[name]
+
+    def fetch_models(self, names: Sequence[str]) -> str | None:
+        """Fetch Hugging Face models. Returns why one of them cannot be had."""
+        try:
+            hub.fetch(names, self._scratch / "hub")
+        except ValueError as error:
+            return str(error)
+        return None
+
+    def run(
+        self,
+        spec: JobSpec,
+        load: Callable[[str], Input],
+        share: Share,
+        gpu_ids: tuple[str, ...],
+        should_stop: Callable[[], bool],
+    ) -> Iterator[Progress | JobResult]:
+        """Run a job, yielding its progress and then its result. Closing the iterator kills it."""
+        job = Job(spec.files, spec.command, spec.seconds, threads=share.threads, memory=share.memory)
+        job = replace(job, gpu_ids=gpu_ids)
+        for name in spec.inputs:
+            job = self.build(name, load)(job)
+        if spec.models:
+            hub.fetch(
+                spec.models, self._scratch / "hub"
+            )  # already there, unless this machine has just joined
+            job = replace(job, hub_cache=self._scratch / "hub")
+        folder, result = self._scratch / "jobs" / secrets.token_hex(8), None
+        try:
+            for update in self._execute(job, folder, should_stop):
+                if isinstance(update, Progress):
+                    yield update
+                else:
+                    result = self._result(spec, job, folder, update)
+        finally:
+            if not (result and result.outputs):
+                remove(folder)
+        assert result is not None
+        yield result
+
+    def _execute(
+        self, job: Job, folder: Path, should_stop: Callable[[], bool]
+    ) -> Iterator[Progress | Outcome]:
+        """Run the sandbox in a thread, so that its limits are watched while a report is on its way."""
+        updates: SimpleQueue[Progress | Future[Outcome]] = SimpleQueue()
+        abandoned, due = threading.Event(), float(SHORTEST_PAUSE)
+
+        def keep_going(progress: Progress) -> bool:
+            nonlocal due
+            if progress.seconds >= due:
+                due = progress.seconds + min(max(SHORTEST_PAUSE, progress.seconds / 10), LONGEST_PAUSE)
+                updates.put(progress)
+            return not (abandoned.is_set() or should_stop())
+
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                thread.submit(self._sandbox.execute, job, folder, keep_going).add_done_callback(updates.put)
+                while True:
+                    try:
+                        update = updates.get(timeout=0.1)  # ray.cancel cannot interrupt a longer wait
+                    except Empty:
+                        continue
+                    if isinstance(update, Future):
+                        break
+                    yield update
+            finally:
+                abandoned.set()
+        yield update.result()
+
+    def _result(self, spec: JobSpec, job: Job, folder: Path, outcome: Outcome) -> JobResult:
+        problem, returned = self._failure(outcome, spec.seconds), b""
+        if not problem and spec.returns:
+            try:
+                returned = _required(folder, spec.returns)
+            except ValueError as error:
+                problem = str(error)
+        problem = problem or _tampering(folder, job, spec.protected)
+        is_usable = not problem or outcome.end == "stopped"
+        outputs = _outputs(folder, job, spec) if spec.keep and is_usable else []
+        return JobResult(
+            outcome=outcome,
+            problem=problem,
+            returned=returned,
+            machine=socket.gethostname(),
+            gpu_ids=job.gpu_ids,
+            folder=folder if outputs else None,
+            outputs=outputs,
+        )
+
+    def _failure(self, outcome: Outcome, seconds: float) -> str | None:
+        """Say why a process did not end well."""
+        match outcome.end:
+            case "time":
+                return f"It was killed at the time limit of {seconds:.0f} seconds."
+            case "memory":
+                return "It was killed for using more than its share of memory."
+            case "disk":
+                limit = self._settings.execution.disk.human_readable(True)
+                return f"It was killed for writing more than {limit}."
+            case "stopped":
+                return f"It was stopped after {outcome.ended - outcome.started:.0f} seconds."
+        if outcome.exit_code:
+            last = outcome.log.strip().rpartition("\n")[2][:300]
+            return f"It exited with status {outcome.exit_code}" + (f": {last}" if last else ".")
+        return None
+
+
+def _required(folder: Path, name: str) -> bytes:
+    if (content := read_output(folder, name, MAX_RETURNED)) is None:
+        raise ValueError(f"It ended without writing {name} as a regular file in its working folder.")
+    return content
+
+
+def _tampering(folder: Path, job: Job, protected: Sequence[str]) -> str | None:
+    """Say which protected file the running code changed, if any."""
+    for name, content in job.files.items():
+        if any(PurePosixPath(name).is_relative_to(path) for path in protected):
+            expected = content.encode() if isinstance(content, str) else content
+            with suppress(ValueError):  # it grew
+                if read_output(folder, name, len(expected)) == expected:
+                    continue
+            return f"It changed {name} while it ran, and that file is protected."
+    return None
+
+
+def _outputs(folder: Path, job: Job, spec: JobSpec) -> list[str]:
+    """List the files that a job wrote, less any that would stand in the way of its own code in best/."""
+    code = {PurePosixPath(name) for name in spec.files}
+    taken = code | {parent for path in code for parent in path.parents}
+    paths = [PurePosixPath(name) for name in list_outputs(folder, job)]
+    return [
+        str(path)
+        for path in paths
+        if path not in taken and code.isdisjoint(path.parents) and path.parts[0] not in spec.reserved
+    ]

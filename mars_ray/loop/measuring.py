@@ -1,0 +1,88 @@
+"""Running a solution and measuring it: the one place where a score, or the reason for none, comes from."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mars_ray.errors import GaveUp
+from mars_ray.execution.runner import JobLost, JobResult
+from mars_ray.loop.control import now
+from mars_ray.loop.executor import TRIES
+from mars_ray.loop.run import Run
+from mars_ray.loop.tree_actor import TreeActor
+from mars_ray.operators.reading import models_of
+from mars_ray.problem.protocol import Invalid, Purpose, Scored
+from mars_ray.solution.files import Files
+
+
+@dataclass(frozen=True)
+class Measurement:
+    results: list[JobResult]  # one for each job that ran; none where the problem has no such job
+    problem: str | None = None
+    scored: Scored | None = None
+    trained: Path | None = None  # a stage with the files that the jobs wrote, where they are worth keeping
+    slot_seconds: float = 0
+    scoring_seconds: float = 0
+
+    @property
+    def log(self) -> str:
+        return self.results[-1].outcome.log
+
+
+async def run_jobs(
+    run: Run, purpose: Purpose, files: Files, seconds: float, expansion: int | None, urgent: bool
+) -> Measurement:
+    """Run the problem's jobs for one purpose, and have it judge them."""
+    models = models_of(run.context, files)
+    jobs = [replace(job, models=models) for job in run.problem.jobs(purpose, files, seconds)]
+    if not jobs:
+        return Measurement([])
+    results = await run.executor.run(jobs, purpose, expansion, urgent)
+    began, problem, scored = now(), results[-1].problem, None
+    if not problem:
+        try:
+            scored = await run.blocking(run.problem.score, purpose, results)
+        except Invalid as error:
+            problem = run.redact(str(error))
+    return Measurement(results, problem, scored, None, sum(each.seconds for each in results), now() - began)
+
+
+async def try_out(
+    run: Run, purpose: Purpose, files: Files, seconds: float, expansion: int, urgent: bool
+) -> Measurement:
+    """Run a check or a trial. Being slow says nothing against the code, so one that times out passes."""
+    measured = await run_jobs(run, purpose, files, seconds, expansion, urgent)
+    timed_out = any(result.outcome.end == "time" for result in measured.results)
+    return replace(measured, problem=None) if timed_out else measured
+
+
+async def measure(run: Run, files: Files, expansion: int, expected: float, urgent: bool) -> Measurement:
+    """Score a solution. One that is `expected` to run long is tried on a sample first, so a bug costs seconds."""
+    trial, limit = Measurement([]), run.settings.search.trial_above
+    if limit and expected >= limit:
+        trial = await try_out(run, "trial", files, min(limit / 2, run.context.seconds), expansion, urgent)
+    if trial.problem:
+        return replace(trial, problem=f"It was tried on a small sample of the data first. {trial.problem}")
+    for _ in range(TRIES):
+        urgent = urgent or bool(trial.results)
+        measured = await run_jobs(run, "solution", files, run.context.seconds, expansion, urgent)
+        try:
+            measured = await _with_trained_files(run, measured, expansion)
+        except JobLost as lost:  # a node is whole or it is not one
+            await run.notice(reason := f"A solution's trained files were lost, so it runs again: {lost}")
+        else:
+            return replace(measured, slot_seconds=measured.slot_seconds + trial.slot_seconds)
+    raise GaveUp(reason)
+
+
+async def _with_trained_files(run: Run, measured: Measurement, expansion: int) -> Measurement:
+    """Collect the files of a solution that will lead, each fold's in a folder of its own. Discard any other's."""
+    results, began, stage = measured.results, now(), None
+    if not any(result.outputs for result in results):
+        return measured
+    if measured.scored is not None and await run.tree(TreeActor.would_lead, expansion, measured.scored.score):
+        stage = run.folder.new_stage()
+    for number, result in enumerate(results, 1):
+        await run.executor.runner.collect(
+            result, stage / f"fold-{number}" if stage and results[1:] else stage
+        )
+    return replace(measured, trained=stage, scoring_seconds=measured.scoring_seconds + now() - began)

@@ -1,0 +1,162 @@
+"""Reflection: findings and lessons, drawn from each node while the search goes on."""
+
+import asyncio
+import traceback
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+
+from mars_ray.errors import GaveUp, NoMoreCalls
+from mars_ray.loop.briefs import Evidence, Study
+from mars_ray.loop.control import Group
+from mars_ray.loop.prompts import (
+    Comparison,
+    DebugLesson,
+    Interval,
+    LearnFromRepair,
+    LearnFromSolution,
+    LogFindings,
+    ReadLog,
+    Review,
+    SolutionLesson,
+    Verdict,
+)
+from mars_ray.loop.run import Run
+from mars_ray.loop.tree_actor import TreeActor
+from mars_ray.operators.context import Repair, Result
+from mars_ray.prompts import reading
+from mars_ray.prompts.rendering import gist
+from mars_ray.search.lessons import Lesson, Pool
+from mars_ray.solution.files import diff
+from mars_ray.store.events import Candidate, Node, Reflected, Reviewed
+from mars_ray.store.state import State
+
+SHORT_LOG, FINDINGS = 1500, 600  # characters
+
+
+class Reflection:
+    def __init__(self, run: Run, group: Group) -> None:
+        self._run, self._group, self._task = run, group, run.context.task
+        self._learning = run.settings.memory.k_m > 0
+        # One review at a time for each pool, or twins that arrive together would both get in.
+        self._reviewing: dict[Pool, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._seen: dict[tuple[Pool, str], list[Lesson]] = {}  # by candidate: the lessons that its author saw
+
+    def take_up(self, state: State) -> None:
+        """Go on with the reflections and reviews that a stop cut short."""
+        for node in state.nodes.values():
+            if node.id not in state.reflections:
+                self.on_node(node)
+        for pool in state.candidates:
+            self._start(partial(self._review, pool))
+
+    def on_node(self, node: Node) -> None:
+        if node.score is not None or (node.action == "debug" and not node.pruned and self._learning):
+            self._start(partial(self._reflect, node.id))
+
+    def on_check_repair(self, expansion: int, repair: Repair) -> None:
+        async def learn() -> None:
+            event = Reflected(expansion=expansion, node=None)
+            await self._learn_from_repair(event, repair)
+            await self._offer(event)
+
+        if self._learning:
+            self._start(learn)
+
+    def _start(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Start work whose failure costs only its own lesson."""
+
+        async def quietly() -> None:
+            try:
+                await work()
+            except NoMoreCalls:
+                pass  # a resume takes it up
+            except GaveUp as error:
+                await self._run.notice(f"A reflection was skipped. {error}")
+            except Exception:
+                await self._run.notice(f"A reflection met an error in the engine:\n{traceback.format_exc()}")
+
+        self._group.start(quietly())
+
+    async def _reflect(self, node_id: int) -> None:
+        study = await self._run.tree(TreeActor.study, node_id)
+        subject, failed = study.subject, study.repaired
+        event = Reflected(expansion=subject.node.expansion, node=node_id)
+        if failed and self._learning:
+            problem, change = str(failed.node.problem), diff(failed.files, subject.files)
+            repair = Repair(problem, failed.log, subject.node.plan, change, subject.node.problem)
+            await self._learn_from_repair(event, repair)
+        if subject.result:
+            findings = await self._findings(subject.result, subject.log)
+            interval = parent_interval = await self._interval(subject, study.best)
+            if study.parent != study.best:
+                parent_interval = await self._interval(subject, study.parent)
+            event = event.model_copy(
+                update={"findings": findings, "interval": interval, "parent_interval": parent_interval}
+            )
+            if self._learning:
+                await self._learn_from_solution(event, study, replace(subject.result, findings=findings))
+        await self._offer(event)
+
+    async def _findings(self, result: Result, log: str) -> str:
+        """Return what a log shows. A short one stands for itself, which costs less than an analysis."""
+        if len(log) <= SHORT_LOG:
+            return " | ".join(filter(None, map(str.strip, log.splitlines())))
+        request = ReadLog(self._task, result, log)
+        return gist((await self._run.asker.ask(request, reading.record(LogFindings))).findings, FINDINGS)
+
+    async def _interval(self, new: Evidence, old: Evidence | None) -> Interval | None:
+        if old is None:
+            return None
+        run, predictions = self._run, self._run.folder.predictions
+        return await run.blocking(run.problem.interval, predictions(new.node.id), predictions(old.node.id))
+
+    async def _learn_from_solution(self, event: Reflected, study: Study, result: Result) -> None:
+        """Ask what changed against the previous best, what that did, and which rule follows."""
+        files = study.subject.files
+
+        def against(old: Evidence | None, interval: Interval | None) -> Comparison | None:
+            return Comparison(old.result, diff(old.files, files), interval) if old and old.result else None
+
+        best = parent = None
+        if self._run.settings.memory.comparative:
+            if (best := against(study.best, event.interval)) is None:
+                return  # the first valid node: with nothing to compare, no part of it can be credited
+            parent = best if study.parent == study.best else against(study.parent, event.parent_interval)
+        held = await self._run.tree(TreeActor.lessons, "solution")
+        request = LearnFromSolution(self._task, result, files, best, parent, held)
+        lesson = await self._run.asker.ask(request, reading.record(SolutionLesson))
+        if lesson.rule:
+            text = f"Change: {gist(lesson.change)} Effect: {gist(lesson.effect)} Rule: {gist(lesson.rule)}"
+            self._propose(event, "solution", text, held)
+
+    async def _learn_from_repair(self, event: Reflected, repair: Repair) -> None:
+        held = await self._run.tree(TreeActor.lessons, "debug")
+        request = LearnFromRepair(self._task, repair, held)
+        lesson = await self._run.asker.ask(request, reading.record(DebugLesson))
+        if lesson.remedy:
+            self._propose(event, "debug", f"Cause: {gist(lesson.cause)} Remedy: {gist(lesson.remedy)}", held)
+
+    def _propose(self, event: Reflected, pool: Pool, text: str, held: list[Lesson]) -> None:
+        event.candidates.append(Candidate(pool=pool, text=text))
+        self._seen[pool, event.key] = held
+
+    async def _offer(self, event: Reflected) -> None:
+        await self._run.record(event)
+        for candidate in event.candidates:
+            await self._review(candidate.pool)
+
+    async def _review(self, pool: Pool) -> None:
+        """Drop the candidates that the pool already holds. Those that arrive meanwhile make the next batch."""
+        run = self._run
+        async with self._reviewing[pool]:
+            while candidates := await run.tree(TreeActor.candidates, pool):
+                held, keep = await run.tree(TreeActor.lessons, pool), [1]
+                # A lone candidate whose author saw the pool as it stands has no twin to find.
+                if [self._seen.pop((pool, key), []) for key in candidates] != [held]:
+                    request = Review(self._task, held, list(candidates.values()))
+                    keep = (await run.asker.ask(request, reading.record(Verdict))).keep
+                kept = [key for number, key in enumerate(candidates, 1) if number in keep]
+                dropped = [key for key in candidates if key not in kept]
+                await run.record(Reviewed(pool=pool, kept=kept, dropped=dropped))

@@ -1,0 +1,184 @@
+"""The search loop: keep the right expansions in flight until a limit is reached."""
+
+import math
+import traceback
+
+from mars_ray.errors import GaveUp, InputError, NoMoreCalls, NoReply, Stop
+from mars_ray.loop import ending
+from mars_ray.loop.briefs import Assignment
+from mars_ray.loop.control import Group, is_disk_full, now
+from mars_ray.loop.expansion import Expander
+from mars_ray.loop.pacing import Commitments, Streaks
+from mars_ray.loop.reflection import Reflection
+from mars_ray.loop.run import Run
+from mars_ray.loop.tree_actor import TreeActor
+from mars_ray.operators.protocol import Change
+from mars_ray.solution.files import Files
+from mars_ray.store.events import GIVEN, ExpansionStarted, Node
+from mars_ray.store.state import State
+
+NEARLY_OVER = 600  # seconds; a run with less than this left costs too little to be worth stopping
+
+
+class Search:
+    def __init__(self, run: Run, state: State, deadline: float, reflection: Reflection) -> None:
+        """`state` is the run as the journal left it."""
+        self._run, self._deadline, self._reflection = run, deadline, reflection
+        self._expansions, self._streaks = Group(), Streaks()
+        self._commitments = Commitments(run.asker.caller, run.settings.llm.model)
+        self._next_id, self._first = max(state.expansions, default=0) + 1, state.nodes.get(1)
+        self._nodes, self._owed = (
+            len(state.nodes),
+            set[int](),
+        )  # made, and the expansions due to make one more
+        # Chains whose repair waits for room in budget.nodes, or was cut short by a stop.
+        self._waiting = [
+            each.id for each in state.expansions.values() if each.status == "in_flight" and each.nodes
+        ]
+        self._leaders: list[Node] = []
+        self._reserve = 0.0
+        self._halt: Stop | None = None  # once set, nothing new starts, and what is in flight finishes
+        self._follow(state.leaders)
+
+    async def search(self) -> Stop:
+        """Search, and return the limit that ended it."""
+        self._run.executor.on_resize = self._expansions.wake
+        async with self._expansions:
+            if self._first:
+                self._require_working(self._first, await self._run.tree(TreeActor.log, self._first))
+            elif given := self._run.problem.given:
+                await self._run_given(given.files)
+            while self._seconds_left > 0:
+                was_idle, pause = not self._expansions, self._streaks.not_before - now()
+                await self._start_expansions()
+                if was_idle and not self._expansions and (self._halt or pause <= 0):
+                    break
+                await self._expansions.wait(min(self._seconds_left, pause if pause > 0 else math.inf))
+            await self._expansions.wait(0)
+        if self._nodes >= (self._run.settings.budget.nodes or math.inf):
+            return Stop("nodes")
+        return self._halt or Stop("time")
+
+    @property
+    def _seconds_left(self) -> float:
+        return self._deadline - self._reserve - now()
+
+    def _has_room(self) -> bool:
+        return self._nodes + len(self._owed) < (self._run.settings.budget.nodes or math.inf)
+
+    async def _start_expansions(self) -> None:
+        """Start all that may start now: waiting repairs first, then what the policy chooses."""
+        run = self._run
+        while not self._halt and self._has_room() and now() >= self._streaks.not_before:
+            self._owed.add(expansion := self._waiting[0] if self._waiting else self._next_id)
+            assignment = None
+            if self._waiting:
+                assignment = await run.tree(TreeActor.assignment, self._waiting.pop(0))
+            elif self._commitments.has_room():
+                slots = max(1, run.executor.slots.count)
+                assignment = await run.tree(TreeActor.ask, expansion, slots, self._seconds_left)
+                self._next_id += assignment is not None
+            if assignment is None:
+                self._owed.remove(expansion)
+                break
+            if self._streaks.is_waiting:
+                self._streaks.probed()
+                self._expansions.wake()  # so that the next pause is timed
+            self._commitments.open(expansion, "debug" if assignment.chain else assignment.expansion.operator)
+            self._expansions.start(self._guarded(assignment))
+
+    async def _expand(self, expander: Expander) -> None:
+        """One expansion of MARS: apply the operator, run the result, and debug it while it fails."""
+        operator = "debug" if expander.chain else expander.operator
+        while True:
+            if reason := expander.exhausted():
+                raise GaveUp(reason)
+            if expander.id not in self._owed and not self._has_room():
+                self._waiting.append(expander.id)
+                return
+            self._owed.add(expander.id)
+            change = await expander.propose(operator)
+            self._commitments.close(expander.id, written=True)
+            self._streaks.written()
+            self._expansions.wake()
+            if (await self._execute(expander, change, operator)).status != "buggy":
+                return
+            operator = "debug"
+
+    async def _execute(self, expander: Expander, change: Change, operator: str) -> Node:
+        node, leaders = await expander.execute(change, operator)
+        self._nodes += 1
+        self._owed.discard(expander.id)
+        self._reflection.on_node(node)
+        if node.status == "valid":
+            self._streaks.valid()
+            dropped = {leader.id for leader in self._leaders} - {leader.id for leader in leaders}
+            self._follow(leaders)
+            await self._run.publisher.update(leaders, dropped)
+        return node
+
+    async def _guarded(self, assignment: Assignment) -> None:
+        """Expand. Whatever goes wrong costs this expansion, not the run, unless it keeps happening."""
+        run, expansion = self._run, assignment.expansion.id
+        expander = Expander(run, self._reflection, assignment)
+        reason: str | None = None
+        stop: Stop | None = None
+        try:
+            await self._expand(expander)
+        except NoMoreCalls as error:
+            # A chain stays open for a resume. Anything else goes, since a sibling may be waiting for its plan.
+            reason, stop = None if expander.chain else error.detail, error
+        except NoReply as error:
+            was_waiting = self._streaks.is_waiting
+            reason, stop = (
+                str(error),
+                self._streaks.unwritten(error, run.executor.slots.count, bool(self._leaders)),
+            )
+            if self._streaks.is_waiting and not was_waiting:
+                await run.notice(
+                    f"The model gives nothing usable, so the search slows down until it does. {error}"
+                )
+        except GaveUp as error:
+            stop = self._streaks.failed(reason := str(error), run.executor.slots.count)
+        except Exception as error:
+            if isinstance(error, Stop) or is_disk_full(error, run.folder.path):
+                raise
+            await run.notice(f"Expansion {expansion} met an error in the engine:\n{traceback.format_exc()}")
+            stop = self._streaks.failed(
+                reason := f"An error in the engine: {error!r}", run.executor.slots.count
+            )
+        self._halt = self._halt or stop
+        if reason is not None:
+            await run.tree(TreeActor.give_up, expansion, run.redact(reason))
+        self._owed.discard(expansion)
+        self._commitments.close(expansion, written=False)
+
+    def _follow(self, leaders: list[Node]) -> None:
+        """Keep time for the leaders' ending, and start nothing more once the answer can no longer change."""
+        run = self._run
+        self._leaders, self._reserve = leaders, ending.reserve(run, leaders)
+        may_stop = not run.settings.budget.nodes and self._seconds_left > NEARLY_OVER
+        if may_stop and leaders and run.problem.is_perfect(leaders[0].score or 0):
+            advice = "Check that no feature gives the target away. To search on, set budget.nodes."
+            self._halt = Stop("useless", f"Node {leaders[0].id} has a perfect score. {advice}")
+
+    async def _run_given(self, files: Files) -> None:
+        """Run the user's code as the first node. Nothing else starts until it has run."""
+        run, expansion = self._run, self._next_id
+        self._next_id += 1
+        await run.record(ExpansionStarted(expansion=expansion, operator=GIVEN))
+        expander = Expander(run, self._reflection, await run.tree(TreeActor.assignment, expansion))
+        if problem := await expander.fetch_models(files):
+            raise InputError(problem)
+        node = await self._execute(expander, Change("The solution that the user brought.", [], files), GIVEN)
+        self._require_working(node, await run.tree(TreeActor.log, node))
+        if node.status == "buggy":
+            self._waiting.append(expansion)
+
+    def _require_working(self, first: Node, log: str) -> None:
+        """Refuse to go on where every solution would build on code that fails."""
+        if first.problem and self._run.problem.facts.drafts_edit_given:
+            raise InputError(
+                f"`{self._run.problem.rules.command}` fails on your own code, in the sandbox. {first.problem}\n"
+                f"Its output:\n{log[-4000:].rstrip()}"
+            )

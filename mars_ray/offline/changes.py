@@ -1,0 +1,261 @@
+"""Improvements and repairs: one change at a time, as a diff."""
+
+import math
+import random
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from mars_ray.offline import constants, drafts
+from mars_ray.offline.constants import Constant
+from mars_ray.offline.reflection import Advice, keys_in, models_in
+from mars_ray.operators.context import Context
+from mars_ray.operators.debug import Debug
+from mars_ray.operators.improve import Improve
+from mars_ray.solution.blocks import Edit, Replace, Write, render
+from mars_ray.solution.files import Files
+
+# For each constant of the templates: its topic (a word to find in an angle) and the values that it may take.
+STEPS: dict[str, tuple[str, Sequence[float]]] = {
+    "MIN_CATEGORY_ROWS": ("feature", (2, 5, 15)),
+    "PAIRED_NUMBERS": ("feature", (0, 5, 8)),
+    "HINGES": ("feature", (0, 1, 3, 6)),
+    "CLIP_DEVIATIONS": ("feature", (2.5, 4.0, 8.0)),
+    "WORD_NGRAMS": ("feature", (1, 2, 3)),
+    "CHAR_NGRAMS": ("feature", (3, 4, 5)),
+    "TEXT_COMPONENTS": ("feature", (15, 40, 100)),
+    "LOG_TARGET": ("training", (False, True)),
+    "TREND_SHARE": ("training", (0.0, 0.5, 1.0)),
+    "CLASS_BALANCE": ("training", (0.0, 0.25, 0.5, 0.75, 1.0)),
+    "SEEDS": ("training", (1, 2, 4)),
+    "LINEAR_PENALTY": ("model", (0.1, 0.3, 1.0, 3.0, 10.0)),
+    "MARGIN_PENALTY": ("model", (0.1, 0.3, 1.0, 3.0, 10.0)),
+    "BOOSTING_ROUNDS": ("model", (50, 100, 200, 400, 700, 1200)),
+    "BOOSTING_RATE": ("model", (0.025, 0.04, 0.07, 0.12)),
+    "BOOSTING_LEAVES": ("model", (4, 8, 16, 31, 63)),
+    "BOOSTING_LEAF_ROWS": ("model", (3, 10, 30)),
+    "BOOSTING_FEATURE_SHARE": ("model", (0.05, 0.2, 0.5)),
+    "FOREST_TREES": ("model", (25, 60, 150, 300)),
+    "FOREST_LEAF_ROWS": ("model", (1, 3, 8)),
+    "FOREST_FEATURE_SHARE": ("model", (0.25, 0.5, 0.9)),
+    "KERNEL_CENTRES": ("model", (100, 300, 800, 1500)),
+    "KERNEL_SHARPNESS": ("model", (0.1, 0.3, 0.8, 2.0)),
+    "KERNEL_PENALTY": ("model", (0.03, 0.1, 0.3, 1.0)),
+    "NETWORK_WIDTH": ("model", (32, 64, 128)),
+    "NETWORK_EPOCHS": ("model", (10, 20, 40, 80)),
+    "NETWORK_PENALTY": ("model", (0.1, 0.3, 1.0, 3.0)),
+}
+# Raising these takes longer. The first few cost the least score to lower.
+COSTLY = (
+    "SEEDS", "FOREST_TREES", "BOOSTING_ROUNDS", "KERNEL_CENTRES", "NETWORK_EPOCHS",
+    "CHAR_NGRAMS", "TEXT_COMPONENTS",
+)  # fmt: skip
+NOT_TO_TUNE = re.compile(r"seed|random|verbos|axis|jobs|workers|version|indent|port|^_|^.$", re.IGNORECASE)
+OWN_CONSTANTS = ("MAX_ROWS", "LOG_TARGET", "CLIP_DEVIATIONS")  # every solution from the templates has these
+TRAINING_IMPORT = "from training import predict"
+
+
+@dataclass(frozen=True)
+class Option:
+    key: str
+    plan: str
+    edits: list[Edit]
+    topic: str = "model"
+
+    def reply(self, lessons: str) -> str:
+        return f"Change: {self.plan}\n{lessons}{''.join(map(render, self.edits))}"
+
+
+def improve(request: Improve) -> str | None:
+    """Return one change, or None where no solution of this search will ever have anything to change."""
+    own = _is_own(request.files, request.context)
+    options = list(_own_changes(request) if own else _variations(request))
+    if not options and request.context.task.drafts_edit_given:
+        return None
+    taken = " ".join(attempt.plan for attempt in request.siblings)
+    options = [change for change in options if f"Change: {change.plan}" not in taken]
+    if not options:
+        return "No numeric constant is left to vary in the files that may change."
+    advice, chance = Advice(request.lessons), random.Random(f"{request.seed} {request.angle}")
+    siblings = keys_in(taken)
+    # Do not walk back along the path that led here.
+    plans = [request.parent.plan, *(step.plan for step in request.parent.history)]
+    undoing = {_opposite(key) for plan in plans for key in keys_in(plan)}
+
+    def promise(change: Option) -> float:
+        known = advice.on(change.key) or -advice.on(_opposite(change.key)) / 4
+        return (
+            chance.random()
+            + 2 * known
+            + 0.25 * change.key.startswith("add ")
+            + 0.5 * (change.topic in (request.angle or "").lower())
+            - 3 * (change.key in siblings)
+            - 0.5 * (change.key in undoing and advice.on(_opposite(change.key)) >= 0)
+        )
+
+    change = _pick(sorted(options, key=promise, reverse=True), request.seed)
+    avoided = [other.key for other in options if advice.on(other.key) < 0]
+    return change.reply(advice.cite([change.key, _opposite(change.key), *avoided]))
+
+
+def debug(request: Debug) -> str:
+    diagnosis, options = _repairs(request)
+    if not options:
+        return f"{diagnosis} The offline model has no repair for it."
+    advice = Advice(request.lessons)
+    tried = [key for attempt in request.earlier for key in keys_in(attempt.plan)]
+    options.sort(key=lambda change: (-advice.on(change.key), tried.count(change.key)))
+    change = _pick(options, request.seed)
+    avoided = [other.key for other in options if advice.on(other.key) < 0]
+    return f"{diagnosis} {change.reply(advice.cite([change.key, *avoided]))}"
+
+
+def _pick(ranked: list[Option], seed: int) -> Option:
+    """One seed in three takes the runner-up: a reply that has run before is refused, and asked for again."""
+    return ranked[seed % 3 == 2 and len(ranked) > 1]
+
+
+def _own_changes(request: Improve) -> Iterator[Option]:
+    files, context = request.files, request.context
+    models = _models(files)
+    has_time = request.parent.seconds < context.seconds / 2
+    for constant in constants.find(files, context.task.protected):
+        if constant.name in STEPS and _matters(constant.name, models, context):
+            topic, steps = STEPS[constant.name]
+            lower = [step for step in steps if step < constant.value][-1:]
+            higher = [
+                step for step in steps if step > constant.value and (has_time or constant.name not in COSTLY)
+            ]
+            yield from (_set(constant, value, files, topic) for value in lower + higher[:1])
+    for name in drafts.families_for(context):
+        if name not in models and has_time:
+            edits = _with_models([*models, name], files, context)
+            yield Option(f"add {name}", f"add {name} to the average.", edits, "training")
+
+
+def _matters(name: str, models: list[str], context: Context) -> bool:
+    """Whether a constant has any effect on this solution."""
+    assert context.task.layout is not None
+    prediction, text = context.task.layout.prediction, drafts.families_for(context) == drafts.TEXT_FAMILIES
+    lines = {"linear", "margin"}
+    return {
+        "WORD_NGRAMS": text,
+        "CHAR_NGRAMS": text,
+        "TEXT_COMPONENTS": text and not lines >= {*models},
+        "MIN_CATEGORY_ROWS": "\n0 category columns" not in context.analysis,
+        "HINGES": bool(lines & {*models}),
+        "CLIP_DEVIATIONS": not {"boosting", "forest"} >= {*models},
+        "SEEDS": not lines >= {*models},
+        "LOG_TARGET": prediction == "number" and context.task.metric != "rmsle",
+        "TREND_SHARE": prediction == "number" and context.task.split == "time",
+        "CLASS_BALANCE": prediction == "label",
+    }.get(name, name.split("_")[0].lower() not in {*drafts.FAMILIES} - {*models})
+
+
+def _variations(request: Improve) -> Iterator[Option]:
+    """In code that it did not write, it knows nothing of what a constant means."""
+    found = constants.find(request.files, request.context.task.protected)
+    found = [c for c in found if not isinstance(c.value, bool) and not NOT_TO_TUNE.search(c.name)]
+    for constant in random.Random(request.seed).sample(found, min(len(found), 100)):
+        yield from (
+            _set(constant, value, request.files) for value in sorted(_near(constant.value) - {constant.value})
+        )
+
+
+def _near(old: float) -> set[float]:
+    scaled = [old * factor for factor in (0.5, 0.8, 1.25, 2)] if old else [0.1, 1.0]
+    if isinstance(old, int):
+        return {old + 1, *(round(value) for value in scaled if abs(value) >= 1)}
+    highest = (old + 1) / 2 if 0 < old < 1 else math.inf  # a share stays a share
+    return {float(f"{min(value, highest):.3g}") for value in scaled}
+
+
+def _repairs(request: Debug) -> tuple[str, list[Option]]:
+    files, context = request.files, request.context
+    found = constants.find(files, context.task.protected)
+    named, models = {constant.name: constant for constant in found}, _models(files)
+    if not _is_own(files, context) or not named.keys() >= {*OWN_CONSTANTS}:
+        return "The new value is more than the code can take.", _halfway_back(request, found)
+    assert context.task.layout is not None
+    rows = min(named["MAX_ROWS"].value, context.task.layout.train_rows)
+    fewer_rows = [_set(named["MAX_ROWS"], int(rows // 3), files)] if rows >= 300 else []
+    fewer_models = []
+    if len(models) > 1:
+        edits = _with_models(models[:-1], files, context)
+        fewer_models = [Option(f"drop {models[-1]}", f"drop {models[-1]} from the average.", edits)]
+    lighter = [
+        _set(named[name], max(lower), files)
+        for name in COSTLY
+        if name in named and _matters(name, models, context)
+        if (lower := [step for step in STEPS[name][1] if step < named[name].value])
+    ]
+    problem, log = request.problem.lower(), request.log[-2000:]
+    if "memory" in problem or "MemoryError" in log:
+        return "It ran out of memory.", fewer_rows + fewer_models
+    if "time limit" in problem:
+        return "It ran out of time.", lighter[:1] + fewer_models + fewer_rows
+    if re.search(r"finite|\bnan\b|\binf(inity)?\b|overflow|negative", f"{problem} {log.lower()}"):
+        unlogged = [_set(named["LOG_TARGET"], False, files)] if named["LOG_TARGET"].value else []
+        tighter = [_set(named["CLIP_DEVIATIONS"], 2.5, files)] if named["CLIP_DEVIATIONS"].value > 2.5 else []
+        return "Extreme values overflowed.", unlogged + tighter + fewer_models
+    # The innermost model in a traceback is the one that cannot fit this data.
+    blamed = [name for name in re.findall(r", in (\w+)$", request.log, re.M) if name in models]
+    unused = [name for name in drafts.families_for(context) if f"def {name}(" not in "".join(files.values())]
+    if blamed and (others := [name for name in models if name != blamed[-1]] or unused[:1]):
+        plan = f"drop {blamed[-1]}, and use {' + '.join(others)}."
+        change = Option(f"drop {blamed[-1]}", plan, _with_models(others, files, context))
+        return f"The {blamed[-1]} model cannot fit this data.", [change]
+    return "The cause is not one that the rules know.", []
+
+
+def _halfway_back(request: Debug, found: list[Constant]) -> list[Option]:
+    """Toward the value that last worked. Going all the way would only repeat the parent."""
+    last = re.search(r"Change: \w+ (\w+) from (\S+) to \S+ \((.+):(\d+)\)", request.plan)
+    if not last or (worked := constants.parse(last[2])) is None:
+        return []
+    changes = []
+    for constant in found:
+        if (constant.name, constant.path, constant.line + 1) == (last[1], last[3], int(last[4])):
+            middle = (constant.value + worked) / 2
+            middle = round(middle) if isinstance(worked, int) else float(f"{middle:.3g}")
+            if middle not in (worked, constant.value):
+                changes.append(_set(constant, middle, request.files))
+    return changes
+
+
+def _set(constant: Constant, value: float, files: Files, topic: str = "model") -> Option:
+    key = f"{'raise' if value > constant.value else 'lower'} {constant.name}"
+    plan = f"{key} from {constant.value} to {value} ({constant.path}:{constant.line + 1})."
+    return Option(key, plan, [constant.set_to(value, files)], topic)
+
+
+def _with_models(models: list[str], files: Files, context: Context) -> list[Edit]:
+    edits: list[Edit] = []
+    before = ""
+    for name in models:
+        if any(f"\ndef {name}(" in text for text in files.values()):
+            continue
+        text = drafts.source(context.task, name)
+        if "features.py" in files:
+            edits.append(Write(f"{name}.py", text))
+            edits.append(Replace("main.py", TRAINING_IMPORT, f"{TRAINING_IMPORT}\nfrom {name} import {name}"))
+        else:
+            before += drafts.OWN_IMPORT.sub("", text) + "\n\n"
+    old, new = (f"MODELS = [{', '.join(names)}]" for names in (_models(files), models))
+    return [*edits, Replace("main.py", old, before + new)]
+
+
+def _models(files: Files) -> list[str]:
+    return models_in(files.get("main.py", ""))
+
+
+def _is_own(files: Files, context: Context) -> bool:
+    if context.task.protected or not context.task.layout:
+        return False
+    text = "".join(files.values())
+    return all(f"\n{name} = " in text for name in OWN_CONSTANTS)
+
+
+def _opposite(key: str) -> str:
+    verb, name = key.split()
+    return {"raise": "lower", "lower": "raise", "add": "drop", "drop": "add"}[verb] + " " + name

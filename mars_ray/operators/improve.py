@@ -1,0 +1,57 @@
+"""Improve: one targeted change to a valid node, so that its effect can be attributed."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mars_ray.operators.context import Authoring, Result
+from mars_ray.operators.protocol import Change, Tools
+from mars_ray.prompts.request import Attempt
+from mars_ray.search.lessons import Lesson
+from mars_ray.solution.files import Files
+
+
+@dataclass(frozen=True)
+class Improve(Authoring):
+    """Reply: the plan in prose, a `Lessons:` line, then edit blocks."""
+
+    role = "improve"
+    files: Files
+    parent: Result
+    best_score: float
+    siblings: list[Attempt]
+    angle: str | None  # where to look, so that it differs from siblings whose plans are not written yet
+    lessons: list[Lesson]
+    log: str = ""  # the parent's, which stands in for findings that are not written yet
+    elsewhere: Sequence[Attempt] = ()
+    noise: float | None = None
+
+
+async def propose(tools: Tools, angle: str | None = None) -> Change:
+    await _wait_for_sibling(tools)
+    if angle is None and tools.brief.unplanned:
+        angle = await tools.pick_theme(tools.context.rules.angles)
+    brief, parent = tools.brief, tools.brief.parents[0]
+    request = Improve(
+        tools.context,
+        parent.files,
+        parent.result,
+        best_score=parent.result.score if brief.best_score is None else brief.best_score,
+        siblings=brief.siblings,
+        angle=angle,
+        lessons=brief.lessons,
+        log=parent.log,
+        elsewhere=brief.elsewhere,
+        noise=brief.noise,
+        seed=tools.seed,
+    )
+    return await tools.edit(request, parent.files, brief.lessons)
+
+
+async def _wait_for_sibling(tools: Tools) -> None:
+    """Wait to see what an older sibling is changing. That pays where executions are long or few."""
+    waited = 0.0
+    while waited < tools.brief.patience:
+        await asyncio.sleep(pause := 0.1 + waited / 10)
+        await tools.refresh()
+        waited += pause

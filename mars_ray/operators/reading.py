@@ -1,0 +1,49 @@
+"""Reading replies that propose a change."""
+
+import re
+from collections.abc import Sequence
+
+from mars_ray.execution.hub import named_models
+from mars_ray.execution.outputs import PRIVATE
+from mars_ray.operators.context import Context
+from mars_ray.operators.protocol import Change
+from mars_ray.prompts.reading import check_files, find_blocks
+from mars_ray.prompts.request import Reader
+from mars_ray.search.lessons import Lesson, citations
+from mars_ray.solution.edits import apply
+from mars_ray.solution.files import Files
+
+CITATION_LINE = re.compile(r"[*_`]*\blessons[*_]*:[*_ ]*(none|\[?[SD]\d+).*$", re.IGNORECASE | re.MULTILINE)
+
+
+def idea(lessons: Sequence[Lesson]) -> Reader[Change]:
+    """Read a plan in prose, with no code."""
+
+    def read(reply: str) -> Change:
+        if not (change := _change(reply, lessons, {})).plan:
+            raise ValueError("The reply holds no idea.")
+        return change
+
+    return read
+
+
+def edits(context: Context, files: Files, lessons: Sequence[Lesson], needs: str | None) -> Reader[Change]:
+    """Read blocks that change `files`, and that leave the file `needs` among them."""
+
+    def read(reply: str) -> Change:
+        prose, found = find_blocks(reply, None if needs in files else needs)
+        edited = apply(files, found, [PRIVATE, *context.rules.locked])
+        check_files(files, edited, needs, context.hardware.machine)
+        models_of(context, edited)
+        return _change(prose, lessons, edited)
+
+    return read
+
+
+def models_of(context: Context, files: Files) -> list[str]:
+    """Return the Hugging Face models that a solution names. Raises ValueError for a malformed list."""
+    return named_models(files, context.rules.model_lists) if context.hub else []
+
+
+def _change(prose: str, lessons: Sequence[Lesson], files: Files) -> Change:
+    return Change(CITATION_LINE.sub("", prose).strip()[:4000], citations(prose, lessons), files)

@@ -1,0 +1,190 @@
+"""The submission format: what solutions must write, and how it is read, scored and merged."""
+
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from pydantic import BaseModel, ConfigDict
+
+from mars_ray.problem.data.metrics import METRICS, Metric
+from mars_ray.problem.data.read.cells import Array, locate, numbers, positions, texts, to_numpy
+from mars_ray.problem.data.read.names import listed
+
+Kind = Literal["number", "label", "probability", "probabilities", "other"]
+ROUNDING = 1e-6
+
+
+class BadSubmission(Exception):
+    """A solution's output cannot be scored. The message is for the model, so it holds no label."""
+
+
+class SubmissionFormat(BaseModel):
+    """Values are matrices with a column per output: floats, class numbers for labels, text for the rest."""
+
+    model_config = ConfigDict(frozen=True)
+
+    kind: Kind
+    id_column: str
+    outputs: list[str]
+    classes: list[str] = []
+    exclusive: bool = False  # exactly one output is true in each row
+    metric: str | None = None  # a built-in one
+
+    @property
+    def numeric(self) -> bool:
+        return self.kind not in ("label", "other")
+
+    @cached_property
+    def built_in(self) -> Metric | None:
+        return METRICS[self.metric] if self.metric else None
+
+    def truth(self, targets: Sequence[pa.Array]) -> Array:
+        """The perfect prediction."""
+        if self.kind in ("number", "other"):
+            return self.values(targets)
+        found = np.column_stack([locate(cells, texts(self.classes)) for cells in targets])
+        if self.kind == "label":
+            return found
+        if self.kind == "probability":
+            return np.asarray(found == len(self.classes) - 1, float)
+        return np.asarray(found == np.arange(len(self.classes)), float)
+
+    def values(self, columns: Sequence[pa.Array]) -> Array:
+        return np.column_stack(list(map(self._parse, columns)))
+
+    def _parse(self, cells: pa.Array) -> Array:
+        if cells.type == pa.float64() or self.kind == "other":
+            return to_numpy(cells)
+        if self.kind == "label":
+            return locate(cells, texts(self.classes)).astype(np.int32)
+        return numbers(pc.utf8_trim_whitespace(cells))
+
+    def table_values(self, columns: Iterable[pa.ChunkedArray], rows: int) -> Array:
+        """Like `values`, but converts one column at a time, into a column-major matrix."""
+        kind = float if self.numeric else np.int32 if self.kind == "label" else object
+        values = np.empty((rows, len(self.outputs)), kind, order="F")
+        for place, cells in enumerate(columns):
+            values[:, place] = self._parse(cells.combine_chunks())
+        return values
+
+    def cells(self, values: Array) -> list[pa.Array]:
+        """Each output as text. reproduce.format_number must write numbers in the same way."""
+        if self.kind == "label":
+            return list(map(texts(self.classes).take, values.T))
+        return list(map(texts, values.T))
+
+    def read(self, submission: bytes | Path, ids: pa.Array) -> Array:
+        """Check a submission, and return its values in the order of these ids."""
+        if self.numeric:
+            # Parsing floats directly is several times faster. Only text can be quoted in a message.
+            with suppress(BadSubmission):
+                return self._read(submission, ids, pa.float64())
+        return self._read(submission, ids, pa.string())
+
+    def _read(self, submission: bytes | Path, ids: pa.Array, cell_type: pa.DataType) -> Array:
+        wanted = [self.id_column, *self.outputs]
+        types = {self.id_column: pa.string()} | dict.fromkeys(self.outputs, cell_type)
+        block = 2**24 if cell_type == pa.string() else 2**20  # a row must fit, and small blocks parse faster
+        try:
+            with pa.input_stream(
+                submission if isinstance(submission, Path) else pa.py_buffer(submission), compression=None
+            ) as stream:
+                table = pyarrow.csv.read_csv(
+                    stream,
+                    pyarrow.csv.ReadOptions(use_threads=False, block_size=block),
+                    pyarrow.csv.ParseOptions(newlines_in_values=True),
+                    pyarrow.csv.ConvertOptions(column_types=types, null_values=[]),
+                )
+            names = table.column_names
+        except (pa.ArrowException, UnicodeError) as error:
+            raise BadSubmission(f"submission.csv is not a valid CSV file: {str(error)[:200]}") from None
+        if any(names.count(name) != 1 for name in wanted):
+            raise BadSubmission(f"submission.csv has the columns {listed(names)}, but needs {listed(wanted)}")
+        if len(table) != len(ids):
+            raise BadSubmission(
+                f"submission.csv has {len(table):,} rows, but input/sample_submission.csv has {len(ids):,}"
+            )
+        given = table[self.id_column].combine_chunks()
+        if not given.equals(ids):
+            order = locate(ids, given)
+            if (order < 0).any() or len(np.unique(order)) < len(ids):
+                lacking = ids.filter(order < 0 if (order < 0).any() else positions(ids, given) < 0)
+                raise BadSubmission(
+                    f"submission.csv lacks ids of input/test.csv: {listed(lacking[:3].to_pylist())}"
+                )
+            table = table.take(order)
+        values = self.table_values((table[name] for name in self.outputs), len(ids))
+        for wrong, rule in self._faults(values):
+            if wrong.any():
+                row, column = np.argwhere(wrong)[0]
+                name = self.outputs[column]
+                cell = str(table[name][row].as_py())[:60]
+                raise BadSubmission(
+                    f"submission.csv has {cell!r} in column {name!r} for id {ids[row].as_py()!r} "
+                    f"({wrong.sum():,} such cells in all). Each must be {rule}"
+                )
+        return values
+
+    def _faults(self, values: Array) -> list[tuple[Array, str]]:
+        if not self.numeric:
+            return (
+                [(values < 0, f"one of the classes {listed(self.classes)}")] if self.kind == "label" else []
+            )
+        faults = [(~np.isfinite(values), "a finite number")]
+        if self.kind != "number":
+            faults.append(((values < -ROUNDING) | (values > 1 + ROUNDING), "a probability from 0 to 1"))
+        if self.built_in and self.built_in.takes_logarithms:
+            faults.append((values < 0, "0 or more, since the metric takes logarithms"))
+        return faults
+
+    def measure(self, truth: Array, values: Array, weights: Array | None = None) -> Array:
+        """The built-in metric, once per row of weights."""
+        assert self.built_in
+        if self.built_in.needs == "label" and self.numeric:
+            truth, values = truth.argmax(1)[:, None], values.argmax(1)[:, None]
+        elif self.exclusive and len(self.outputs) == 2 and self.metric != "log_loss":
+            truth, values = truth[:, 1:], values[:, 1:]
+        return self.built_in(
+            truth, values, np.ones((1, len(truth))) if weights is None else weights, self.exclusive
+        )
+
+    def merge(self, members: Iterable[Array], weights: Sequence[float]) -> Array:
+        """A weighted mean, which holds one member at a time, or a vote in which the earlier member wins a tie.
+
+        reproduce.py does the same float operations in the same order, so that both write the same bytes.
+        """
+        remaining = iter(members)
+        if len(weights) == 1:
+            return next(remaining)
+        if not self.numeric:
+            columns = zip(*(member.T for member in remaining), strict=True)
+            return np.array([_vote(np.array(column), weights) for column in columns]).T
+        total = next(remaining) * weights[0]
+        for weight in weights[1:]:
+            total += next(remaining) * weight
+        total /= math.fsum(weights)
+        return total
+
+    def constant(self, truth: Array) -> Array:
+        """The best constant prediction for these training labels, as one row."""
+        if self.kind == "other":
+            return truth[:1]
+        if self.kind == "label":
+            return np.array([[np.bincount(column).argmax() for column in truth.T]])
+        if self.built_in and self.built_in.takes_logarithms:
+            return np.asarray(np.expm1(np.log1p(truth).mean(0))[None])
+        is_absolute = self.metric in ("mae", "median_ae", "mape", "smape")
+        return np.asarray((np.median(truth, 0) if is_absolute else truth.mean(0))[None])
+
+
+def _vote(members: Array, weights: Sequence[float]) -> Array:
+    """The winner in each column of a matrix with a row per member."""
+    votes = sum(weight * (members == member) for member, weight in zip(members, weights, strict=True))
+    return np.asarray(members[np.round(votes, 9).argmax(0), np.arange(members.shape[1])])

@@ -1,0 +1,69 @@
+"""Opening the user's inputs: the one place that asks which kind of problem they make."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from mars_ray.errors import InputError
+from mars_ray.execution.job import Machine
+from mars_ray.execution.workspace import Workspace
+from mars_ray.problem.data import migration as data_migration
+from mars_ray.problem.data.preparation import DataSource
+from mars_ray.problem.data.problem import RESERVED, DataProblem
+from mars_ray.problem.data.survey import survey
+from mars_ray.problem.data.task import Task
+from mars_ray.problem.protocol import Problem, Source
+from mars_ray.problem.repository import migration as repository_migration
+from mars_ray.problem.repository.problem import RepositoryProblem, RepositorySource
+from mars_ray.problem.repository.snapshot import Repository, snapshot
+from mars_ray.prompts.request import Ask
+from mars_ray.redaction import Redactor
+
+
+def read_source(workspace: Workspace) -> Source:
+    """Read the inputs of a new run. Nothing is written outside the scratch folder."""
+    task = workspace.settings.task
+    if not task.data and not task.evaluate:
+        raise InputError("Give task.data=DIR, or task.repo=DIR with task.evaluate, or try task=example.")
+    sandbox, redact = workspace.open(), Redactor(workspace.settings.llm.key_variable)
+    repository = snapshot(task, RESERVED, redact) if task.repo else None
+    if repository and task.evaluate:
+        return RepositorySource(task, repository)
+    return DataSource(survey(task, workspace.scratch), repository, workspace, sandbox)
+
+
+def reopen_source(workspace: Workspace, folder: Path) -> Source:
+    """Open the task folder of a run that was prepared before."""
+    task, sandbox = workspace.settings.task, workspace.open()
+    repository = Repository.load(folder) if task.repo else None
+    if repository and task.evaluate:
+        return _Prepared(RepositoryProblem(task, repository, folder), [])
+    data = Task.load(folder, sandbox, workspace.scratch)
+    return _Prepared(DataProblem(data, repository, workspace, folder), data.data_paths)
+
+
+def migrate_source(workspace: Workspace) -> list[str]:
+    """Bring the task folder of a format-1 run up to date. Returns notices for the user."""
+    run = workspace.settings.run_dir
+    data_migration.migrate(run, workspace.open(), workspace.scratch)
+    return repository_migration.migrate(run)
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    """A source with nothing left to decide."""
+
+    problem: Problem
+    paths: Sequence[Path]
+
+    @property
+    def summary(self) -> str:
+        return self.problem.facts.measured
+
+    def snapshot(self, folder: Path) -> None:
+        pass
+
+    async def prepare(
+        self, folder: Path, machine: Machine, ask: Ask, notice: Callable[[str], Awaitable[None]]
+    ) -> Problem:
+        return self.problem

@@ -1,0 +1,1 @@
+"""What every role shares: typed requests, rendering them as messages, and reading replies."""

@@ -1,0 +1,152 @@
+"""Made-up operators, problem, runner and storage, for the engine's own loop to drive."""
+
+import asyncio
+from collections import Counter
+from dataclasses import dataclass, replace
+from random import Random
+from types import SimpleNamespace
+
+from mars_ray.execution.job import Machine, Outcome
+from mars_ray.execution.runner import Hardware, JobResult, JobSpec
+from mars_ray.loop.control import now
+from mars_ray.operators.protocol import Change
+from mars_ray.problem.facts import TaskFacts
+from mars_ray.problem.protocol import Scored
+from simulator.world import DRAFT_CALLS, Solution, World
+
+HARDWARE = Hardware(Machine(name="", sandbox="", python="", packages={}, cpus=1, memory=0), 1, 0, 0)
+
+
+@dataclass(frozen=True)
+class Code:
+    """What a made-up solution's one file stands for."""
+
+    key: int  # the k-th child of a solution is the same in every variant, which pairs the runs of a seed
+    rng: Random
+    solution: Solution
+    attempt: int
+    is_buggy: bool
+    seconds: float
+    writing: float
+
+
+class Author:
+    """The three operators. Each takes as long as its model calls would, and draws the result from the world."""
+
+    def __init__(self, world: World, seed: int, limit: float) -> None:
+        self._world, self._seed, self._limit = world, seed, limit
+        self._children = Counter[int]()
+        self._codes: list[Code] = []
+        self.seconds = 0.0  # spent on calls
+
+    def operator(self, name: str) -> SimpleNamespace:
+        return SimpleNamespace(propose=getattr(self, name))
+
+    def code(self, files) -> Code:
+        return self._codes[int(files["code"])]
+
+    async def draft(self, tools) -> Change:
+        key, rng = self._child_of(self._seed)
+        calls = DRAFT_CALLS if tools.settings.modular else 1
+        change = self._write(key, rng, self._world.draft(rng), calls, attempt=0, draft=True)
+        writing = self.code(change.files).writing
+        if calls > 1:
+            await self._call(writing * (1 - 1 / calls))
+            await tools.check(change.files, self._limit)
+        await self._call(writing / calls)
+        return change
+
+    async def improve(self, tools) -> Change:
+        parent = self.code(tools.brief.parents[0].files)
+        key, rng = self._child_of(parent.key)
+        change = self._write(key, rng, self._world.improve(parent.solution, rng), calls=1, attempt=0)
+        await self._call(self.code(change.files).writing)
+        return change
+
+    async def debug(self, tools) -> Change:
+        tools.repairs += 1
+        last = self.code(tools.failure.files)
+        solution = last.solution
+        if last.seconds >= self._limit:
+            solution = replace(solution, seconds=solution.seconds / 2)
+        change = self._write(last.key, last.rng, solution, calls=1, attempt=last.attempt + 1)
+        await self._call(self.code(change.files).writing)
+        return change
+
+    def _child_of(self, parent: int) -> tuple[int, Random]:
+        self._children[parent] += 1
+        return (key := hash((parent, self._children[parent]))), Random(key)
+
+    def _write(self, key, rng, solution, calls: int, attempt: int, draft: bool = False) -> Change:
+        writing, is_buggy = self._world.writing(calls, rng), self._world.is_buggy(draft, attempt, rng)
+        seconds = solution.seconds * (rng.random() if is_buggy else 1)
+        self._codes.append(Code(key, rng, solution, attempt, is_buggy, seconds, writing))
+        return Change("A plan.", [], {"code": str(len(self._codes) - 1)})
+
+    async def _call(self, seconds: float) -> None:
+        began = now()
+        try:
+            await asyncio.sleep(seconds)
+        finally:
+            self.seconds += now() - began
+
+
+class Problem:
+    """A score is 100 * (1 - loss). There is no trial and no ending."""
+
+    facts = TaskFacts(goal="", metric="score", higher_is_better=True, measured="", baseline=0)
+    given, rerun_factor = None, 0
+
+    def jobs(self, purpose, files, seconds) -> list[JobSpec]:
+        return [JobSpec(files, (purpose,), seconds)] if purpose in ("solution", "check") else []
+
+    def score(self, purpose, results) -> Scored | None:
+        return Scored(float(results[0].outcome.last_line)) if purpose == "solution" else None
+
+    def is_perfect(self, score: float) -> bool:
+        return False
+
+
+class Runner:
+    def __init__(self, world: World, author: Author, slots: int) -> None:
+        self._world, self._author, self._slots = world, author, slots
+        self.executed_writing = 0.0  # the seconds of calls whose solution ran to its end
+
+    async def start(self, paths, owner) -> Hardware:
+        owner.resize(self._slots)
+        return HARDWARE
+
+    async def run(self, job: JobSpec, monitor) -> JobResult:
+        code, began, problem = self._author.code(job.files), now(), None
+        if job.command == ("check",):
+            await asyncio.sleep(self._world.check)
+        else:
+            await asyncio.sleep(min(code.seconds, job.seconds))
+            self.executed_writing += code.writing
+            problem = "It failed." if code.is_buggy or code.seconds >= job.seconds else None
+        return JobResult(
+            Outcome("exited", 0, "", repr(100 * (1 - code.solution.loss)), began, now()), problem
+        )
+
+
+class Storage:
+    """Keeps each node's files in memory, and no journal."""
+
+    def __init__(self, state) -> None:
+        self._state, self._files = state, {}
+
+    def replay(self):
+        return self._state, set()
+
+    def append(self, event) -> None:
+        pass
+
+    def save(self, node, parents, artifacts, is_leader) -> str:
+        self._files[node.id] = artifacts.files
+        return ""
+
+    def files(self, node):
+        return self._files[node.id]
+
+    def log(self, node) -> str:
+        return ""
