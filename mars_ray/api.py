@@ -135,12 +135,11 @@ def finish(run_dir: str | Path, backend: Backend = ON_RAY) -> RunRecord:
     with folder.owned():
         folder.finish_request.unlink(missing_ok=True)
         state = folder.load()
-        stopped = (
-            state.stopped if state.stopped and state.stopped.reason not in (*CUT_SHORT, "input") else None
-        )
-        if state.best and not (was_live and stopped):
+        stopped = state.stopped
+        had_ending = stopped is not None and stopped.reason not in (*CUT_SHORT, "input")
+        if state.best and not (was_live and had_ending):
             # stop_reason says why the search ended, which a later ending does not change.
-            ended_by = Stop(stopped.reason, stopped.detail) if stopped else Stop("finished")
+            ended_by = Stop(stopped.reason, stopped.detail) if stopped and had_ending else Stop("finished")
             return _continue(folder, state, state.settings, time.monotonic(), backend, ended_by)
     show_closing(folder)
     return load(folder.path)

@@ -52,10 +52,8 @@ def check(settings: Settings) -> list[Finding]:
 def _machines(fleet: Fleet) -> list[Finding]:
     findings = [(f"Slots: {fleet.slots}, each with {fleet.shape}", True)]
     for machine_id, machine in fleet.machines.items():
-        share, gpus = (
-            fleet.shares[machine_id],
-            f"{', '.join(machine.gpus)}, usable from {', '.join(machine.gpu_packages)}",
-        )
+        share = fleet.shares[machine_id]
+        gpus = f"{', '.join(machine.gpus)}, usable from {', '.join(machine.gpu_packages)}"
         lines = [
             f"Machine {machine.name}",
             f"  sandbox   {machine.sandbox}",

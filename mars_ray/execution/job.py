@@ -15,9 +15,7 @@ class Job:
     command: tuple[str, ...]  # run in that folder; `python` on its PATH is the solutions' interpreter
     seconds: float
     links: Mapping[str, Path] = field(default_factory=dict)  # name in the folder -> read-only file or folder
-    symlinks: Mapping[str, str] = field(
-        default_factory=dict
-    )  # name in the folder -> another name in it, or .
+    symlinks: Mapping[str, str] = field(default_factory=dict)  # name in the folder -> another, or "."
     executable: frozenset[str] = frozenset()  # which of the files get the x bit
     threads: int = 1
     memory: int | None = None  # bytes

@@ -82,10 +82,8 @@ class Worker:
         job = replace(job, gpu_ids=gpu_ids)
         for name in spec.inputs:
             job = self.build(name, load)(job)
-        if spec.models:
-            hub.fetch(
-                spec.models, self._scratch / "hub"
-            )  # already there, unless this machine has just joined
+        if spec.models:  # they are already there, unless this machine has just joined
+            hub.fetch(spec.models, self._scratch / "hub")
             job = replace(job, hub_cache=self._scratch / "hub")
         folder, result = self._scratch / "jobs" / secrets.token_hex(8), None
         try:

@@ -60,11 +60,8 @@ class Driver:
     ) -> None:
         """`state` is the run as the journal has it now; from here on only the tree actor's copy moves."""
         self._backend, self._workspace, self._state, self._source = backend, workspace, state, source
-        self._settings, self._folder, self._clock = (
-            workspace.settings,
-            RunFolder(workspace.settings.run_dir),
-            clock,
-        )
+        self._settings, self._clock = workspace.settings, clock
+        self._folder = RunFolder(self._settings.run_dir)
         budget = self._settings.budget.time
         margin = CLOSING + min(60, budget / 100)  # a long run has a large report to write
         self._deadline = clock.zero + budget - margin

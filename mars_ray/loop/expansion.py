@@ -34,11 +34,8 @@ class Expander:
         self.context, self.settings, self.brief = run.context, run.settings.search, assignment.brief
         # Far enough from the next expansion's for each try at a request to have its own.
         self.seed = run.settings.seed * 1_000_003 + self.id * 101
-        self.plan, self.chain, self.failure = (
-            assignment.expansion.plan,
-            list(assignment.chain),
-            assignment.failure,
-        )
+        self.plan = assignment.expansion.plan
+        self.chain, self.failure = list(assignment.chain), assignment.failure
         self.repairs = self.chain[-1].repairs if self.chain else 0
         self._claimed: tuple[Files, str] | None = None  # code, and its fingerprint
         self._writing = self._running = 0.0  # seconds since the last node, for the scheduler

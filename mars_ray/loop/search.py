@@ -27,10 +27,8 @@ class Search:
         self._expansions, self._streaks = Group(), Streaks()
         self._commitments = Commitments(run.asker.caller, run.settings.llm.model)
         self._next_id, self._first = max(state.expansions, default=0) + 1, state.nodes.get(1)
-        self._nodes, self._owed = (
-            len(state.nodes),
-            set[int](),
-        )  # made, and the expansions due to make one more
+        self._nodes = len(state.nodes)
+        self._owed: set[int] = set()  # the expansions that are due to make one more node
         # Chains whose repair waits for room in budget.nodes, or was cut short by a stop.
         self._waiting = [
             each.id for each in state.expansions.values() if each.status == "in_flight" and each.nodes
@@ -129,29 +127,31 @@ class Search:
             # A chain stays open for a resume. Anything else goes, since a sibling may be waiting for its plan.
             reason, stop = None if expander.chain else error.detail, error
         except NoReply as error:
-            was_waiting = self._streaks.is_waiting
-            reason, stop = (
-                str(error),
-                self._streaks.unwritten(error, run.executor.slots.count, bool(self._leaders)),
-            )
-            if self._streaks.is_waiting and not was_waiting:
-                await run.notice(
-                    f"The model gives nothing usable, so the search slows down until it does. {error}"
-                )
+            reason, stop = str(error), self._on_no_reply(error)
         except GaveUp as error:
-            stop = self._streaks.failed(reason := str(error), run.executor.slots.count)
+            reason = str(error)
+            stop = self._streaks.failed(reason, run.executor.slots.count)
         except Exception as error:
             if isinstance(error, Stop) or is_disk_full(error, run.folder.path):
                 raise
             await run.notice(f"Expansion {expansion} met an error in the engine:\n{traceback.format_exc()}")
-            stop = self._streaks.failed(
-                reason := f"An error in the engine: {error!r}", run.executor.slots.count
-            )
+            reason = f"An error in the engine: {error!r}"
+            stop = self._streaks.failed(reason, run.executor.slots.count)
         self._halt = self._halt or stop
         if reason is not None:
             await run.tree(TreeActor.give_up, expansion, run.redact(reason))
         self._owed.discard(expansion)
         self._commitments.close(expansion, written=False)
+
+    def _on_no_reply(self, error: NoReply) -> Stop | None:
+        """Count an expansion that the model failed, and tell the user when that begins a bad spell."""
+        was_waiting = self._streaks.is_waiting
+        stop = self._streaks.unwritten(error, self._run.executor.slots.count, bool(self._leaders))
+        if self._streaks.is_waiting and not was_waiting:
+            self._run.notice(
+                f"The model gives nothing usable, so the search slows down until it does. {error}"
+            )
+        return stop
 
     def _follow(self, leaders: list[Node]) -> None:
         """Keep time for the leaders' ending, and start nothing more once the answer can no longer change."""

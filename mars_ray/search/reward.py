@@ -56,9 +56,10 @@ class Reward:
         """
         if self.best <= self.worst:
             return 0.5 * efficiency
-        signed, worst = (
-            (clipped, max(self.worst, self.floor)) if self.best > self.floor else (raw, self.worst)
-        )
+        if self.best > self.floor:
+            signed, worst = clipped, max(self.worst, self.floor)
+        else:
+            signed, worst = raw, self.worst
         return (signed - worst * efficiency) / (self.best - worst)
 
     def of(self, score: float, seconds: float) -> float:

@@ -29,9 +29,7 @@ class RunFolder:
         self.input = self.path / "input"
         self.calls = self.path / "calls"
         self.staging = self.path / ".staging"
-        self.finish_request = (
-            self.path / ".finish"
-        )  # `mars-ray finish` creates it, and a live run looks for it
+        self.finish_request = self.path / ".finish"  # a live run that finds it goes to its ending
         self._lock = self.path / ".lock"
 
     def log(self, node: int) -> Path:

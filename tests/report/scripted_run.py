@@ -31,10 +31,8 @@ class ScriptedRun:
         self.add(e.Started, settings=Settings(**defaults | settings).model_dump(mode="json"))
 
     def add(self, kind, **fields):
-        event, writer = (
-            kind(time=self.now, elapsed=self.now - self.began, **fields),
-            Writer(self.folder.journal),
-        )
+        event = kind(time=self.now, elapsed=self.now - self.began, **fields)
+        writer = Writer(self.folder.journal)
         writer.append(event)
         writer.close()
         return event

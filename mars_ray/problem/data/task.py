@@ -214,9 +214,8 @@ class Task:
     def _raw_score(self, values: Array, rows: Array | None) -> float:
         """Score values for `rows`, positions among the validation rows. A scorer script always gets them all."""
         if not self._scorer:
-            values = np.ascontiguousarray(
-                values
-            )  # the order of sums, and so the last digit, follows the layout
+            # The order of sums, and so the last digit, follows the memory layout.
+            values = np.ascontiguousarray(values)
             return float(self._form.measure(self._truth if rows is None else self._truth[rows], values)[0])
         header = [self._form.id_column, *self._form.outputs]
         ids = self._dataset.own_ids.take(self._held)
