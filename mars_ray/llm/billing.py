@@ -29,9 +29,10 @@ def usage(settings: LlmSettings, way: Route, call: Call, completion: Completion)
     output_tokens = getattr(counted, "completion_tokens", 0) or estimate
     cached_tokens = getattr(getattr(counted, "prompt_tokens_details", None), "cached_tokens", 0) or 0
     usd = _reported_usd(completion.reported_usage)
-    if usd is None and (rates := price(settings, call.model, way)):
+    is_priced = _own_rates(settings, call.model, way)  # a gateway that knows no price may report 0
+    if (usd is None or (is_priced and not usd)) and (rates := price(settings, call.model, way)):
         usd = input_tokens * rates.usd_per_input_token + output_tokens * rates.usd_per_output_token
-        if completion.prompt_tokens and not _own_rates(settings, call.model, way):
+        if completion.prompt_tokens and not is_priced:
             # litellm's figure includes cache reads and writes, long-prompt rates and searches.
             usd = completion.litellm_usd or usd
     return Usage(input_tokens, cached_tokens, output_tokens, usd)

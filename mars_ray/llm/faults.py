@@ -44,6 +44,7 @@ GARBLED = re.compile(
     r"Error converting to valid response block|Unable to get json response|and returned no output"
 )
 APPENDIX = re.compile(r"Traceback \(most|Received [Cc]hunk")  # that litellm adds, with misleading words
+WRAPPERS = re.compile(r"(litellm\.\w+|APIConnectionError): |\w+Exception - ")  # and puts before the cause
 NO_STREAMING = re.compile(r"\bstream|include_usage", re.IGNORECASE)
 # llama.cpp, when calls that each fit have together filled the window that they share.
 CROWDED = "Context size has been exceeded"
@@ -66,7 +67,7 @@ def classify(error: Exception, completion: Completion, message: str) -> Fault:
     classes = {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
     status = _status(error)
     message = APPENDIX.split(message)[0]
-    short = " ".join(message.split())[:1000]
+    short = " ".join(WRAPPERS.sub("", message).split())[:1000]
     text = " ".join([message, *(str(getattr(cause, "body", None) or "") for cause in _causes(error))])
     if completion.opened:
         return _late_fault(text, completion.characters > 0, short)

@@ -71,6 +71,7 @@ class Asker:
                 not (text.strip() or answer.reply.truncated) and self.caller.health[model].has_answered
             )
             if is_outage and empties < EMPTY_TRIES:
+                await self.caller.note_empty(model)
                 await asyncio.sleep(backoff(empties))
                 empties += 1
             else:

@@ -76,7 +76,7 @@ class Caller:
             self.tariffs[name] = choose_tariff(self._settings, name, price, sample)
             if self.tariffs[name].price is None:
                 await self._notice(
-                    f"No price is known for {name}, so budget.tokens limits it in place of budget.usd."
+                    f"No price is known for {name}, so budget.tokens limits it, unless it reports its costs."
                 )
 
     async def call(self, role: str, call: Call, expansion: int | None) -> Answer | Fault:
@@ -87,13 +87,15 @@ class Caller:
                 await asyncio.sleep(pause)
             if health.dead:
                 raise NoMoreCalls("model", health.dead)
+            began = now()
             outcome = await self._try(role, call, expansion)
             if isinstance(outcome, Answer):
                 if outcome.reply.text.strip():
                     health.has_answered = True
-                if health.down_since is not None:
-                    health.down_since = None
-                    await self._notice(f"{call.model} is answering again.")
+                if health.down_since is not None and began >= health.down_since:
+                    was_mentioned, health.down_since = health.mentioned >= health.down_since, None
+                    if was_mentioned:
+                        await self._notice(f"{call.model} is answering again.")
                 break
             if not health.dead and (reason := self._hopeless(call.model, outcome)):
                 health.dead = reason
@@ -129,6 +131,8 @@ class Caller:
                 reply = Fault("unknown", f"The model's client failed: {error!r}")
             is_cut_off = isinstance(reply, Fault) and reply.maybe_billed and not reply.usage
             usage = reply.usage or Usage()
+            if usage.usd and tariff.price is None and role != PING:  # a gateway to a paid model
+                tariff = choose_tariff(self._settings, call.model, None, usage)
             if not is_cut_off:
                 reservation.cost = tariff.billed(usage)
             else:
@@ -137,7 +141,8 @@ class Caller:
             cost = reservation.cost
             self.budget.observe(usage.output_tokens)
         self.spent[expansion] += cost
-        self.tariffs[call.model] = tariff.corrected(usage)
+        if tariff.price:
+            self.tariffs[call.model] = tariff.corrected(usage)
 
         def end(outcome: Literal["accepted", "rejected", "fault", "cut_off"]) -> Awaitable[None]:
             counts = vars(usage) | vars(cost)
@@ -167,10 +172,16 @@ class Caller:
             await asyncio.sleep(min(1, health.next_costly_try - now()))
         health.next_costly_try = now() + backoff(failures)
 
+    async def note_empty(self, name: str) -> None:
+        """Say, at most once a minute, that a model sends empty replies."""
+        if now() - self.health[name].mentioned >= 60:
+            self.health[name].mentioned = now()
+            await self._notice(f"{name} is sending empty replies: asking again.")
+
     async def _note_outage(self, health: Health, fault: Fault) -> None:
         health.not_before = max(health.not_before, now() + (fault.retry_after or 0))
         if health.down_since is None:
-            health.down_since, health.mentioned = now(), -math.inf
+            health.down_since = now()
         if now() - health.mentioned >= 60:
             health.mentioned = now()
             wait = f"{now() - health.down_since:.0f} s so far"

@@ -73,6 +73,8 @@ def closing(folder: RunFolder, state: State, status: overview.Status) -> list[tu
     summary, task, best = summarise(state), state.task, state.best
     nodes = f"{text.count(summary.nodes, 'node')} ({summary.valid_nodes:,} valid)"
     spent = text.cost(summary.cost_usd, summary.unpriced_tokens)
+    if summary.cost_unanswered_usd >= 0.01:
+        spent += f" ({text.money(summary.cost_unanswered_usd)} of it estimated, for calls that were cut off)"
     rows: list[tuple[str, str | None]] = []
     if task and best:
         baseline = f"{text.score(task.baseline)} for a constant prediction"

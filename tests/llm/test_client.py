@@ -92,7 +92,7 @@ def test_an_azure_deployment_with_a_name_of_its_own():
     [
         ({"cost": 0.5, "is_byok": False, "cost_details": {"upstream_inference_cost": 0.5}}, 0.5),
         ({"cost": 0.1, "is_byok": True, "cost_details": {"upstream_inference_cost": 2}}, 2.1),
-        ({"cost": 0}, 0),
+        ({"cost": 0}, 1500e-6),
         ({}, 1500e-6),
     ],
 )

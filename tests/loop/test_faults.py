@@ -77,6 +77,11 @@ def test_an_odd_error_costs_one_expansion(data, run_dir, fault):
     assert "The model did not take the improve prompt" in dropped["reason"]
 
 
+def test_empty_replies_are_mentioned_once(data, run_dir):
+    assert search(Spell("", 2), data, run_dir, "budget.nodes=3", "memory.k_m=0").valid_nodes == 3
+    assert notices(run_dir).count("is sending empty replies") == 1
+
+
 def test_an_odd_error_from_a_model_that_never_answered_stops_the_run(data, run_dir):
     result = search(lambda *_: Fault("unknown", "No such model."), data, run_dir)
     assert (result.stop_reason, result.stop_detail) == ("model", "No such model.")
@@ -174,3 +179,5 @@ def test_a_hosted_model_with_no_price_is_refused_unless_it_reports_costs(data, r
     result = search(author := Reporting(), data, run_dir, *more, price=None)
     assert result.stop_reason == "usd" and result.valid_nodes and not result.unpriced_tokens
     assert result.cost_usd == pytest.approx(0.01 * len(author.prompts)) and result.cost_usd <= 0.2
+    local = search(Reporting(), data, run_dir.with_name("gateway"), "budget.usd=0.2", price=None)
+    assert local.stop_reason == "usd" and local.cost_usd <= 0.2 and not local.unpriced_tokens

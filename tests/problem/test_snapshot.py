@@ -289,12 +289,29 @@ def test_an_old_run_takes_its_assets_from_the_checkout_or_else_from_best(tmp_pat
     assert subprocess.check_output([sys.executable, "eval.py"], cwd=stage) == b"error: 5.0\n"
 
 
+def test_an_old_answer_stops_linking_into_the_checkout(old_run, repo):
+    manifest = old_run / "task/repository.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"linked": {"big.bin": ["big.bin"]}}))
+    (old_run / "best/big.bin").symlink_to(put(repo, {"big.bin": "weights"}) / "big.bin")
+    migrate(old_run)
+    shutil.rmtree(repo)
+    assert (old_run / "best/big.bin").read_text() == "weights"
+
+
+def test_an_old_run_whose_checkout_is_gone_says_what_its_patch_may_need(old_run, repo):
+    shutil.rmtree(repo)
+    assert "--directory=SUBFOLDER" in migrate(old_run)[0]
+
+
 def test_an_old_run_goes_on_without_assets_that_are_lost(old_run, repo):
     manifest = old_run / "task/repository.json"
     linked = {"data": ["data/kept", "data/lost"], "big.bin": ["big.bin"]}
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"linked": linked}))
     shutil.rmtree(repo)
     (put(old_run / "best", {"data/kept": ""}) / "train.log").unlink()
+    with pytest.raises(InputError, match=r"needs train.log, data/lost, big.bin from .* Put it back"):
+        migrate(old_run)
+    repo.mkdir()
     (notice,) = migrate(old_run)
     assert notice.endswith("train.log, data/lost, big.bin.")
     found = Repository.load(old_run / "task")
