@@ -55,6 +55,7 @@ def test_no_process_outlives_its_job(box, end):
     mark = uuid.uuid4().hex
     job = daemon_job(mark, "exit 3" if end == "exited" else "sleep 600", 1 if end == "time" else 60)
     if end == "interrupted":  # as by ray.cancel
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
         with once_written(box, "up", _thread.interrupt_main), pytest.raises(KeyboardInterrupt):
             box.execute(job)
     else:
