@@ -22,7 +22,13 @@ task:
   split: null             # random, stratified, group or time
   split_column: null
   folds: null
-  validation_share: 0.2
+  validation_share: null  # for each fold
+  horizon: null           # periods to forecast, where there are no test rows
+  series: null            # the columns that name a series: one, or [a,b]
+  positive_class: null    # of two classes, the one that the metric is about
+  missing_labels: null    # what stands for no label, besides an empty cell: one, or [a,b]
+  decimal: null           # point or comma
+  encoding: utf-8         # of the tables and the description
   split_seed: 0           # apart from `seed`, so that the runs of a sweep share one split
   scorer: null            # your own scoring script
   repo: null              # your own repository, as the first node

@@ -21,7 +21,17 @@ PACKAGE = Path(__file__).parent
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"  # a wheel, or a checkout
 FREE_TEXT = ("task.goal", "task.evaluate")
 PATHS = ("run_dir", "task.data", "task.repo", "task.scorer", "execution.scratch")  # that must outlive a job
-NAMES = (*PATHS, "execution.python", "execution.read", "task.protect", "task.target", "task.split_column")
+NAMES = (
+    *PATHS,
+    "execution.python",
+    "execution.read",
+    "task.protect",
+    "task.target",
+    "task.split_column",
+    "task.series",
+    "task.positive_class",
+    "task.missing_labels",
+)
 
 OmegaConf.register_new_resolver("mars_ray", lambda name: str(PACKAGE / name), replace=True)
 

@@ -1,5 +1,6 @@
 """The validated form of the Hydra config. Defaults and their meanings are in conf/."""
 
+import codecs
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -24,6 +25,15 @@ from pydantic import (
 from mars_ray.errors import InputError
 
 JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # in the environment of a driver that `ray job submit` started
+REPOSITORY = {
+    "repo",
+    "evaluate",
+    "protect",
+    "goal",
+    "metric",
+    "higher_is_better",
+    "split_seed",
+}  # task.* with a command
 UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -54,7 +64,13 @@ class TaskSettings(Section):
     target: str | list[str] | None = None
     split: Split | None = None
     split_column: str | None = None
-    validation_share: float = Field(0.2, gt=0, le=0.5)
+    horizon: PositiveInt | None = None
+    series: Annotated[list[str] | None, OneOrMany] = None
+    positive_class: str | None = None
+    missing_labels: Annotated[list[str] | None, OneOrMany] = None
+    encoding: str = "utf-8"
+    decimal: Literal["point", "comma"] | None = None
+    validation_share: float | None = Field(None, gt=0, le=0.5)
     folds: int | None = Field(None, ge=1, le=20)
     split_seed: NonNegativeInt = 0
     scorer: AbsolutePath | None = None
@@ -72,7 +88,23 @@ class TaskSettings(Section):
             raise ValueError(
                 "task.evaluate does the scoring, so give its data as execution.read, not task.data"
             )
+        unused = {name for name, value in self if value != type(self).model_fields[name].default} - REPOSITORY
+        if self.evaluate and unused:
+            raise ValueError(f"task.{min(unused)} is about task.data, and has no use with task.evaluate")
         return self
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_an_encoding(cls, value: str) -> str:
+        try:
+            "".encode(value)
+        except LookupError:
+            raise ValueError("write an encoding that Python knows, such as cp1252, utf-16 or gbk") from None
+        return codecs.lookup(value).name.removesuffix("-sig")
+
+    @property
+    def targets(self) -> list[str]:
+        return [self.target] if isinstance(self.target, str) else self.target or []
 
     @property
     def paths(self) -> list[Path]:

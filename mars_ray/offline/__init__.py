@@ -49,7 +49,8 @@ def _answer(request: object) -> str | BaseModel | Fault:
         case Decide():
             return request.guess
         case WriteScorer():
-            return _no_rules(f"scoring by {request.decisions.metric!r}. Set task.metric or task.scorer")
+            metric, why = request.decisions.metric, request.decisions.reason.split(". ")[0]
+            return _no_rules(f"scoring by {metric!r} ({why}). Set task.metric or task.scorer")
         case WriteSplitter():
             return _no_rules("splitting data in this layout")
         case Improve():

@@ -28,7 +28,7 @@ from mars_ray.solution.blocks import Write, render
 # Each family, and each other module, is a template whose docstring says what it is.
 TABLE_FAMILIES = ("linear", "boosting", "kernel", "forest", "network")
 TEXT_FAMILIES = ("linear", "boosting", "margin", "kernel")
-FAMILIES = tuple(dict.fromkeys(TABLE_FAMILIES + TEXT_FAMILIES))
+FAMILIES = tuple(dict.fromkeys((*TABLE_FAMILIES, *TEXT_FAMILIES, "seasonal")))
 SHARED = ("data", "columns", "features", "training")
 CLASS_BALANCE = {"accuracy": 0.0, "weighted_f1": 0.0, "precision": 0.0, "balanced_accuracy": 1.0}
 OWN_IMPORT = re.compile(rf"^from ({'|'.join(SHARED + FAMILIES)}) import .*\n", re.MULTILINE)
@@ -36,7 +36,15 @@ OWN_IMPORT = re.compile(rf"^from ({'|'.join(SHARED + FAMILIES)}) import .*\n", r
 
 def families_for(context: Context) -> tuple[str, ...]:
     text = re.search(r"^[1-9]\d* text columns", context.analysis, re.MULTILINE)
-    return TEXT_FAMILIES if text else TABLE_FAMILIES
+    layout = context.task.layout
+    if text or not (layout and layout.series and layout.prediction == "number"):
+        return TEXT_FAMILIES if text else TABLE_FAMILIES
+    # The forecaster ignores other columns, which matter where the user's own test rows give some.
+    return (
+        ("seasonal", "boosting", "linear")
+        if layout.series.horizon
+        else (*TABLE_FAMILIES[:2], "seasonal", *TABLE_FAMILIES[2:])
+    )
 
 
 def explore(request: Explore) -> str:
@@ -95,14 +103,28 @@ def write_main(request: WriteMain) -> str:
 
 def source(task: TaskFacts, name: str, models: Sequence[str] = (), seed: int = 0) -> str:
     assert task.layout is not None
-    metric, rows = task.metric.lower(), task.layout.train_rows
-    facts = task.layout.model_dump() | {
+    layout, series = task.layout, task.layout.series
+    metric, rows = task.metric.lower(), layout.train_rows
+    sides = {name: joins for name, joins in layout.sides.items() if joins}
+    facts = layout.model_dump() | {
+        "sides": sides,
+        "as_text": [
+            layout.id_column,
+            *layout.targets,
+            *(key for joins in sides.values() for key in joins.values()),
+        ],
+        "by_time": task.split == "time",
+        "time": series and series.time,
+        "time_format": series and series.time_format,
+        "series_columns": series.columns if series else [],
+        "max_rows": 1_000_000 if series and series.horizon else 200_000,
         "seed": seed % 2**31,
         "log_target": metric in ("rmsle", "mape", "smape"),
         "balance": CLASS_BALANCE.get(metric, 0.5),
         "leaves": 8 if rows < 5000 else 16 if rows < 20_000 else 31,
     }
-    return Template(_template(name)).substitute(
+    steps = ["sides"] * bool(sides) + ["times"] * bool(facts["time_format"]) if name == "data" else []
+    return Template("\n\n".join(map(_template, [name, *steps]))).substitute(
         {key: repr(value) for key, value in facts.items()},
         imports="\n".join(f"from {model} import {model}" for model in models),
         models=", ".join(models),

@@ -3,7 +3,7 @@
 import shlex
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from mars_ray.settings import Split
 
@@ -17,6 +17,7 @@ class Decisions(BaseModel):
     higher_is_better: bool
     split: Split
     split_column: str | None = None
+    horizon: PositiveInt | None = None  # periods to forecast, where the data has no test rows
     reason: str = ""
     positive_class: str | None = None  # of two classes, the one that a probability or F1 is about
     # What a metric that is not built in takes from solutions. None: judge by the targets and the sample.
@@ -24,6 +25,17 @@ class Decisions(BaseModel):
     misread: bool = (
         False  # the rules took the wrong files or columns for the examples, so a splitter is needed
     )
+
+
+class Series(BaseModel):
+    """How a table holds time series: one row for each series and time."""
+
+    model_config = ConfigDict(frozen=True)
+
+    time: str  # the column
+    time_format: str | None  # for strptime, with %q for the quarter; None where times are numbers
+    columns: list[str]  # that name a series; none where there is one
+    horizon: int | None  # where the engine made the test rows, their periods
 
 
 class Layout(BaseModel):
@@ -42,6 +54,8 @@ class Layout(BaseModel):
     classes: list[str] = []
     train_rows: int
     test_rows: int
+    series: Series | None = None
+    sides: dict[str, dict[str, str]] = {}  # each side table's columns that join, with the rows' own
 
 
 class TaskFacts(BaseModel):

@@ -39,7 +39,7 @@ def reopen_source(workspace: Workspace, folder: Path) -> Source:
     if repository and task.evaluate:
         return _Prepared(RepositoryProblem(task, repository, folder), [])
     data = Task.load(folder, sandbox, workspace.scratch)
-    return _Prepared(DataProblem(data, repository, workspace, folder), data.data_paths)
+    return _Prepared(DataProblem(data, repository, workspace, folder), data.data_paths, data.changed_tables())
 
 
 def migrate_source(workspace: Workspace) -> list[str]:
@@ -55,6 +55,7 @@ class _Prepared:
 
     problem: Problem
     paths: Sequence[Path]
+    changed: Sequence[str] = ()  # tables
 
     @property
     def summary(self) -> str:
@@ -66,4 +67,8 @@ class _Prepared:
     async def prepare(
         self, folder: Path, machine: Machine, ask: Ask, notice: Callable[[str], Awaitable[None]]
     ) -> Problem:
+        if self.changed:
+            await notice(
+                f"The run goes on with its own copy of {', '.join(self.changed)}, which you have changed."
+            )
         return self.problem

@@ -106,7 +106,13 @@ def _text(path: str, lines: list[str]) -> str:
     filled = [i for i, line in enumerate(lines) if line.strip()]
     if len(filled) > 1 and not path.endswith(".md"):
         first, last = filled[0], filled[-1]
-        if (fence := FENCE.fullmatch(lines[first])) and FENCE.fullmatch(lines[last]):
+        fence, inner = (
+            FENCE.fullmatch(lines[first]),
+            [x for x in lines[first + 1 : last] if FENCE.fullmatch(x)],
+        )
+        # The first fence wraps the whole file only if no later one closes it.
+        is_closed_early = fence and inner and inner[0].strip() == "`" * lines[first].count("`")
+        if fence and FENCE.fullmatch(lines[last]) and (path.endswith(".py") or not is_closed_early):
             lines = _dedent(lines[first + 1 : last], fence[1])
     return "".join(line + "\n" for line in lines)
 

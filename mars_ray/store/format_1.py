@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from mars_ray.settings import REPOSITORY
+
 Line = dict[str, Any]
 
 NO_ROOM = "budget.nodes leaves no room for a repair."  # such a chain now stays open
@@ -34,6 +36,11 @@ class Upgrader:
         match line["event"]:
             case "started":
                 line["format"], llm = 2, line["settings"]["llm"]
+                task = line["settings"]["task"]
+                if task.get("validation_share") == 0.2:  # the default, which could not be told from a setting
+                    task["validation_share"] = None
+                if task.get("evaluate"):  # it ignored the settings about data
+                    line["settings"]["task"] = {name: task[name] for name in task.keys() & REPOSITORY}
                 if llm.get("client") == "mars_ray.llm.offline.OfflineModel":
                     llm["client"] = "mars_ray.offline.OfflineModel"
             case "prepared":

@@ -153,7 +153,7 @@ def test_a_modular_solution_passes_its_check_and_takes_another_model(folder):
     assert (submission()[ODD] - truth[ODD]).abs().mean() < 1
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", sorted({*FAMILIES} - {"seasonal"}))
 def test_every_family_learns_numbers_and_classes(folder, family):
     data, x = table(400)
     context = context_for(targets=["a", "b"], metric="rmsle")
@@ -168,7 +168,7 @@ def test_every_family_learns_numbers_and_classes(folder, family):
     assert (made.idxmax(axis=1) == truth["y"]).mean() > 0.8
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", sorted({*FAMILIES} - {"seasonal"}))
 @pytest.mark.parametrize("rows", [1, 3])
 def test_a_handful_of_rows_is_enough(folder, family, rows):
     data, x = table(rows)

@@ -155,16 +155,36 @@ def test_unlabelled_rows_a_lone_class_and_odd_spellings_do_not_stop_a_run(make, 
         row["y"] = label
     kaggle(data, train, TEST, {"y": "no"})
     task = make(folds=3)
-    assert task.facts.notes == ["Rows without a label are left out: 2."]
+    assert task.facts.notes == [
+        "In the target 'y', spellings of one class are joined: 'YES' as 'yes'.",
+        "Rows without a label are left out: 2.",
+    ]
     for view in task.views:
         assert set(column(view.build(scratch) / "train.csv", "y")) == {"maybe", "no", "yes"}
 
 
-@pytest.mark.parametrize("codes", [("250.1", "250.10", "401"), ("01", "1", "2")])
-def test_codes_that_are_equal_as_numbers_stay_apart(make, attempt, data, codes):
+@pytest.mark.parametrize(
+    "codes",
+    [
+        ("250.1", "250.10", "401"),
+        ("01", "1", "2"),
+        ("1_11", "11_1", "2"),
+        ("AA", "Aa", "aa"),
+        ("RrYy", "RRYY", "rryy"),
+    ],
+)
+def test_codes_that_look_alike_stay_apart(make, attempt, data, codes):
     kaggle(data, examples(label=lambda x: codes[int(x * 3)]), TEST, {"y": codes[0]})
     scored = attempt(make(metric="accuracy"), lambda row: codes[int(float(row["x"]) * 3)])
     assert column(scored.submission, "y") == [codes[int(float(row["x"]) * 3)] for row in TEST]
+
+
+def test_a_class_may_be_named_like_a_missing_label(make, data):
+    kaggle(data, examples(label=lambda x: ["EU", "NA", "AS"][int(x * 3)]), TEST, {"y": "EU"})
+    assert make(missing_labels=[]).facts.layout.classes == ["AS", "EU", "NA"]
+    assert make(missing_labels="NA").facts.layout.classes == ["AS", "EU"]
+    write(data / "sample_submission.csv", [{"id": row["id"], "EU": 1, "NA": 0, "AS": 0} for row in TEST])
+    assert make().facts.layout.classes == ["EU", "NA", "AS"]
 
 
 @pytest.mark.parametrize("packing", ["folders", "zip", "tar", "nested", "unlisted"])
@@ -218,25 +238,35 @@ def test_neither_folders_nor_file_names_give_labels_away(make, from_files, data,
         ({"test.csv": without(TEST + TEST[:1], "y")}, {}, "test.csv has duplicate ids"),
         ({"test.csv": without(TEST[1:], "y")}, {}, "does not match test.csv: only one has '00101'"),
         ({"train.csv": without(TRAIN, "y")}, {}, "train.csv has no target column"),
-        ({"sample_submission.csv": None, "train.csv": [r | {"z": 1} for r in TRAIN]}, {}, "any of 'y', 'z'"),
+        (
+            {"sample_submission.csv": None, "train.csv": [r | {"z": 1} for r in TRAIN]},
+            {"goal": "Go."},
+            "any of 'y', 'z'",
+        ),
         ({"test.csv": None}, {}, "no test table"),
         ({"more.zip": b"PK\3\4 cut short"}, {}, "more.zip is corrupt"),
         ({"more.zip": zipped({"../outside.txt": "x"})}, {}, "path outside itself"),
         ({"more.tar.gz": tarred({"/outside.txt": "x"})}, {}, "path outside itself"),
         ({"a.zip": zipped({"b.zip": zipped({"c.zip": zipped({"d": ""})})})}, {}, "nested more than 2 deep"),
+        ({"train.csv": examples(label=lambda x: ["EU", "NA", "AS"][int(x * 3)])}, {}, "task.missing_labels"),
+        ({"description.md": "Scored by MAPE."}, {}, "names mape, but .* holds zeros"),
+        ({"train.csv": examples(label=lambda x: x - 0.5)}, {"goal": "Judged on RMSLE."}, "holds negative"),
+        ({}, {"metric": "rsme", "higher_is_better": False}, "no metric 'rsme'. Did you mean rmse"),
         (
-            {"train.csv": examples(label=lambda x: ["1_11", "11_1", "2"][int(x * 3)])},
-            {},
-            "read as one number",
+            {"train.csv": examples(label=lambda x: ["a b", "a", "b"][int(x * 3)])},
+            {"metric": "macro_f1"},
+            "sets of tags",
         ),
+        ({}, {"positive_class": "yes"}, "positive_class must be one of '0', '1'"),
+        ({}, {"positive_class": "1", "metric": "rmse"}, "positive_class has no use"),
+        ({}, {"folds": 4, "validation_share": 0.3}, "cannot each hold"),
         (
-            {
-                "train.csv": examples(label=lambda x: ["EU", "NA", "AS"][int(x * 3)]),
-                "sample_submission.csv": [{"id": row["id"], "EU": 1, "NA": 0, "AS": 0} for row in TEST],
-            },
-            {},
-            "class 'NA' of 'y' reads as a missing label",
+            {"train.csv": [r | {"g": n % 3} for n, r in enumerate(TRAIN)]},
+            {"folds": 5, "split_column": "g"},
+            "make only 3",
         ),
+        ({"valid.csv": examples(20, start=201)}, {"validation_share": 0.1}, "names its own validation rows"),
+        ({}, {"horizon": 3}, "needs its column"),
         (
             {
                 "train.csv": without(TRAIN, "y"),
@@ -254,7 +284,7 @@ def test_neither_folders_nor_file_names_give_labels_away(make, from_files, data,
         ({}, {"data": "no/such/folder"}, "there is no folder or file"),
         ({}, {"scorer": "no/such.py"}, "task.scorer: there is no file"),
     ],
-    ids=range(22),
+    ids=range(31),
 )
 def test_bad_input_is_named_by_the_survey(look, data, files, settings, message):
     kaggle(data, TRAIN, TEST)

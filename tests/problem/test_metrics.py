@@ -3,9 +3,10 @@ import pytest
 from scipy import stats
 from sklearn import metrics as reference
 
-from mars_ray.problem.data.metrics import METRICS, find_metric, named_in
+from mars_ray.problem.data.metrics import METRICS, find_metric, mentions, nearest_metric
 
 REFERENCES = {
+    "exact_match": reference.accuracy_score,
     "rmse": reference.root_mean_squared_error,
     "mse": reference.mean_squared_error,
     "rmsle": reference.root_mean_squared_log_error,
@@ -65,4 +66,36 @@ def test_aliases_and_phrases():
     ]  # fmt: skip
     assert find_metric("jaccard") is None
     text = "Root mean squared logarithmic error, not the macro-averaged F1 or balanced accuracy."
-    assert [metric.name for metric in named_in(text)] == ["rmsle", "macro_f1", "balanced_accuracy"]
+    assert [metric.name for _, metric, _ in mentions(text)] == ["rmsle", "macro_f1", "balanced_accuracy"]
+
+
+def test_a_slip_of_the_pen_is_told_from_another_metric():
+    slips = {
+        "rsme": "rmse",
+        "acuracy": "accuracy",
+        "logloos": "log_loss",
+        "f1_marco": "macro_f1",
+        "auc_rco": "roc_auc",
+    }
+    assert {slip: nearest_metric(slip) for slip in slips} == slips
+    for name in (
+        "rmse",
+        "wmae",
+        "mase",
+        "rmspe",
+        "map@5",
+        "f2",
+        "weighted_rmse",
+        "pinball",
+        "jaccard",
+        "dice",
+    ):
+        assert nearest_metric(name) is None
+
+
+def test_exact_match_needs_every_target_right():
+    truth, guess = np.zeros((4, 4), int), np.eye(4, dtype=int)
+    assert [METRICS[name](truth, guess, np.ones((1, 4)))[0] for name in ("exact_match", "accuracy")] == [
+        0,
+        0.75,
+    ]

@@ -93,6 +93,36 @@ def test_macro_f1_of_several_yes_or_no_targets_is_over_the_targets(make, attempt
     assert attempt(make(metric="macro_f1"), lambda row: {"y": threshold(row), "z": 0}).score == 0.5
 
 
+def test_a_ranking_metric_is_averaged_over_folds(make, data, scratch):
+    """Each group has its own rate, so the training mean is lowest just where the withheld rate is highest."""
+    rows = [row | {"farm": n % 5, "y": int(n // 5 % 10 <= n % 5 * 2)} for n, row in enumerate(examples(500))]
+    write(data / "train.csv", rows)
+    task = make(target="y", metric="roc_auc", split_column="farm", folds=5)
+    folders = [view.build(scratch) for view in task.views]
+    means = [np.mean(list(map(int, column(folder / "train.csv", "y")))) for folder in folders]
+    scored = task.score(
+        [solve(f, lambda row, mean=mean: mean) for f, mean in zip(folders, means, strict=True)]
+    )
+    assert scored.score == pytest.approx(0.5) == task.facts.baseline
+
+
+def test_class_probabilities_are_made_to_sum_to_one(make, attempt, finish, data, scratch, tmp_path):
+    kaggle(data, examples(label=lambda x: "abc"[int(x * 3)]), TEST, dict.fromkeys("abc", 0.3))
+    task = make()
+
+    def predict(row):
+        return {"a": row["x"], "b": 0.7, "c": -1e-9}
+
+    reference, full = attempt(task, predict).submission, task.full.build(scratch)
+    assert all(float(r["a"]) + float(r["b"]) == pytest.approx(1) and r["c"] == "0" for r in read(reference))
+    put(tmp_path, {"reproduce.py": task.reproducer({1: 1}), "rerun.csv": solve(full, predict)})
+    script = runpy.run_path(str(tmp_path / "reproduce.py"))
+    script["combine"](script["SPEC"], full / "test.csv", [tmp_path / "rerun.csv"], [1], tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_bytes() == finish(task, {1: solve(full, predict)}, {1: 1}, reference)
+    with pytest.raises(BadSubmission, match="above 0 for some class"):
+        attempt(task, lambda row: dict.fromkeys("abc", 0))
+
+
 def test_an_interval_tells_a_gain_from_noise(regression, attempt):
     good, twin, bad = (attempt(regression, noisy(*how)).predictions for how in ((1,), (2,), (3, 0.2)))
     assert regression.interval(good, bad)[1] < 0 < regression.interval(bad, good)[0]

@@ -1,6 +1,8 @@
 import json
 import pickle
+import re
 import shutil
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
 from pathlib import Path
@@ -11,6 +13,7 @@ from problem.builders import column, examples, kaggle, put, read, threshold, tre
 
 import mars_ray
 from mars_ray.errors import InputError
+from mars_ray.problem.data.read import delimited, tables
 from mars_ray.problem.data.task import Task
 
 TRAIN, TEST = examples(), examples(20, start=101)
@@ -176,7 +179,8 @@ def test_side_tables_follow_their_rows_and_lose_their_labels(make, data, scratch
     assert set(tree(folder)) == {"train.csv", "test.csv", "sample_submission.csv", "meta.csv", "shops.csv"}
     rows = read(folder / "train.csv") + read(folder / "test.csv")
     assert read(folder / "meta.csv") == [{"id": row["id"], "echo": row["x"]} for row in rows]
-    assert "'boxes.csv', 'dump.json', 'old.bin'" in task.facts.notes[0]
+    assert "do not get 'boxes.csv'" in task.facts.notes[0]
+    assert "'dump.json', 'old.bin'" in task.facts.notes[-1]
 
 
 def test_a_sparse_column_that_the_test_table_leaves_empty_is_for_training_only(make, data, scratch):
@@ -209,7 +213,7 @@ def test_descriptions_are_bounded_and_hold_no_withheld_label(look, make, data, s
     kaggle(data, train, [row | wide for row in TEST[:5]])
     task = make(validation_share=0.5)
     assert len(look().preview) <= 6010
-    assert len(task.facts.contents) <= 4010
+    assert len(task.facts.contents) <= 5010
     assert not any(row["y"] in task.facts.contents for row in held(task, scratch, train))
 
 
@@ -227,6 +231,58 @@ def test_a_trial_view_for_larger_data(make, data, scratch):
     task.check(task.trial, (folder / "sample_submission.csv").read_bytes())
 
 
+@pytest.mark.parametrize("kind", ["group", "series"])
+def test_the_trial_view_keeps_sequences_whole(make, data, scratch, kind):
+    def steps(names, days):
+        return [
+            {"s": s, "day": date(2024, 1, 1) + timedelta(n), "y": (s * n) % 7 + 0.5}
+            for s in names
+            for n in days
+        ]
+
+    write(data / "train.csv", steps(range(30), range(170)))
+    test = steps(range(30, 35), range(170)) if kind == "group" else steps(range(30), range(170, 190))
+    write(data / "test.csv", without(test, "y"))
+    task = make()
+    for name in ("train.csv", "test.csv"):
+        trial, whole = (
+            Counter(column(view.build(scratch) / name, "s")) for view in (task.trial, task.views[0])
+        )
+        assert 1 < len(trial) < 10 and trial.items() <= whole.items()
+
+
+def test_a_validation_share_is_that_of_each_fold(make, data):
+    kaggle(data, TRAIN, TEST)
+    single, several = (make(node_seconds=600, validation_share=0.1, folds=folds).facts for folds in (None, 3))
+    assert (single.folds, single.validation_rows, several.folds, several.validation_rows) == (1, 10, 3, 30)
+
+
+def test_dates_may_mix_fractions_and_zones(make, data):
+    def stamped(rows, first):
+        ends = ["T10:00:00+01:00", "T23:30:00.250000+02:00", "T11:00:00Z"]
+        return [row | {"day": row["day"] + ends[n % 3]} for n, row in enumerate(dated(rows, first))]
+
+    kaggle(data, stamped(TRAIN, 0), stamped(TEST, 50))
+    assert make().facts.split == "time"
+
+
+def test_descriptions_give_ranges_and_every_value_of_a_short_list(look, make, data, monkeypatch):
+    monkeypatch.setattr(tables, "SAMPLE_CELLS", 1000)
+    monkeypatch.setattr(delimited, "MIN_BLOCK", 1000)
+    train = [
+        row | {"plan": "gone" if n == 4321 else "abc"[n % 3]}
+        for n, row in enumerate(examples(9000, start=200))
+    ]
+    kaggle(data, train, [row | {"plan": "a"} for row in TEST])
+    write(
+        data / "events.csv",
+        [{"id": row["id"], "kind": "wxyz"[n % 4]} for n, row in enumerate((train + TEST) * 2)],
+    )
+    for text in (look().preview, make().facts.contents):
+        assert "'a', 'b', 'c', 'gone'" in text and "'w', 'x', 'y', 'z'" in text
+        assert re.search(r"x: number; from 0\.00\d+ to 0\.99", text)
+
+
 def test_a_view_travels_and_is_built_once(make, data, scratch, tmp_path):
     kaggle(data, TRAIN, TEST)
     view = make().views[0]
@@ -236,11 +292,12 @@ def test_a_view_travels_and_is_built_once(make, data, scratch, tmp_path):
     assert tree(folder) == tree(view.build(scratch))
 
 
-def test_an_export_outlives_scratch(make, data, scratch, tmp_path):
+def test_an_export_outlives_scratch(make, data, scratch, tmp_path, script_sandbox):
     put(tmp_path / "images", {f"{row['y']}/{row['id']}.png": row["x"] for row in TRAIN})
     shutil.make_archive(data / "train", "zip", tmp_path / "images")
     put(data, {f"test/{row['id']}.png": row["x"] for row in TEST})
-    full = make().full
+    make().save(tmp_path / "saved")
+    full = Task.load(tmp_path / "saved", script_sandbox, scratch).full
     built = tree(full.build(scratch))
     full.export(tmp_path / "a", scratch)
     shutil.rmtree(scratch)
@@ -249,7 +306,9 @@ def test_an_export_outlives_scratch(make, data, scratch, tmp_path):
     assert tree(tmp_path / "a") == tree(tmp_path / "b") == built
 
 
-def test_a_saved_task_resumes_until_the_data_changes(make, attempt, data, scratch, tmp_path, script_sandbox):
+def test_a_saved_task_keeps_its_own_copy_of_the_tables(
+    make, attempt, data, scratch, tmp_path, script_sandbox
+):
     kaggle(data, TRAIN, TEST)
     task = make(folds=2)
     task.save(tmp_path / "saved")
@@ -259,7 +318,20 @@ def test_a_saved_task_resumes_until_the_data_changes(make, attempt, data, scratc
     loaded = Task.load(tmp_path / "saved", script_sandbox, scratch)
     assert (loaded.facts, loaded.views) == (task.facts, task.views)
     assert attempt(loaded, lambda row: int(float(row["x"]) > 0.4)) == before
+    assert loaded.changed_tables() == []
     write(data / "test.csv", without([row | {"x": row["x"][::-1]} for row in TEST], "y"))
+    (data / "train.csv").unlink()
+    shutil.rmtree(scratch)
+    loaded = Task.load(tmp_path / "saved", script_sandbox, scratch)
+    assert (loaded.changed_tables(), loaded.data_paths) == (["test.csv"], [])
+    assert attempt(loaded, lambda row: int(float(row["x"]) > 0.4)) == before
+
+
+def test_a_saved_task_needs_its_rows_files_unchanged(make, data, scratch, tmp_path, script_sandbox):
+    put(data, {f"{row['y']}/{row['id']}.png": row["x"] for row in TRAIN})
+    make().save(tmp_path / "saved")
+    assert Task.load(tmp_path / "saved", script_sandbox, scratch).data_paths == [data]
+    next(data.rglob("*.png")).write_text("another picture")
     with pytest.raises(InputError, match="has changed"):
         Task.load(tmp_path / "saved", script_sandbox, scratch)
 

@@ -48,6 +48,7 @@ def test_fences_indentation_and_line_ends_change_nothing(reply):
     "edit",
     [
         Write("a.py", '"""Use:\n```python\nf()\n```\n"""\n'),
+        Write("prompt.txt", "```\none\n```\nand\n```json\ntwo\n```\n"),
         Write("README.md", "```\nrun\n```\n"),
         Replace("a.rst", "Results\n=======\n", "Scores!\n=======\n"),
     ],

@@ -2,15 +2,16 @@
 
 The stages, in order:
 
-    read/      files, archives and tables, as clean cells of text
+    read/      files, archives and tables, as cells of text; dates and numbers
     layout/    which tables and files hold the rows, and which columns are ids and targets: a Dataset
-    decide/    the metric and the kind of split: guessed by rule, then checked against the data
+    decide/    the metric, the kind of split and a forecast's horizon: guessed by rule, then checked
     split.py   which labelled rows are withheld
     views/     the input/ folders that solutions see
     score/     reading a submission, its score (metrics.py), intervals and blends
 
-survey.py runs the first three before anything is spent. Once the model has reviewed the guess (preparation.py),
-prepare.py makes a Task (task.py), which scores solutions, and saved.py stores it. problem.py presents it to the
-search. scripts.py runs what the model writes for a layout or a metric that is not built in. reproduce.py is
-copied beside the best solution. migration.py opens the tasks of earlier releases.
+survey.py runs the first three before anything is spent, with goal.py reading the description. Once the model has
+reviewed the guess (preparation.py), prepare.py saves the dataset (dataset.py) and makes a Task (task.py), which
+scores solutions. No rule runs after that. problem.py presents the task to the search. scripts.py runs what the
+model writes for a layout or a metric that is not built in. reproduce.py is copied beside the best solution.
+migration.py opens the tasks of earlier releases.
 """

@@ -1,14 +1,19 @@
 """Descriptions of columns for prompts, within a number of characters."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mars_ray.errors import InputError
 from mars_ray.problem.data.read.cells import has_fractions, numbers, present
-from mars_ray.problem.data.read.dates import looks_like_dates
+from mars_ray.problem.data.read.dates import looks_like_dates, times
+from mars_ray.problem.data.read.tables import Table
+
+SHORT_LIST = 20  # values, which are all shown
 
 
 def fit(lines: Iterable[str], limit: int) -> str:
@@ -22,10 +27,41 @@ def fit(lines: Iterable[str], limit: int) -> str:
     return "\n".join(kept)
 
 
+def describe_table(table: Table, names: Sequence[str], limit: int) -> str:
+    """Describe columns by the table's sample. A short list of values is completed from every row."""
+    cells = {name: table.sample[name] for name in names[:1000]}
+    if len(table.sample) == table.rows or len(names) >= limit / 15:
+        return describe_columns(cells, limit)
+    short = [name for name in cells if pc.count_distinct(cells[name]).as_py() <= SHORT_LIST]
+    lists = {name: pc.unique(present(table.distinct(name))) for name in short}
+    text = describe_columns(cells, limit - 70, lists)
+    return f"{text}\n  (Ranges and counts are of {len(table.sample):,} rows from all over the table.)"
+
+
+def describe_columns(
+    columns: Mapping[str, pa.Array], limit: int, lists: Mapping[str, pa.Array] | None = None
+) -> str:
+    """With less of each column where there are many, and then by name alone."""
+    if len(columns) < limit / 15:
+        described = [_column(name, cells, (lists or {}).get(name)) for name, cells in columns.items()]
+        for lines in zip(*described, strict=True):
+            if len(text := "\n".join(lines)) <= limit:
+                return text
+    by_kind = defaultdict(list)
+    for name, cells in columns.items():
+        by_kind[_kind(known) if len(known := present(cells[:200])) else "empty"].append(name)
+    share = limit // max(1, len(by_kind))
+    return "\n".join(
+        f"  {kind} ({len(own)}): " + text[: share - 30] + "..." * (len(text) > share - 30)
+        for kind, own in by_kind.items()
+        for text in [", ".join(own)]
+    )
+
+
 def _kind(cells: pa.Array) -> str:
     values = numbers(cells)
     if not np.isnan(values).any():
-        if pc.any(pc.match_substring_regex(cells, r"^0\d")).as_py():
+        if pc.any(pc.match_substring_regex(cells[:200], r"^0\d")).as_py():
             return "digits, zero-padded"
         return "number" if has_fractions(values) else "integer"
     if looks_like_dates(cells):
@@ -33,29 +69,22 @@ def _kind(cells: pa.Array) -> str:
     return "text" if pc.mean(pc.utf8_length(cells)).as_py() > 40 else "string"
 
 
-def _column(name: str, cells: pa.Array, examples: int) -> str:
+def _column(name: str, cells: pa.Array, values: pa.Array | None) -> tuple[str, str, str]:
+    """Return a long description, a shorter one and a shortest."""
     known = present(cells)
-    if not len(known):
-        return f"  {name}: empty"
-    distinct = pc.unique(known)
-    empty = f", {1 - len(known) / len(cells):.1%} empty" if len(known) < len(cells) else ""
+    distinct = pc.unique(known) if values is None else values
+    if not len(distinct):
+        return (f"  {name}: empty",) * 3
+    kind, shown = _kind(distinct), [repr(cell[:40]) for cell in distinct[:SHORT_LIST].to_pylist()]
     count = f", {len(distinct)} values" if len(distinct) <= len(known) / 2 else ""
-    shown = ", ".join(repr(cell[:40]) for cell in distinct[:examples].to_pylist())
-    return f"  {name}: {_kind(known)}{count}{empty}" + (f"; {shown}" if shown else "")
-
-
-def describe_columns(head: pa.RecordBatch, names: Sequence[str], limit: int) -> str:
-    """With fewer examples where there are many columns, and then by name alone."""
-    for examples in (3, 1, 0) if len(names) < limit / 15 else ():
-        text = "\n".join(_column(name, head[name], examples) for name in names)
-        if len(text) <= limit:
-            return text
-    by_kind = defaultdict(list)
-    for name in names[:1000]:
-        by_kind[_kind(known) if len(known := present(head[name][:200])) else "empty"].append(name)
-    share = limit // max(1, len(by_kind))
-    return "\n".join(
-        f"  {kind} ({len(own)}): " + text[: share - 30] + "..." * (len(text) > share - 30)
-        for kind, own in by_kind.items()
-        for text in [", ".join(own)]
-    )
+    empty = f", {1 - len(known) / len(cells):.1%} empty" if len(known) < len(cells) else ""
+    short = f"  {name}: {kind}{count}{empty}"
+    if count and len(distinct) <= SHORT_LIST and kind not in ("number", "integer"):
+        return (f"{short}: {', '.join(sorted(shown))}",) * 2 + (short,)
+    if kind not in ("text", "string"):
+        with suppress(ValueError, InputError):
+            order = times(distinct, name)
+            span = f"{short}; from {distinct[int(order.argmin())]} to {distinct[int(order.argmax())]}"
+            listing = ", ".join(distinct.take(np.argsort(order)[:SHORT_LIST]).to_pylist())
+            return f"{short}: {listing}" if count and len(distinct) <= SHORT_LIST else span, span, short
+    return f"{short}; such as {', '.join(shown[:3])}", f"{short}; such as {shown[0]}", short

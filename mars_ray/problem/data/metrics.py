@@ -4,8 +4,9 @@ Each takes a matrix of row weights and gives one score per row of it, so a whole
 matrix products. scikit-learn takes a second to import and a millisecond a call; the tests hold these to it.
 """
 
+import difflib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -15,6 +16,10 @@ from mars_ray.problem.data.read.cells import Array
 
 Function = Callable[[Array, Array, Array], Any]  # truth (n,), prediction (n,), weights (b, n) -> (b,)
 EPSILON = 1e-15
+OTHER_METRICS = (  # usual ones that are not built in, and so are no slips of the pen
+    r"^(w?rmsse|[wn]r?m[sa]p?e|wape|mase|rmspe|rr?m?ae|rrmse|mda?pe|maape|wmape|cvrmse|m?ap(@?(k|\d+))?|mrr|n?dcg(@?\w+)?"
+    r"|f(0\.?5|[2-9]|beta)|pauc|m?iou|dice|crps|bleu|rouge\S*|[wc]er|mean.?average.?precision)$"
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ class Metric:
             if exclusive and self.name == "log_loss":
                 chances = np.clip(prediction, EPSILON, 1)
                 return _mean(-np.log((chances * truth).sum(1) / chances.sum(1)), weights)
+            if self.name == "exact_match":
+                return _mean((truth == prediction).all(1).astype(float), weights)
             scores = np.array(
                 [self.function(y, p, weights) for y, p in zip(truth.T, prediction.T, strict=True)]
             )
@@ -185,7 +192,8 @@ METRICS: Mapping[str, Metric] = {metric.name: metric for metric in (
     Metric("average_precision", "probability", True, _average_precision,
            ("pr auc", "auprc", "area under the precision recall curve")),
     Metric("brier", "probability", False, _squared),
-    Metric("accuracy", "label", True, _accuracy, ("categorization accuracy", "exact match")),
+    Metric("accuracy", "label", True, _accuracy, ("categorization accuracy",)),
+    Metric("exact_match", "label", True, _accuracy, ("subset accuracy", "exact match ratio")),
     Metric("balanced_accuracy", "label", True, _of_counts(_balanced_accuracy)),
     Metric("f1", "label", True, _of_counts(lambda *counts: _f1s(*counts)[:, 1]), ("binary f1",), True),
     Metric("macro_f1", "label", True, _of_counts(_macro_f1), ("f1 macro", "macro averaged f1")),
@@ -213,14 +221,27 @@ def find_metric(name: str) -> Metric | None:
     return _BY_ALIAS.get(_bare(name))
 
 
-def named_in(text: str) -> list[Metric]:
-    """The metrics that a text names, in order. The longest phrase wins where phrases overlap."""
-    tokens = re.findall(r"[a-z0-9]+", text.lower().replace("²", "2"))
-    found, start = [], 0
+def nearest_metric(name: str) -> str | None:
+    """Return the built-in metric of which a name seems to be a misspelling."""
+    if find_metric(name) or re.search(OTHER_METRICS, name.lower()):
+        return None
+    near = [alias for alias in _BY_ALIAS if sorted(alias) == sorted(_bare(name))]
+    if not near and not any(mentions(name)):  # weighted_rmse is no slip
+        near = difflib.get_close_matches(_bare(name), _BY_ALIAS, 1, 0.75)
+    return _BY_ALIAS[near[0]].name if near else None
+
+
+def mentions(text: str) -> Iterator[tuple[str, Metric, str]]:
+    """Yield each metric that a text names, between the words before and after it. The longest phrase wins."""
+    tokens = [
+        t
+        for t in re.findall(r"[a-z0-9]+", text.lower().replace("²", "2").replace("@", " at "))
+        if t != "score"
+    ]
+    start = 0
     while start < len(tokens):
         for end in range(min(len(tokens), start + 7), start, -1):
             if metric := _BY_ALIAS.get("".join(tokens[start:end])):
-                found.append(metric)
+                yield " ".join(tokens[max(0, start - 9) : start]), metric, " ".join(tokens[end : end + 30])
                 break
         start = end
-    return found

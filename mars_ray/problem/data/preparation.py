@@ -34,12 +34,14 @@ class DataSource:
 
     @property
     def paths(self) -> Sequence[Path]:
-        return [self.survey.files.data]
+        found = self.survey.found
+        return [] if found and not found.dataset.has_files else [self.survey.files.data]
 
     @property
     def summary(self) -> str:
         guess = self.survey.guess
         column = f" on {guess.split_column}" if guess.split_column else ""
+        column += f", forecasting {guess.horizon:,} periods" if guess.horizon else ""
         return f"{guess.metric} and a {guess.split} split{column}, before the model's review"
 
     def snapshot(self, folder: Path) -> None:

@@ -1,16 +1,23 @@
 """From a survey and its decisions to a task: the split, the views and the baseline."""
 
+import uuid
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from mars_ray.errors import InputError
 from mars_ray.execution.sandbox import Sandbox
+from mars_ray.problem.data.dataset import Dataset
+from mars_ray.problem.data.decide.horizon import panel_of
 from mars_ray.problem.data.decide.reconcile import built_in, reconcile
 from mars_ray.problem.data.decide.targets import form_for
-from mars_ray.problem.data.layout.dataset import Dataset
-from mars_ray.problem.data.layout.discover import discover
-from mars_ray.problem.data.layout.recipe import UnknownLayout
+from mars_ray.problem.data.layout.discover import Found, discover
+from mars_ray.problem.data.layout.ids import with_safe_ids
+from mars_ray.problem.data.layout.series import Panel, with_future
+from mars_ray.problem.data.layout.sides import with_sides
+from mars_ray.problem.data.layout.sources import UnknownLayout
 from mars_ray.problem.data.layout.vetting import shared_files, vet
 from mars_ray.problem.data.read.files import MADE, DataFiles
 from mars_ray.problem.data.read.names import is_document, listed
@@ -20,9 +27,8 @@ from mars_ray.problem.data.scripts import ScorerFailed, ScriptRejected, run_spli
 from mars_ray.problem.data.split import Partition, choose_rows
 from mars_ray.problem.data.survey import Survey
 from mars_ray.problem.data.task import Task
-from mars_ray.problem.data.views.arrange import must_renumber
 from mars_ray.problem.data.views.contents import contents
-from mars_ray.problem.facts import Decisions, Layout, TaskFacts
+from mars_ray.problem.facts import Decisions, Layout, Series, TaskFacts
 from mars_ray.settings import TaskSettings
 
 AUTO_FOLDS = 5
@@ -32,13 +38,13 @@ FOLDS_FROM_SECONDS = 300
 
 def settle(survey: Survey, proposed: Decisions) -> Decisions:
     """Apply the user's overrides and normalise names. ValueError where the proposal cannot work."""
-    if proposed.positive_class is None:
-        proposed = proposed.model_copy(update={"positive_class": survey.guess.positive_class})
-    if survey.settings.split and survey.settings.split != proposed.split:
-        proposed = proposed.model_copy(
-            update={"split": survey.guess.split, "split_column": survey.guess.split_column}
-        )
-    return reconcile(survey.settings, survey.dataset, survey.goal, proposed)
+    settings, guess = survey.settings, survey.guess
+    if "horizon" not in proposed.model_fields_set:
+        proposed = proposed.model_copy(update={"horizon": guess.horizon})
+    split = settings.split or ("time" if settings.horizon or proposed.horizon else proposed.split)
+    if split != proposed.split:
+        proposed = proposed.model_copy(update={"split": guess.split, "split_column": guess.split_column})
+    return reconcile(settings, survey.found, survey.goal, proposed)
 
 
 def needs_scorer(survey: Survey, decisions: Decisions) -> bool:
@@ -55,11 +61,11 @@ def prepare(
     splitter: str | None = None,
     scorer: str | None = None,
 ) -> Task:
-    settings, dataset = survey.settings, survey.dataset
-    if dataset is None:
+    settings, found = survey.settings, survey.found
+    if found is None:
         if splitter is None:
             raise ScriptRejected("splitter", "this layout needs one, and none was given")
-        dataset, decisions = _from_splitter(survey, decisions, splitter, sandbox)
+        found, decisions = _from_splitter(survey, decisions, splitter, sandbox)
     if settings.scorer:
         scorer = settings.scorer.read_text(encoding="utf-8", errors="replace")
     elif not needs_scorer(survey, decisions):
@@ -67,22 +73,26 @@ def prepare(
     elif not scorer:
         raise ScriptRejected("scorer", f"{decisions.metric} is not built in, and no scorer was given")
 
-    form = form_for(dataset, decisions, built_in(settings, decisions), survey.goal)
-    partition = choose_rows(settings, dataset, decisions, form, _folds(settings, dataset, node_seconds))
+    form = form_for(found, decisions, built_in(settings, decisions), survey.goal)
+    partition = _partition(settings, found.dataset, decisions, form, node_seconds)
+    found, panel = _completed(found, settings, decisions)
+    dataset, files = found.dataset, found.dataset.files
+    facts = _facts(survey.goal, dataset, decisions, form, partition, panel)
+    tables = [] if files.made else [table.name for table in (*found.sources.main.values(), *found.others)]
     manifest = Manifest(
-        data=dataset.files.data,
-        fingerprint=dataset.files.fingerprint(dataset.used_files()),
+        fingerprint=files.fingerprint(dataset.linked_files()),
         labels=dataset.digest(),
-        facts=_facts(survey.goal, dataset, decisions, form, partition),
-        recipe=dataset.recipe,
+        tables={name: files.fingerprint([name]) for name in tables},
+        facts=facts.model_copy(update={"notes": [*found.notes, *_left_out(dataset, tables)]}),
         form=form,
-        renumber=must_renumber(dataset, decisions.split_column),
         forward=partition.forward,
-        sample=_constant(dataset, form, partition),
+        by_fold=partition.count > 1 and form.ranks_rows,
+        sample=_constant(found, form, partition),
         scorer=scorer,
-        splitter=splitter if dataset.files.made else None,
+        splitter=splitter if files.made else None,
     )
-    task = Task(SavedTask(manifest, partition, dataset.files.made), dataset, sandbox, scratch)
+    dataset.save(data := scratch / "datasets" / uuid.uuid4().hex)
+    task = Task(SavedTask(manifest, partition, data), dataset, sandbox, scratch)
     measured = {
         "baseline": _baseline(task, settings, has_scorer=bool(scorer)),
         "contents": contents(dataset, task.views[0], form),
@@ -93,29 +103,59 @@ def prepare(
 
 def _from_splitter(
     survey: Survey, decisions: Decisions, source: str, sandbox: Sandbox
-) -> tuple[Dataset, Decisions]:
+) -> tuple[Found, Decisions]:
     files = DataFiles(survey.files.data, survey.files.scratch, run_splitter(source, survey.files, sandbox))
+    metric = built_in(survey.settings, decisions)
+    has_classes = (metric.needs if metric else decisions.prediction) not in ("number", None)
+    # Its tables are plain already, and a label that it wrote is one.
+    plain = {"decimal": "point", "missing_labels": survey.settings.missing_labels or []}
     try:
-        dataset = discover(files, survey.settings.target)
-        dataset.amend(shared=shared_files(dataset))
-        vet(dataset, survey.files)
-        return dataset, reconcile(survey.settings, dataset, survey.goal, decisions)
+        found = discover(files, survey.settings.model_copy(update=plain), survey.goal, has_classes)
+        found = replace(found, dataset=found.dataset.amended(shared=shared_files(files)))
+        vet(found, survey.files)
+        return found, reconcile(survey.settings, found, survey.goal, decisions)
     except (InputError, UnknownLayout, ValueError) as error:
         raise ScriptRejected("splitter", str(error).replace(f"{MADE}/", "out/")) from None
 
 
-def _folds(settings: TaskSettings, dataset: Dataset, node_seconds: float) -> int:
-    is_small = len(dataset.labelled) < FOLDS_BELOW_ROWS
+def _partition(
+    settings: TaskSettings,
+    dataset: Dataset,
+    decisions: Decisions,
+    form: SubmissionFormat,
+    node_seconds: float,
+) -> Partition:
     # Models of images or sound are never cheap, however few the rows.
-    is_cheap = node_seconds >= FOLDS_FROM_SECONDS and not dataset.recipe.file_columns
-    return settings.folds or (AUTO_FOLDS if is_small and is_cheap else 1)
+    is_cheap = (
+        len(dataset.labelled) < FOLDS_BELOW_ROWS and node_seconds >= FOLDS_FROM_SECONDS and not dataset.paths
+    )
+    if is_cheap and not settings.folds and not settings.validation_share:
+        with suppress(ValueError):
+            return choose_rows(settings, dataset, decisions, form, AUTO_FOLDS)
+    return choose_rows(settings, dataset, decisions, form, settings.folds or 1)
 
 
-def _constant(dataset: Dataset, form: SubmissionFormat, partition: Partition) -> dict[str, str]:
-    cells = form.cells(form.constant(form.truth(dataset.answers())[partition.training(0)]))
+def _completed(found: Found, settings: TaskSettings, decisions: Decisions) -> tuple[Found, Panel | None]:
+    """Add what follows from the decisions: a forecast's future rows, the side tables and safe ids."""
+    dataset, panel = found.dataset, None
+    if decisions.split == "time" and decisions.split_column in (
+        dataset.schema.id_column,
+        *dataset.schema.features,
+    ):
+        with suppress(ValueError):
+            panel = panel_of(dataset, settings, decisions.split_column)
+    if panel and decisions.horizon:
+        dataset = with_future(dataset, panel, decisions.horizon)
+    dataset, withheld = with_sides(dataset, found.others)
+    dataset, renamed = with_safe_ids(dataset, decisions.split_column)
+    return replace(found, dataset=dataset, notes=[*found.notes, *withheld, *renamed]), panel
+
+
+def _constant(found: Found, form: SubmissionFormat, partition: Partition) -> dict[str, str]:
+    cells = form.cells(form.constant(form.truth(found.dataset.answers)[partition.training(0)]))
     values = [column[0].as_py() for column in cells]
-    if form.kind == "other" and (sample := dataset.sample):
-        values = [sample.head[c][0].as_py() for c in sample.columns if c not in dataset.recipe.keys]
+    if form.kind == "other" and (sample := found.sample):
+        values = [sample.head[c][0].as_py() for c in sample.columns if c not in found.dataset.schema.keys]
     return dict(zip(form.outputs, values, strict=True))
 
 
@@ -137,52 +177,72 @@ def _baseline(task: Task, settings: TaskSettings, has_scorer: bool) -> float | N
 
 
 def _facts(
-    goal: str, dataset: Dataset, decisions: Decisions, form: SubmissionFormat, partition: Partition
+    goal: str,
+    dataset: Dataset,
+    decisions: Decisions,
+    form: SubmissionFormat,
+    partition: Partition,
+    panel: Panel | None,
 ) -> TaskFacts:
     held, total = int((partition.folds >= 0).sum()), len(dataset.labelled)
     rows = f"{held:,} of the {total:,} labelled rows" if held < total else f"all {total:,} labelled rows"
-    folds = f", pooled over {partition.count} folds" if partition.count > 1 else ""
+    folds = f", {'averaged' if form.ranks_rows else 'pooled'} over {partition.count} folds" * (
+        partition.count > 1
+    )
+    measured = f"Scored on {rows}, withheld from solutions{folds}: {partition.how}."
+    if form.positive and (form.kind != "label" or not form.built_in or form.built_in.binary):
+        measured += f" The positive class is {form.positive!r}."
+    series = None
+    if panel:
+        calendar, horizon = panel.calendar, decisions.horizon
+        series = Series(
+            time=calendar.column, columns=panel.series, time_format=calendar.form, horizon=horizon
+        )
+        if horizon:
+            first, *_, last = calendar.following(horizon) * 2
+            which = (
+                f"each of the {panel.count:,} series of {listed(panel.series)}"
+                if panel.series
+                else "one series"
+            )
+            measured += (
+                f" The answer is a forecast of {horizon:,} periods, from {first} to {last}, for {which}."
+            )
     layout = Layout(
         train="train.csv",
         test="test.csv",
         id_column=form.id_column,
-        targets=dataset.recipe.targets,
+        targets=dataset.schema.targets,
         outputs=form.outputs,
         prediction=form.kind,
         classes=form.classes,
         train_rows=int(partition.training(0).sum()),
-        test_rows=int((partition.folds == 0).sum()) + dataset.test_size,
+        test_rows=int((partition.folds == 0).sum()) + len(dataset.test_rows),
+        series=series,
+        sides={name: side.joins for name, side in dataset.schema.sides.items()},
     )
     return TaskFacts(
         goal=goal,
         metric=decisions.metric,
         higher_is_better=decisions.higher_is_better,
-        measured=f"Scored on {rows}, withheld from solutions{folds}: {partition.how}.",
+        measured=measured,
         split=None if partition.is_supplied else decisions.split,
         split_column=None if partition.is_supplied else decisions.split_column,
         folds=partition.count,
         validation_rows=held,
         layout=layout,
-        has_test=dataset.test_size > 0,
-        notes=_notes(dataset),
+        has_test=dataset.test is not None,
     )
 
 
-def _notes(dataset: Dataset) -> list[str]:
+def _left_out(dataset: Dataset, tables: list[str]) -> list[str]:
     notes = []
     if unlabelled := dataset.train_size - len(dataset.labelled):
         notes.append(f"Rows without a label are left out: {unlabelled:,}.")
-    used = set(dataset.used_files())
+    used = {*tables, *dataset.linked_files()}
     unused = [name for name in dataset.files.names if name not in used and not is_document(name)]
     if unused and not dataset.files.made:
         notes.append(
             f"Solutions do not get files that could hold labels and belong to no row: {listed(unused, 5)}."
         )
-    if dataset.recipe.row_numbers:
-        notes.append(f"Columns that only number the rows are left out: {listed(dataset.recipe.row_numbers)}.")
-    for side in dataset.recipe.sides.values():
-        if side.withheld:
-            notes.append(
-                f"Solutions get {listed(side.sources)} without {listed(side.withheld)}, which could hold labels."
-            )
     return notes

@@ -53,7 +53,7 @@ class DataProblem:
         self._code: dict[str, Input] = {"repository": Assets(repository, folder)} if repository else {}
         views = [*task.views, *filter(None, [task.trial]), task.full]
         self.inputs: Mapping[str, Input] = self._code | {view.name: ViewInput(view) for view in views}
-        self.rerun_factor = 1 / (1 - workspace.settings.task.validation_share) / self.facts.folds
+        self.rerun_factor = len(task.full.train_rows) / sum(len(view.train_rows) for view in task.views)
 
     def jobs(self, purpose: Purpose, files: Files, seconds: float) -> list[JobSpec]:
         def on(view: View, command: tuple[str, ...] = MAIN) -> JobSpec:

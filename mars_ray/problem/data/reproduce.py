@@ -7,15 +7,18 @@ It reads the prepared data in ./input. Where several solutions were blended, it 
 
 import csv
 import math
+import operator
 import re
 import subprocess
 import sys
 from array import array
 from collections.abc import Iterator, Mapping, MutableSequence, Sequence
 from decimal import Decimal, InvalidOperation
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any, TypedDict
+
+SUM_ROUNDING = 1e-9
 
 
 class Spec(TypedDict):
@@ -25,6 +28,8 @@ class Spec(TypedDict):
     sources: list[str]  # for each of those, an output or a column of test.csv
     numeric: bool  # average numbers; otherwise vote
     classes: list[str]
+    probabilities: bool
+    exclusive: bool  # a row's probabilities sum to 1
 
 
 def canonical(cell: str) -> str:
@@ -32,7 +37,7 @@ def canonical(cell: str) -> str:
     text = cell.strip().lower()
     try:
         number = Decimal({"true": "1", "false": "0"}.get(text, text))
-        return str(number.normalize()) if number.is_finite() else text
+        return str(number.normalize()) if number.is_finite() and "_" not in text else text
     except (InvalidOperation, ArithmeticError):
         return text
 
@@ -70,7 +75,14 @@ def _read_member(spec: Spec, path: Path, ids: Sequence[str]) -> Iterator[Sequenc
         cells.extend(map(float if spec["numeric"] else label, outputs))
     loose = {} if all(key in rows for key in ids) else {canonical(key): row for key, row in rows.items()}
     starts = array("q", (rows[key] if key in rows else loose[canonical(key)] for key in ids))
-    return (cells[start : start + len(spec["outputs"])] for start in starts)
+    found = (cells[start : start + len(spec["outputs"])] for start in starts)
+    return (_probabilities(row, spec["exclusive"]) for row in found) if spec["probabilities"] else found
+
+
+def _probabilities(row: Sequence[float], exclusive: bool) -> Sequence[float]:
+    row = [min(max(value, 0.0), 1.0) for value in row]
+    total = reduce(operator.add, row)
+    return [value / total for value in row] if exclusive and abs(total - 1) > SUM_ROUNDING else row
 
 
 def _vote(cells: Sequence[str], weights: Sequence[float]) -> str:

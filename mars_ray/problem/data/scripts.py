@@ -34,6 +34,8 @@ validation rows and builds the solutions' input from that list. Write into out/:
 - out/test.csv: one row per row of the submission, with the same id and feature columns and no answer.
 - out/sample_submission.csv: the header, ids and row order that the user must submit, with a constant guess.
   If there is no test data, write neither of these two, and name the answer column `target`.
+- side tables, optional, such as out/events.csv: any number of rows for an example, which they name in a column
+  with the id's name. They hold nothing that was known only after the answer.
 - out/shared.txt, optional: paths under data/, one a line, of files that every solution needs and that say
   nothing about any answer, such as a vocabulary.
 

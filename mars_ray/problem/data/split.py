@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mars_ray.errors import InputError
+from mars_ray.problem.data.dataset import Dataset
 from mars_ray.problem.data.layout.columns import FLAG_NAMES, FOLD_NAMES
-from mars_ray.problem.data.layout.dataset import Dataset
 from mars_ray.problem.data.metrics import ranks
 from mars_ray.problem.data.read.cells import Array, codes, random_keys, to_numpy
 from mars_ray.problem.data.read.dates import times
@@ -14,10 +14,10 @@ from mars_ray.problem.data.read.names import PART_WORDS, name_key
 from mars_ray.problem.data.reproduce import canonical
 from mars_ray.problem.data.score.submission import SubmissionFormat
 from mars_ray.problem.facts import Decisions
-from mars_ray.settings import Split, TaskSettings
+from mars_ray.settings import TaskSettings
 
 NEVER = -1  # the fold of a row that is always trained on
-TIME_BLOCKS = 20
+TIME_BLOCKS, SHARE, MIN_WINDOW_ROWS = 20, 0.2, 20
 
 
 @dataclass(frozen=True)
@@ -41,27 +41,33 @@ class Partition:
 def choose_rows(
     settings: TaskSettings, dataset: Dataset, decisions: Decisions, form: SubmissionFormat, folds: int
 ) -> Partition:
-    truth = form.truth(dataset.answers())
+    truth = form.truth(dataset.answers)
     strata = strata_of(form, truth)
     own = None if settings.split or settings.split_column else _supplied(dataset)
     if own and settings.folds == 1:
         own = replace(own, folds=np.where(own.folds == 0, 0, NEVER))
-    if own and settings.folds not in (None, own.count):
+    if own and (settings.folds not in (None, own.count) or settings.validation_share):
+        name = "validation_share" if settings.validation_share else "folds"
         raise InputError(
-            f"task.folds={settings.folds}, but the data names its own validation rows ({own.how}). "
-            "Leave task.folds unset, or set task.split to split afresh"
+            f"task.{name} is set, but the data names its own validation rows ({own.how}). "
+            "Leave it unset, or set task.split to split afresh"
+        )
+    if (settings.validation_share or 0) * folds > 1:
+        raise InputError(
+            f"task.folds={folds} cannot each hold task.validation_share={settings.validation_share}"
         )
     # A draw of groups may miss a rare class, and another draw may not.
     for attempt in range(20 if decisions.split == "group" and not own else 1):
         seed = settings.split_seed + attempt * 2**32
-        share = settings.validation_share
-        chosen = own or _draw(dataset, decisions.split, decisions.split_column, strata, share, folds, seed)
-        held = truth[chosen.folds >= 0]
-        if len(held) and (not form.built_in or np.isfinite(form.measure(held, held)).all()):
+        chosen = own or _draw(dataset, decisions, strata, settings.validation_share, folds, seed)
+        if settings.folds not in (None, chosen.count):
+            raise ValueError(f"task.folds={folds}, but these rows make only {chosen.count} ({chosen.how})")
+        held, by_fold = truth[chosen.folds >= 0], chosen.folds[chosen.folds >= 0] if form.ranks_rows else None
+        if len(held) and (not form.built_in or np.isfinite(form.measure(held, held, folds=by_fold)).all()):
             return chosen
     raise ValueError(
         f"{decisions.metric} is undefined on the {len(held)} validation rows ({chosen.how}), which hold "
-        "too few different labels. Change task.metric, task.split or task.validation_share"
+        "too few different labels. Change task.metric, task.split, task.folds or task.validation_share"
     )
 
 
@@ -81,7 +87,7 @@ def strata_of(form: SubmissionFormat, truth: Array) -> Array | None:
 
 def _supplied(dataset: Dataset) -> Partition | None:
     """The user's own validation rows or folds."""
-    if not (column := dataset.recipe.fold_column):
+    if not (column := dataset.schema.fold_column):
         return None
     encoded = dataset.train.column(column).take(dataset.labelled).dictionary_encode()
     values = encoded.dictionary.to_pylist()
@@ -101,27 +107,26 @@ def _supplied(dataset: Dataset) -> Partition | None:
 
 
 def _draw(
-    dataset: Dataset,
-    split: Split,
-    column: str | None,
-    strata: Array | None,
-    share: float,
-    folds: int,
-    seed: int,
+    dataset: Dataset, decisions: Decisions, strata: Array | None, share: float | None, folds: int, seed: int
 ) -> Partition:
-    """Draw the validation rows. Raises ValueError where the data cannot be split that way."""
-    keys = random_keys(len(dataset.labelled), seed)
+    """Draw the validation rows, `share` of all for each fold. Raises ValueError where that cannot be done."""
+    split, column = decisions.split, decisions.split_column
+    parts = max(folds, round(1 / share)) if share and folds > 1 else folds  # the folds are the first of them
     if split in ("random", "stratified") or column is None:
         stratify = split == "stratified" and strata is not None and np.bincount(strata).max() > 1
+        chosen = _by_row(
+            strata if stratify else None, random_keys(len(dataset.labelled), seed), share or SHARE, parts
+        )
         how = "drawn at random, stratified by the target" if stratify else "drawn at random"
-        return Partition(_by_row(strata if stratify else None, keys, share, folds), None, False, how)
+        return Partition(np.where(chosen < folds, chosen, NEVER), None, False, how)
     cells = dataset.train.column(column).take(dataset.labelled)
     if split == "time":
-        return _by_time(times(cells, column), column, share, folds)
+        return _by_time(times(cells, column), column, share, folds, decisions.horizon)
     groups = codes(cells)
     if not groups.max():
         raise ValueError(f"column {column!r} holds one value, so it cannot keep groups apart")
-    chosen = _by_group(groups, seed, share, folds)
+    chosen = _by_group(groups, seed, share or SHARE, parts)
+    chosen[chosen >= folds] = NEVER
     counts = f"{len(np.unique(groups[chosen >= 0])):,} of the {groups.max() + 1:,}"
     return Partition(chosen, groups, False, f"whole groups of {column!r}, {counts}")
 
@@ -160,13 +165,18 @@ def _by_group(groups: Array, seed: int, share: float, folds: int) -> Array:
     return np.asarray(result[groups])
 
 
-def _by_time(moments: Array, column: str, share: float, folds: int) -> Partition:
+def _by_time(moments: Array, column: str, share: float | None, folds: int, horizon: int | None) -> Partition:
     """The latest rows. One moment is never on both sides, and rows without a time are trained on."""
     known = np.sort(moments[~np.isnan(moments)])
     if not len(known) or known[0] == known[-1]:
         raise ValueError(f"column {column!r} holds fewer than two different times")
-    held = min(0.5, share * folds)
+    held = min(0.5, (share or SHARE) * folds)
     starts = known[(len(known) * (1 - held + held * np.arange(folds) / folds)).astype(int)]
+    if horizon and not share:  # each fold is as long as the forecast
+        moments_known = np.unique(known)
+        most = max(1, len(moments_known) // 2)
+        window = min(most, max(horizon, MIN_WINDOW_ROWS * len(moments_known) // len(known)))
+        starts = moments_known[-window * np.arange(1, min(folds, most // window) + 1)]
     starts = np.unique(np.maximum(starts, known[known > known[0]][0]))
     moments = np.nan_to_num(moments, nan=known[0])
     scored = known[known >= starts[0]]

@@ -3,6 +3,7 @@
 import io
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,10 +13,9 @@ import pyarrow as pa
 
 from mars_ray.errors import InputError
 from mars_ray.execution.sandbox import Sandbox
-from mars_ray.problem.data.layout.dataset import Dataset
-from mars_ray.problem.data.layout.recipe import UnknownLayout
+from mars_ray.problem.cache import digest
+from mars_ray.problem.data.dataset import Dataset
 from mars_ray.problem.data.read.cells import Array
-from mars_ray.problem.data.read.files import DataFiles
 from mars_ray.problem.data.saved import SavedTask
 from mars_ray.problem.data.score.blend import halves, select_weights
 from mars_ray.problem.data.score.final import FinalSubmission, check_rerun
@@ -24,8 +24,7 @@ from mars_ray.problem.data.score.predictions import from_parquet, to_parquet
 from mars_ray.problem.data.score.submission import BadSubmission
 from mars_ray.problem.data.scripts import Scorer, ScorerFailed
 from mars_ray.problem.data.split import strata_of
-from mars_ray.problem.data.stored import open_dataset
-from mars_ray.problem.data.views.arrange import TRIAL_ABOVE, TRIAL_TEST, mixed_rows, trial_rows
+from mars_ray.problem.data.views.arrange import TRIAL_ABOVE, mixed_rows, trial_rows
 from mars_ray.problem.data.views.view import View, pack_rows
 from mars_ray.problem.data.write_csv import to_csv
 from mars_ray.problem.protocol import Blend, Scored
@@ -40,30 +39,32 @@ class Task:
         manifest, partition = saved.manifest, saved.partition
         self.facts, self._saved, self._dataset, self._form = manifest.facts, saved, dataset, manifest.form
         self._scorer = Scorer(manifest.scorer, sandbox, scratch) if manifest.scorer else None
-        truth, scored = self._form.truth(dataset.answers()), partition.folds >= 0
+        truth, scored = self._form.truth(dataset.answers), partition.folds >= 0
         self._truth, self._held = truth[scored], dataset.labelled[scored]
         self._units = None if partition.units is None else partition.units[scored]
+        self._folds = partition.folds[scored] if manifest.by_fold else None
         self._rows = np.concatenate([self._held, dataset.test_rows])  # of Scored.predictions
-        submitted = dataset.test_rows if dataset.test_size else self._held
+        submitted = dataset.test_rows if dataset.test else self._held
 
-        split, column = self.facts.split, self.facts.split_column
-        self.views = []
+        self.views, shuffle = [], dataset.schema.shuffle_ids
         for number in range(partition.count):
             # Salted with the labels, so that knowing the seed does not undo the shuffle.
-            salt = int(manifest.salt or manifest.labels, 16) + number
-            test = mixed_rows(dataset, dataset.labelled[partition.folds == number], split, column, salt)
+            salt = int(manifest.labels, 16) + number
+            test = mixed_rows(dataset, dataset.labelled[partition.folds == number], self.facts, salt)
             train = dataset.labelled[partition.training(number)]
-            self.views.append(self._view(f"fold-{number}", train, test, manifest.renumber))
+            self.views.append(self._view(f"fold-{number}", train, test, shuffle))
         self.trial: View | None = None  # a few rows, for trial runs
         if len(dataset.labelled) > TRIAL_ABOVE:
             classes = strata_of(self._form, truth[partition.training(0)]) if self._form.classes else None
-            train = trial_rows(dataset, self.views[0].train_rows, classes, split, column)
-            test = self.views[0].test_rows[:TRIAL_TEST]
-            self.trial = self._view("trial", train, test, manifest.renumber)
+            train, test = trial_rows(
+                dataset, self.views[0].train_rows, self.views[0].test_rows, classes, self.facts
+            )
+            if len(test) and len(train) <= 0.75 * partition.training(0).sum():
+                self.trial = self._view("trial", train, test, shuffle)
         # Without test rows, the validation rows stand in, under their own ids, so that solutions still run.
         self.full = self._view("full", dataset.labelled, submitted, False)
         views = [*self.views, self.full, *filter(None, [self.trial])]
-        self._ids = {view.name: view.ids(dataset)[1] for view in views}
+        self._ids = {view.name: dataset.ids.take(view.namesakes(dataset)[view.test_rows]) for view in views}
         self._submitted = slice(len(self._rows) - len(submitted), len(self._rows))  # among those rows
         self._places = [np.searchsorted(self._rows, view.test_rows) for view in self.views]
         self._final = FinalSubmission(dataset, self._form, submitted)
@@ -80,23 +81,32 @@ class Task:
     @classmethod
     def from_saved(cls, saved: SavedTask, sandbox: Sandbox, scratch: Path) -> "Task":
         """Open a saved task's data. Raises InputError if that has changed."""
-        manifest = saved.manifest
-        changed = f"the data in {manifest.data} has changed or moved since the run began"
         try:
-            files = DataFiles(manifest.data, scratch, saved.made)
-            dataset = open_dataset(files, manifest.recipe, manifest.is_stored)
-            found = files.fingerprint(dataset.used_files()), dataset.digest()
-        except (OSError, InputError, UnknownLayout, KeyError, pa.ArrowInvalid) as error:
+            dataset = Dataset.load(saved.data, scratch)
+        except (OSError, ValueError, KeyError) as error:
+            raise InputError(f"the data in {saved.data} has changed since the run began: {error}") from None
+        changed = f"the data in {dataset.files.data} has changed or moved since the run began"
+        try:
+            fingerprint = dataset.files.fingerprint(dataset.linked_files())
+        except (OSError, InputError) as error:
             raise InputError(f"{changed}: {error}") from None
-        if found != (manifest.fingerprint, manifest.labels):
+        if (fingerprint, dataset.digest()) != (saved.manifest.fingerprint, saved.manifest.labels):
             raise InputError(f"{changed}, so new scores could not be compared with the old")
         return cls(saved, dataset, sandbox, scratch)
 
     @property
     def data_paths(self) -> list[Path]:
         """The paths that every machine must be able to read itself."""
-        manifest = self._saved.manifest
-        return [] if manifest.is_stored else [manifest.data]
+        data = self._dataset.files.data
+        return [data] if self._dataset.has_files and not data.is_relative_to(self._saved.data) else []
+
+    def changed_tables(self) -> list[str]:
+        """Return the user's tables that are still there, but are no longer what the run read."""
+        changed = []
+        for name, fingerprint in self._saved.manifest.tables.items():
+            with suppress(OSError, InputError):
+                changed += [name] * (self._dataset.files.fingerprint([name]) != fingerprint)
+        return changed
 
     def check(self, view: View, submission: bytes) -> None:
         self._form.read(submission, self._ids[view.name])
@@ -146,7 +156,7 @@ class Task:
         if self._scorer:
             return None
         ours, theirs = map(self._validation_values, (new, old))
-        return bootstrap_interval(self._form, self._truth, ours, theirs, self._units)
+        return bootstrap_interval(self._form, self._truth, ours, theirs, self._units, self._folds)
 
     def blend(self, candidates: Mapping[int, Path], destination: Path) -> Blend | None:
         """Blend nodes' predictions.parquet, best first, and write the submission. None unless it beats the best."""
@@ -189,18 +199,20 @@ class Task:
         if not self.facts.has_test:  # the rerun trained on the rows that it predicts
             shutil.copyfile(reference, destination)
             return
-        rows, validated = self._final.sample(reference)
-        check_rerun(self._form, values[rows], validated, self._truth)
+        # A forecast from the latest rows rightly differs from one that was made without them.
+        if not (self.facts.layout and self.facts.layout.series and self.facts.layout.series.horizon):
+            rows, validated = self._final.sample(reference)
+            check_rerun(self._form, values[rows], validated, self._truth)
         with open(destination, "wb") as file:
             self._final.write(values, file)
 
     def reproducer(self, weights: Mapping[int, float]) -> str:
         return self._final.reproducer(weights)
 
-    def _view(self, name: str, train: Array, test: Array, renumber: bool) -> View:
-        manifest = self._saved.manifest
-        source = manifest.data, manifest.is_stored, self._saved.made, manifest.recipe, manifest.fingerprint
-        return View(name, *source, pack_rows(train), pack_rows(test), renumber, manifest.sample)
+    def _view(self, name: str, train: Array, test: Array, shuffle_ids: bool) -> View:
+        manifest, schema = self._saved.manifest, self._dataset.schema
+        source = self._saved.data, digest(manifest.labels, manifest.tables, schema), manifest.fingerprint
+        return View(name, *source, pack_rows(train), pack_rows(test), shuffle_ids, manifest.sample)
 
     def _measure(self, values: Array, rows: Array | None = None) -> float:
         try:
@@ -216,7 +228,9 @@ class Task:
         if not self._scorer:
             # The order of sums, and so the last digit, follows the memory layout.
             values = np.ascontiguousarray(values)
-            return float(self._form.measure(self._truth if rows is None else self._truth[rows], values)[0])
+            own = slice(None) if rows is None else rows
+            folds = None if self._folds is None else self._folds[own]
+            return float(self._form.measure(self._truth[own], values, folds=folds)[0])
         header = [self._form.id_column, *self._form.outputs]
         ids = self._dataset.own_ids.take(self._held)
         return self._scorer(self._answers, to_csv(header, [ids, *self._form.cells(values)]))
@@ -224,8 +238,16 @@ class Task:
     @cached_property
     def _answers(self) -> bytes:
         dataset = self._dataset
-        names = [*dataset.targets, *dataset.train_only, *dataset.features]
-        columns = [dataset.train.column(name).take(self._held) for name in names]
+        others = [
+            *dataset.schema.train_only,
+            *(c for c in dataset.paths if c in dataset.train.fields),
+            *dataset.schema.features,
+        ]
+        names = [*dataset.targets, *others]
+        columns = [
+            cells.take(self._held)
+            for cells in (*dataset.targets.values(), *map(dataset.train.column, others))
+        ]
         return to_csv([self._form.id_column, *names], [dataset.own_ids.take(self._held), *columns])
 
     def _validation_values(self, predictions: bytes | Path) -> Array:

@@ -1,73 +1,71 @@
 """Guessing the metric and the split by rule, for the model to review."""
 
-import re
-
-import numpy as np
-
-from mars_ray.problem.data.decide.structure import guess_split, sentences
+from mars_ray.errors import InputError
+from mars_ray.problem.data.decide.horizon import guess_horizon
+from mars_ray.problem.data.decide.structure import guess_split
 from mars_ray.problem.data.decide.targets import (
+    Unscorable,
     classes_of,
     distinct_labels,
     form_for,
     is_categorical,
     usual_prediction,
 )
-from mars_ray.problem.data.layout.dataset import Dataset
-from mars_ray.problem.data.metrics import METRICS, Metric, named_in
-from mars_ray.problem.data.read.cells import numbers, texts
+from mars_ray.problem.data.goal import NamedMetric, named_metric
+from mars_ray.problem.data.layout.discover import Found
+from mars_ray.problem.data.metrics import METRICS
 from mars_ray.problem.facts import Decisions
+from mars_ray.settings import Split, TaskSettings
 
 
-def named_metrics(goal: str) -> list[Metric]:
-    """The metrics that the goal names, first those in a sentence on scoring. Everyday words count only there."""
-    about = [
-        s for s in sentences(goal) if re.search(r"metric|measure|evaluat|judged|scor|(min|max)imi", s, re.I)
-    ]
-    elsewhere = [metric for metric in named_in(goal) if metric.name not in ("precision", "recall", "gini")]
-    return [metric for sentence in about for metric in named_in(sentence)] + elsewhere
+def guess(found: Found, settings: TaskSettings, goal: str) -> Decisions:
+    dataset, has_classes = found.dataset, is_categorical(found, goal)
+    metric, why_metric = _metric(found, settings, goal)
+    split: Split | None = None
+    column, horizon, why = None, None, "task.split is set."
+    if ahead := guess_horizon(dataset, settings, goal, has_classes):
+        split, (column, horizon), why = "time", ahead, "It is a forecast."
+    elif settings.split not in ("random", "stratified") and not (settings.split and settings.split_column):
+        split, column, why = guess_split(dataset, goal)
+    is_number = metric.built_in.needs == "number" if metric.built_in else not has_classes
+    return Decisions(
+        metric=metric.name,
+        higher_is_better=metric.higher_is_better,
+        split=split or ("random" if is_number else "stratified"),
+        split_column=column,
+        horizon=horizon,
+        reason=f"{why_metric} {why}",
+    )
 
 
-def guess(dataset: Dataset, goal: str, with_split: bool) -> Decisions:
-    classes = classes_of(dataset)
-    usual = usual_prediction(dataset, classes, goal)
-    name = {"number": "rmse", "probability": "roc_auc" if len(classes or []) == 2 else "log_loss"}.get(usual)
-    fallback = METRICS["log_loss" if dataset.recipe.per_class else name or "accuracy"]
-    named = [
-        METRICS["macro_f1"] if m.name == "f1" and len(classes or []) > 2 else m for m in named_metrics(goal)
-    ]
-    split, column, why = guess_split(dataset, goal) if with_split else (None, None, "task.split is set.")
-    if not is_categorical(dataset) and len(distinct_labels(dataset)) > len(dataset.labelled) / 5:
-        named = [metric for metric in named if metric.needs == "number"]  # "prices, with high accuracy"
-    for metric in [*named, fallback]:
-        source = (
-            "The description names"
-            if metric in named
-            else "No usable metric is named, and the target suggests"
+def _metric(found: Found, settings: TaskSettings, goal: str) -> tuple[NamedMetric, str]:
+    """Return the metric that the description names, which is never swapped for another, or else the usual one."""
+    dataset, named = found.dataset, None if settings.metric or settings.scorer else named_metric(goal)
+    is_continuous = (
+        not is_categorical(found, goal) and len(distinct_labels(dataset)) > len(dataset.labelled) / 5
+    )
+    if not named or (is_continuous and not named.is_firm):
+        usual, is_binary = usual_prediction(found, goal), len(classes_of(dataset) or []) == 2
+        name = {"number": "rmse", "probability": "roc_auc" if is_binary else "log_loss"}.get(
+            usual, "accuracy"
         )
-        decisions = Decisions(
-            metric=metric.name,
-            higher_is_better=metric.higher_is_better,
-            split=split or ("random" if metric.needs == "number" else "stratified"),
-            split_column=column,
-            positive_class=_positive_class(dataset, classes, goal),
-            reason=f"{source} {metric.name}. {why}",
+        metric = METRICS["log_loss" if dataset.schema.per_class else name]
+        why = f"No metric is named, and the target suggests {metric.name}."
+        return NamedMetric(metric.name, metric, metric.higher_is_better), why
+    if not named.built_in:
+        return named, f"The description names {named.name}, which is not built in."
+    try:
+        if is_continuous and named.name == "accuracy":
+            raise ValueError("accuracy cannot score numbers that seldom repeat")
+        form_for(
+            found, Decisions(metric=named.name, higher_is_better=True, split="random"), named.built_in, goal
         )
-        try:
-            form_for(dataset, decisions, metric, goal)
-        except ValueError:
-            continue
-        break
-    return decisions
-
-
-def _positive_class(dataset: Dataset, classes: list[str] | None, goal: str) -> str | None:
-    if not classes or len(classes) != 2 or not np.isnan(numbers(texts(classes))).all():
-        return None
-    asked = [sentence for sentence in sentences(goal) if re.search("probabilit|positive", sentence, re.I)]
-    for text in [*asked, *(dataset.sample.columns[-1:] if dataset.sample else [])]:
-        found = [
-            name for name in classes if re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", text, re.I)
-        ]
-        if len(found) == 1 and found[0].lower() != "no":
-            return found[0]
-    return None
+    except Unscorable as error:
+        raise InputError(
+            f"The description names {named.name}, but {error}. Set task.metric or task.scorer"
+        ) from None
+    except ValueError as error:  # the task may mean a variant, which the model can name or write a scorer for
+        return NamedMetric(
+            f"{named.name} as described", None, named.higher_is_better
+        ), f"The built-in {error}."
+    return named, f"The description names {named.name}."

@@ -5,52 +5,43 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from mars_ray.errors import InputError
-from mars_ray.problem.data.decide.structure import time_columns, unseen_groups
-from mars_ray.problem.data.describe import describe_columns, fit
-from mars_ray.problem.data.layout.dataset import Dataset
-from mars_ray.problem.data.read.cells import present
-from mars_ray.problem.data.read.dates import times
+from mars_ray.problem.data.decide.structure import dataset_times, unseen_groups
+from mars_ray.problem.data.describe import describe_table, fit
+from mars_ray.problem.data.layout.discover import Found
 from mars_ray.problem.data.read.files import DataFiles
 from mars_ray.problem.data.read.names import SUFFIX, is_document, listed
 from mars_ray.problem.data.read.tables import open_table
 
-PREVIEW_CHARS = 6000
+PREVIEW_CHARS, OTHERS_CHARS = 6000, 3000
 
 
-def preview(dataset: Dataset) -> str:
-    recipe, train, test = dataset.recipe, dataset.train, dataset.test
+def preview(found: Found) -> str:
+    dataset = found.dataset
+    schema, train, test = dataset.schema, dataset.train, dataset.test
     lines = [
         fit(_listing(dataset.files), 1000),
-        f"Labelled rows: {len(dataset.labelled):,}, from {train.name}. Test rows: {dataset.test_size:,}.",
-        f"Id: {recipe.id_column!r}. Targets: {listed(recipe.targets)}.",
+        f"Labelled rows: {len(dataset.labelled):,}, from {train.name}. Test rows: {len(dataset.test_rows):,}.",
+        f"Id: {schema.id_column!r}. Targets: {listed(schema.targets)}.",
     ]
-    if sample := dataset.sample:
+    if sample := found.sample:
         first = [cells[0].as_py() for cells in sample.head.columns[:6]]
         lines.append(f"{sample.name} has the columns {listed(sample.columns)}, and starts {listed(first)}.")
-    if dataset.train_only:
-        lines.append(f"Columns that the test rows lack: {listed(dataset.train_only)}.")
-    if recipe.fold_column:
+    if schema.train_only:
+        lines.append(f"Columns that the test rows lack: {listed(schema.train_only)}.")
+    if schema.fold_column:
         lines.append("The data names its own validation rows, and they will be kept.")
-    for column in time_columns(dataset)[:3]:
-        for table in (train, test):
-            if table and column in table.columns and len(cells := present(table.column(column))):
-                try:
-                    order = times(cells, column)
-                except (ValueError, InputError):
-                    continue
-                first, last = (cells[int(row)].as_py() for row in (order.argmin(), order.argmax()))
-                lines.append(f"{column!r} runs from {first} to {last} in {table.name}.")
+    if test and (dated := [column for column in dataset_times(dataset)[:3] if column in test.fields]):
+        lines += [f"Times in {test.name}:", describe_table(test, dated, 400)]
     if unseen := unseen_groups(dataset):
         lines.append(
             f"Columns whose values repeat in training but are new in the test rows: {listed(unseen)}."
         )
-    lines.append(
-        f"Columns of {train.name}, judged by its first {len(train.head):,} rows (others may hold more values):"
-    )
-    lines.append(describe_columns(train.head, recipe.targets, 600))
-    others = [column for column in train.columns if column not in recipe.targets]
-    lines.append(describe_columns(train.head, others, max(300, PREVIEW_CHARS - 50 - len("\n".join(lines)))))
-    return fit(lines, PREVIEW_CHARS)
+    lines += [f"Columns of {train.name}:", describe_table(train, schema.targets, 600)]
+    rest = [column for column in train.columns if column not in schema.targets]
+    lines.append(describe_table(train, rest, max(300, PREVIEW_CHARS - 50 - len("\n".join(lines)))))
+    room = max(300, OTHERS_CHARS // max(1, len(found.others)) - 80)
+    others = (f"{t.name}: {t.rows:,} rows\n{describe_table(t, t.columns, room)}" for t in found.others)
+    return f"{fit(lines, PREVIEW_CHARS)}\n{fit(others, OTHERS_CHARS)}".strip()
 
 
 def preview_unknown(files: DataFiles, why: str) -> str:
@@ -63,9 +54,7 @@ def preview_unknown(files: DataFiles, why: str) -> str:
         try:
             if SUFFIX.search(name):
                 table = open_table(files, name)
-                parts.append(
-                    f"{name}: {table.rows:,} rows\n{describe_columns(table.head, table.columns, 600)}"
-                )
+                parts.append(f"{name}: {table.rows:,} rows\n{describe_table(table, table.columns, 600)}")
                 continue
         except InputError:
             pass  # its first bytes then show the model what it is

@@ -6,44 +6,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mars_ray.problem.data.layout.dataset import Dataset
+from mars_ray.problem.data.dataset import Dataset
+from mars_ray.problem.data.goal import sentences
 from mars_ray.problem.data.read.cells import all_match, has_fractions, numbers, positions, present
-from mars_ray.problem.data.read.dates import looks_like_dates, times
+from mars_ray.problem.data.read.dates import time_columns, times
 from mars_ray.problem.data.read.names import words
 from mars_ray.settings import Split
 
-TIME_WORDS = {
-    "date",
-    "time",
-    "timestamp",
-    "datetime",
-    "year",
-    "month",
-    "week",
-    "day",
-    "period",
-    "step",
-    "era",
-}
 GROUP_WORDS = {"group", "speaker", "patient", "subject", "participant"}
 UNSEEN = r"\b(not (in|appear|among)|unseen|new|different|other|never|disjoint|no overlap)\b"
 
 
-def sentences(text: str) -> list[str]:
-    return re.split(r"(?<=[.!?])\s+|\n\s*\n", text)
-
-
-def time_columns(dataset: Dataset) -> list[str]:
-    head = dataset.train.head
-    columns = [column for column in dataset.train.columns if column not in dataset.targets]
-    dated = [column for column in columns if looks_like_dates(head[column])]
-    named = [column for column in columns if TIME_WORDS & set(words(column)) and column not in dated]
-    return (dated + [column for column in named if all_match(present(head[column]), r"^[\d.]+$")])[:10]
+def dataset_times(dataset: Dataset) -> list[str]:
+    return time_columns(dataset.train.head, [c for c in dataset.train.columns if c not in dataset.targets])
 
 
 def guess_split(dataset: Dataset, goal: str) -> tuple[Split | None, str | None, str]:
-    test, train = dataset.test or dataset.sample, dataset.train
-    candidates = time_columns(dataset)
+    test, train, candidates = dataset.test, dataset.train, dataset_times(dataset)
     for column in candidates:
         if test and column in test.columns:
             try:
@@ -59,6 +38,12 @@ def guess_split(dataset: Dataset, goal: str) -> tuple[Split | None, str | None, 
                     return "time", column, f"The test rows come after the training rows in {column!r}."
     if candidates and not test and re.search(r"forecast|future|time series|\blater\b", goal, re.I):
         return "time", candidates[0], "The description asks for a forecast."
+    if not test and (
+        keyed := [
+            column for column in candidates if column in dataset.schema.keys and len(dataset.schema.keys) > 1
+        ]
+    ):
+        return "time", keyed[0], "The rows are series through time."
     if groups := unseen_groups(dataset):
         return "group", groups[0], f"The test rows have other values of {groups[0]!r} than the training rows."
     if group := _named_group(dataset, goal):
@@ -76,7 +61,7 @@ def unseen_groups(dataset: Dataset) -> list[str]:
     if not (test := dataset.test):
         return []
     found: list[tuple[bool, int, str]] = []
-    for column in dataset.features:
+    for column in dataset.schema.features:
         if pc.is_in(first := test.head[column][:100], dataset.train.head[column]).true_count > len(first) / 2:
             continue
         ours, theirs = dataset.train.head[column], present(test.head[column])
@@ -93,7 +78,7 @@ def unseen_groups(dataset: Dataset) -> list[str]:
 def _named_group(dataset: Dataset, goal: str) -> str | None:
     """Where the test data cannot show the groups, go by the description and by the column's name."""
     told = [set(words(s)) for s in sentences(goal) if re.search(UNSEEN, s, re.I) and "test" in s.lower()]
-    for column in dataset.train_only if dataset.test_size else dataset.features:
+    for column in dataset.schema.train_only if dataset.test else dataset.schema.features:
         own = set(words(column)) - {"id"}
         is_told = own and any(all({word, f"{word}s"} & sentence for word in own) for sentence in told)
         if is_told or (own and own <= GROUP_WORDS):

@@ -1,23 +1,32 @@
 """What the targets are, and so which form a prediction takes under a metric."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mars_ray.problem.data.layout.dataset import Dataset
+from mars_ray.problem.data.dataset import Dataset
+from mars_ray.problem.data.goal import asks_for_number, named_class
+from mars_ray.problem.data.layout.discover import Found
 from mars_ray.problem.data.layout.labels import class_key
 from mars_ray.problem.data.metrics import METRICS, Metric
-from mars_ray.problem.data.read.cells import has_fractions, numbers, texts
+from mars_ray.problem.data.read.cells import has_fractions, locate, numbers, texts
 from mars_ray.problem.data.read.names import listed, words
-from mars_ray.problem.data.reproduce import canonical
 from mars_ray.problem.data.score.submission import Kind, SubmissionFormat
 from mars_ray.problem.facts import Decisions
 
 MAX_CLASSES = 20_000
+AMOUNTS = {"count", "units", "sales", "sold", "quantity", "qty", "amount", "price", "num", "demand", "age"}
+AFFIRMATIVE = {"yes", "y", "true", "t", "positive", "pos"}
+
+
+class Unscorable(ValueError):
+    """The labels hold values on which the metric is not defined."""
 
 
 def distinct_labels(dataset: Dataset) -> pa.Array:
-    return pc.unique(pa.concat_arrays([pc.unique(labels) for labels in dataset.answers()]))
+    return pc.unique(pa.concat_arrays([pc.unique(labels) for labels in dataset.answers]))
 
 
 def classes_of(dataset: Dataset) -> list[str] | None:
@@ -35,64 +44,98 @@ def classes_of(dataset: Dataset) -> list[str] | None:
     return list(shortest.values())
 
 
-def is_categorical(dataset: Dataset) -> bool:
-    values = numbers(distinct_labels(dataset))
-    if np.isnan(values).mean() > 0.5:
+def is_categorical(found: Found, goal: str) -> bool:
+    dataset = found.dataset
+    values, name = numbers(distinct_labels(dataset)), set(words(dataset.schema.targets[0]))
+    if np.isnan(values).mean() > 0.5 or not found.sources.train:
         return True
-    if has_fractions(values):
+    is_named = {"label", "class", "category"} & name
+    if has_fractions(values) or (
+        len(values) > 2 and not is_named and (asks_for_number(goal) or AMOUNTS & name)
+    ):
         return False
-    is_named = {"label", "class", "category"} & set(words(dataset.recipe.targets[0]))
     most = max(2, len(dataset.labelled) / 5)
-    return not dataset.recipe.sources.train or len(values) <= (most if is_named else min(20, most))
+    return len(values) <= (most if is_named else min(20, most))
 
 
-def _sample_is_fractional(dataset: Dataset) -> bool:
-    sample = dataset.sample
-    outputs = [column for column in sample.columns if column not in dataset.recipe.keys] if sample else []
-    return bool(sample and has_fractions(numbers(sample.head[outputs[0]])))
+def usual_prediction(found: Found, goal: str) -> Kind:
+    if not is_categorical(found, goal):
+        return "number"
+    classes, sample, is_fractional = classes_of(found.dataset), found.sample, False
+    if sample:
+        first = next(column for column in sample.columns if column not in found.dataset.schema.keys)
+        is_fractional = (
+            pc.match_substring_regex(sample.head[first], r"^(-?\d*\.|0,)\d*[1-9]\d*$").true_count > 0
+        )
+    if classes and (is_fractional or "probabilit" in goal.lower()) and (len(classes) == 2 or not sample):
+        return "probability"
+    if is_fractional and np.isfinite(numbers(distinct_labels(found.dataset))).all():
+        return "number"
+    return "label" if classes and not _are_sets(classes) else "other"
 
 
-def form_for(dataset: Dataset, decisions: Decisions, metric: Metric | None, goal: str) -> SubmissionFormat:
-    """ValueError where the metric does not fit the targets."""
-    recipe, classes = dataset.recipe, classes_of(dataset)
-    outputs, exclusive = recipe.targets, False
-    what = f"{decisions.metric} cannot score {listed(recipe.targets, 3)}"
-    needs = metric.needs if metric else decisions.prediction or usual_prediction(dataset, classes, goal)
-    kind: Kind = needs
-    if recipe.per_class:
-        if needs == "number" and metric:
+def _are_sets(classes: list[str]) -> bool:
+    """Whether labels are sets of tags, which solutions may combine in new ways."""
+    for separator in (r"\s*[,;|]\s*", " "):
+        sets = [{tag.strip("'\"") for tag in re.split(separator, name.strip("[]{}()"))} for name in classes]
+        tags, alone = set().union(*sets), {tag for own in sets if len(own) == 1 for tag in own}
+        repeats = sum(map(len, sets)) >= 2 * len(tags) and max(map(len, sets)) > 1
+        if repeats and (separator != " " or tags == alone or len(classes) > 1.5 * len(tags)):
+            return True
+    return False
+
+
+def form_for(found: Found, decisions: Decisions, metric: Metric | None, goal: str) -> SubmissionFormat:
+    """Raises ValueError where the metric does not fit the targets."""
+    dataset, schema, classes = found.dataset, found.dataset.schema, classes_of(found.dataset)
+    outputs, what = schema.targets, f"{decisions.metric} cannot score {listed(schema.targets, 3)}"
+    kind: Kind = metric.needs if metric else decisions.prediction or usual_prediction(found, goal)
+    if schema.per_class:
+        if kind == "number" and metric:
             raise ValueError(f"{what}: the submission has one probability per class")
-        kind, classes, outputs = "probabilities", list(recipe.per_class), list(recipe.per_class.values())
-    elif needs == "number":
-        distinct = distinct_labels(dataset)
-        values = numbers(distinct)
-        if not np.isfinite(values).all():
-            odd = distinct.filter(~np.isfinite(values))[:3].to_pylist()
-            raise ValueError(f"{what}, which holds values that are not numbers: {listed(odd)}")
-        if metric and metric.takes_logarithms and values.min() < 0:
-            raise ValueError(f"{what}, which holds negative values")
-    elif needs == "label" and not classes:
-        if metric and metric.name != "accuracy":
-            raise ValueError(f"{what}: nearly every row has a value of its own")
+        kind, classes, outputs = "probabilities", list(schema.per_class), list(schema.per_class.values())
+    elif kind == "number":
+        _check_numbers(distinct_labels(dataset), metric, what)
+    elif kind == "label" and (not classes or _are_sets(classes)) and metric:
+        if metric.name not in ("accuracy", "exact_match"):
+            cause = "its labels are sets of tags" if classes else "nearly every row has a value of its own"
+            raise ValueError(
+                f"{what}: {cause}. Use exact_match, or a metric under another name with a scorer"
+            )
         kind = "other"
-    elif needs == "probability" and len(classes or []) != 2:
-        if not classes or dataset.sample or len(outputs) > 1:
+    elif kind == "probability" and len(classes or []) != 2:
+        if not classes or found.sample or len(outputs) > 1:
             raise ValueError(f"{what}: it needs two classes, or one column per class in the submission")
         kind, outputs = "probabilities", classes
-    if kind in ("number", "other") or not classes:
-        classes = []
-    metric = metric and _fitted(metric, classes, len(recipe.targets), what)
-    if len(classes) == 2 and decisions.positive_class is not None and kind != "probabilities":
-        positive = [name for name in classes if canonical(name) == canonical(decisions.positive_class)]
-        if not positive:
-            raise ValueError(f"positive_class must be one of {listed(classes)}")
-        classes = sorted(classes, key=lambda name: name == positive[0])
+    kind = "other" if kind == "label" and not classes else kind
+    classes = [] if kind in ("number", "other") else classes or []
+    metric = metric and _fitted(metric, classes, len(schema.targets), what)
+    positive = _positive_class(found, classes, decisions, metric, goal) if len(classes) == 2 else None
+    if kind != "probabilities":
+        classes.sort(key=lambda name: name == positive)
+    name = metric and metric.name
     form = SubmissionFormat(
-        kind=kind, id_column=recipe.id_column, outputs=outputs, classes=classes, metric=metric and metric.name
+        kind=kind, id_column=schema.id_column, outputs=outputs, classes=classes, metric=name
     )
-    if kind == "probability" and len(outputs) > 1:
-        exclusive = bool((form.truth(dataset.answers()).sum(1) == 1).all())
-    return form.model_copy(update={"exclusive": exclusive or kind == "probabilities"})
+    is_one_hot = (
+        kind == "probability" and len(outputs) > 1 and (form.truth(dataset.answers).sum(1) == 1).all()
+    )
+    return form.model_copy(
+        update={"exclusive": bool(is_one_hot) or kind == "probabilities", "positive": positive}
+    )
+
+
+def _check_numbers(distinct: pa.Array, metric: Metric | None, what: str) -> None:
+    values = numbers(distinct)
+    if not np.isfinite(values).all():
+        odd = distinct.filter(~np.isfinite(values))[:3].to_pylist()
+        raise ValueError(f"{what}, which holds values that are not numbers: {listed(odd)}")
+    if metric and metric.takes_logarithms and values.min() < 0:
+        raise Unscorable(f"{what}, which holds negative values")
+    if metric and metric.name == "mape" and not values.all():
+        raise Unscorable(
+            f"{what}, which holds zeros, since it divides by the true value (smape and mae do not)"
+        )
 
 
 def _fitted(metric: Metric, classes: list[str], targets: int, what: str) -> Metric:
@@ -108,15 +151,26 @@ def _fitted(metric: Metric, classes: list[str], targets: int, what: str) -> Metr
     return METRICS["f1"] if metric.name == "macro_f1" and is_multilabel else metric
 
 
-def usual_prediction(dataset: Dataset, classes: list[str] | None, goal: str) -> Kind:
-    if not is_categorical(dataset):
-        return "number"
-    wants_chances = _sample_is_fractional(dataset) or "probabilit" in goal.lower()
-    if classes and wants_chances and (len(classes) == 2 or not dataset.sample):
-        return "probability"
-    if _sample_is_fractional(dataset):
-        return "number"
-    # Several words in a cell may be a set of labels, which solutions may combine in new ways.
-    return (
-        "label" if classes and (len(classes) <= 20 or not any(" " in name for name in classes)) else "other"
+def _positive_class(
+    found: Found, classes: list[str], decisions: Decisions, metric: Metric | None, goal: str
+) -> str:
+    """Return the class that was set or described. Else it is the last, or for F1 and the like a rare one."""
+    if decisions.positive_class is not None:
+        if (place := locate(texts([decisions.positive_class]), texts(classes))[0]) < 0:
+            raise ValueError(f"task.positive_class must be one of {listed(classes)}")
+        return classes[int(place)]
+    header = (
+        "Probability of " + found.sample.columns[-1]
+        if found.sample and not found.dataset.schema.per_class
+        else ""
     )
+    if named := named_class(goal, classes) or named_class(header, classes):
+        return named
+    order = sorted(
+        classes,
+        key=lambda name: (value if (value := numbers(texts([name]))[0]) == value else 0, name.lower()),
+    )
+    is_ordered = np.isfinite(numbers(texts(classes))).all() or order[1].lower() in AFFIRMATIVE
+    is_rare = pc.mean(pc.equal(found.dataset.answers[0], order[0])).as_py() < 0.4
+    is_about_one = metric and (metric.binary or metric.name == "average_precision")
+    return order[0] if is_about_one and is_rare and not is_ordered else order[1]

@@ -1,49 +1,88 @@
 """Bringing any known layout to three tables: labelled rows, test rows and the sample submission."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from mars_ray.errors import InputError
-from mars_ray.problem.data.layout.columns import TEST_FOLDER, find_fold_column
-from mars_ray.problem.data.layout.recipe import Sources, UnknownLayout
-from mars_ray.problem.data.layout.references import FileIndex
-from mars_ray.problem.data.read.cells import Array, positions, texts
+from mars_ray.problem.data.layout.columns import PART_NAMES, TEST_FOLDER, find_fold_column
+from mars_ray.problem.data.layout.file_index import FileIndex
+from mars_ray.problem.data.layout.sources import Sources, UnknownLayout
+from mars_ray.problem.data.read.cells import Array, are_distinct, locate, positions, texts
 from mars_ray.problem.data.read.files import DataFiles
-from mars_ray.problem.data.read.names import PART_WORDS, listed, part_of
-from mars_ray.problem.data.read.tables import Table, cached_table, open_table
+from mars_ray.problem.data.read.names import PART_WORDS, listed, name_key, part_of
+from mars_ray.problem.data.read.tables import Table, cached_table
 
 
 def assemble(
     files: DataFiles, sources: Sources, index: FileIndex
 ) -> tuple[Table, Table | None, Table | None]:
-    train, labels, validation, test, sample = (_open(files, name) if name else None for name in sources.main)
+    for table in sources.main.values():
+        if not table.rows:
+            raise InputError(f"{table.name} has a header but no rows")
+    train, test, sample = sources.train, sources.test, sources.sample
     if train is None:
         train, listed_test = _class_folders(files, index, sample)
         test = listed_test if not sample else None
-    if labels:
-        train = _join(files, train, labels.spelled_like(train.columns))
-    if validation:
+    if labels := sources.labels:
+        train = _join(train, labels.spelled_like(train.columns))
+    if validation := sources.validation:
         if labels and not set(train.columns) <= set(validation.spelled_like(train.columns).columns):
             raise UnknownLayout(f"the labels of {validation.name} are not in that table")
-        train = _append(files, train, validation.spelled_like(train.columns))
+        train = _append(train, validation.spelled_like(train.columns))
     if test:
         test = test.spelled_like(train.columns)
         if not set(test.columns) & set(train.columns):
             raise InputError(f"{train.name} and {test.name} share no column. Is a header row missing?")
     elif not sample:
-        train, test = _marked_test_rows(files, train)
+        train, test = _marked_test_rows(train)
         test = test or _unlisted_test_files(files, index, train)
     if sample:
         sample = sample.spelled_like([*train.columns, *(test.columns if test else [])])
     return train, test, sample
 
 
+def in_submission_order(test: Table | None, sample: Table | None, keys: Sequence[str]) -> Table | None:
+    """Return the test rows in the sample's order, with any keys that only the sample has."""
+    if not sample:
+        return test
+    if not test:
+        return Table(
+            sample.name, sample.path, {key: sample.fields[key] for key in keys or sample.columns[:1]}
+        )
+    lacking = {key: sample.column(key) for key in keys if key not in test.fields}
+    if keys and not lacking:
+        wanted, given = (pc.binary_join_element_wise(*map(t.column, keys), "|") for t in (sample, test))
+        if wanted.equals(given):
+            return test
+        require_unique(wanted, sample.name, ", ".join(keys))
+        require_unique(given, test.name, ", ".join(keys))
+        order = locate(wanted, given)  # a spreadsheet may have dropped leading zeros from one of the two
+        if (order < 0).all() and sample.rows > test.rows:
+            raise UnknownLayout(f"the rows of {sample.name} are not those of {test.name}")
+        if (order < 0).any() or len(np.unique(order)) != test.rows:
+            odd = (
+                wanted.filter(order < 0) if (order < 0).any() else given.filter(positions(given, wanted) < 0)
+            )
+            raise InputError(
+                f"{sample.name} does not match {test.name}: only one has {listed(odd[:3].to_pylist())} "
+                f"({sample.rows:,} and {test.rows:,} rows)"
+            )
+        return test.derive(
+            sample.path, lambda: iter(pa.Table.from_batches(test.batches()).take(order).to_batches(10**4))
+        )
+    if sample.rows > test.rows and sample.rows % test.rows == 0:
+        raise UnknownLayout(f"{sample.name} has several rows for each row of {test.name}")
+    if sample.rows != test.rows:
+        raise InputError(f"{sample.name} has {sample.rows:,} rows, but {test.name} has {test.rows:,}")
+    return test.with_columns(lacking, sample.path) if lacking else test
+
+
 def require_unique(ids: pa.Array, table: str, column: str) -> None:
-    if pc.count_distinct(ids).as_py() < len(ids):
+    if not are_distinct(ids):
         counts = pc.value_counts(ids)
         repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
         raise InputError(
@@ -51,20 +90,8 @@ def require_unique(ids: pa.Array, table: str, column: str) -> None:
         )
 
 
-def _open(files: DataFiles, name: str) -> Table:
-    try:
-        table = open_table(files, name)
-    except InputError as error:
-        if name.lower().endswith(".json"):  # JSON holds many things besides tables
-            raise UnknownLayout(str(error)) from None
-        raise
-    if not table.rows:
-        raise InputError(f"{name} has a header but no rows")
-    return table
-
-
 def _in_memory(files: DataFiles, name: str, columns: dict[str, list[str]]) -> Table:
-    return cached_table(files, name, columns, lambda: iter([pa.record_batch(columns)]))
+    return cached_table(files.scratch / "tables", name, columns, lambda: iter([pa.record_batch(columns)]))
 
 
 def _class_folders(files: DataFiles, index: FileIndex, sample: Table | None) -> tuple[Table, Table | None]:
@@ -77,6 +104,12 @@ def _class_folders(files: DataFiles, index: FileIndex, sample: Table | None) -> 
         raise UnknownLayout("there is no training table, and no folder per class")
     if sample and not index.of_part("test") and not index.of_part("train"):
         raise UnknownLayout("there is a sample submission, but no folder is named for training or test files")
+    for folder in sorted(index.folders):  # such as train/test_tube/, beside train/flask/
+        above = os.path.dirname(folder)
+        if part_of(above) not in (None, part_of(folder)) and above in {
+            os.path.dirname(f) for f in set(folders)
+        }:
+            raise UnknownLayout(f"{folder} could be a class, or hold {part_of(folder)} files")
     key = sample.columns[0] if sample else "id"
     label = sample.columns[1] if sample and len(sample.columns) == 2 else "label"
     columns = {key: names, label: classes}
@@ -103,34 +136,32 @@ def _unlisted_test_files(files: DataFiles, index: FileIndex, train: Table) -> Ta
     return _in_memory(files, TEST_FOLDER, {key: names})
 
 
-def _join(files: DataFiles, train: Table, labels: Table) -> Table:
+def _join(train: Table, labels: Table) -> Table:
     key = next((column for column in labels.columns if column in train.columns), None)
     added = [column for column in labels.columns if column not in train.columns]
     if not added:
         return train
     if key:
-        require_unique(labels.column(key), labels.name, key)
-        rows = positions(train.column(key), labels.column(key))
+        ours, theirs = train.column(key), labels.column(key)
+        require_unique(theirs, labels.name, key)
+        rows = positions(ours, theirs)
         if (rows >= 0).mean() < 0.01:
             raise InputError(f"{labels.name} and {train.name} do not have the same ids in column {key!r}")
+        ours, theirs = ours.filter(rows < 0), theirs.filter(positions(theirs, ours) < 0)
+        for row in np.flatnonzero((found := locate(ours, theirs)) >= 0)[:1]:
+            raise InputError(
+                f"{train.name} has the id {ours[row].as_py()!r} where {labels.name} has "
+                f"{theirs[found[row]].as_py()!r}: write the ids alike in both"
+            )
     elif labels.rows == train.rows:
         rows = np.arange(train.rows)
     else:
         raise UnknownLayout(f"{labels.name} shares no column with {train.name}, and differs in length")
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        cells = {c: labels.column(c).take(pa.array(rows, mask=rows < 0)).fill_null("") for c in added}
-        start = 0
-        for batch in train.batches():
-            for column in added:
-                batch = batch.append_column(column, cells[column].slice(start, len(batch)))
-            start += len(batch)
-            yield batch
-
-    return cached_table(files, train.name, ("join", train.path, labels.path), batches)
+    cells = {c: labels.column(c).take(pa.array(rows, mask=rows < 0)).fill_null("") for c in added}
+    return train.with_columns(cells, labels.path)
 
 
-def _append(files: DataFiles, train: Table, validation: Table) -> Table:
+def _append(train: Table, validation: Table) -> Table:
     if lacking := [column for column in train.columns if column not in validation.columns]:
         raise InputError(f"{validation.name} lacks columns of {train.name}: {listed(lacking)}")
     name = next(name for name in ("split", "partition", "subset", "usage") if not train.find(name))
@@ -140,24 +171,23 @@ def _append(files: DataFiles, train: Table, validation: Table) -> Table:
             for batch in table.batches(train.columns):
                 yield batch.append_column(name, texts([part] * len(batch)))
 
-    return cached_table(files, train.name, ("append", train.path, validation.path), batches)
+    return train.derive(validation.path, batches)
 
 
-def _marked_test_rows(files: DataFiles, table: Table) -> tuple[Table, Table | None]:
+def _marked_test_rows(table: Table) -> tuple[Table, Table | None]:
     """One table may mark its own test rows in a column such as `split`."""
-    if not (column := find_fold_column(table, None)):
-        return table, None
-    is_test = np.array([PART_WORDS.get(cell.lower()) == "test" for cell in table.column(column).to_pylist()])
-    if is_test.all() or not is_test.any():
-        return table, None
+    for column in (column for column in table.columns if name_key(column) in PART_NAMES):
+        parts = [PART_WORDS.get(cell.lower()) for cell in table.column(column).to_pylist()]
+        if "test" not in parts or not {"train", "validation"} & set(parts):
+            continue
+        if column != find_fold_column(table, None):
+            raise UnknownLayout(
+                f"column {column!r} seems to mark test rows, but can be followed only if it names every row's "
+                "part, with no column of folds before it"
+            )
 
-    def only(keep: Array) -> Iterator[pa.RecordBatch]:
-        start = 0
-        for batch in table.batches():
-            yield batch.filter(keep[start : start + len(batch)])
-            start += len(batch)
+        def only(keep: Array, part: str) -> Table:
+            return table.derive(part, lambda: (batch.filter(keep[rows]) for rows, batch in table.pieces()))
 
-    return (
-        cached_table(files, table.name, ("train", table.path), lambda: only(~is_test)),
-        cached_table(files, table.name, ("test", table.path), lambda: only(is_test)),
-    )
+        return only(np.array(parts) != "test", "train"), only(np.array(parts) == "test", "test")
+    return table, None

@@ -3,11 +3,15 @@
 import pyarrow.compute as pc
 
 from mars_ray.errors import InputError
-from mars_ray.problem.data.layout.recipe import Recipe, Sources, UnknownLayout
-from mars_ray.problem.data.read.cells import MISSING, all_match, present
+from mars_ray.problem.data.dataset import Schema
+from mars_ray.problem.data.goal import asks_for_forecast, named_target
+from mars_ray.problem.data.layout.sources import UnknownLayout
+from mars_ray.problem.data.read.cells import MISSING, all_match, present, row_codes
+from mars_ray.problem.data.read.dates import time_columns
 from mars_ray.problem.data.read.names import PART_WORDS, find_name, listed, name_key, words
 from mars_ray.problem.data.read.tables import Table
 from mars_ray.problem.data.reproduce import canonical
+from mars_ray.settings import TaskSettings
 
 FOLD_NAMES = {"fold", "folds", "kfold", "cvfold", "foldid"}
 PART_NAMES = {"split", "set", "subset", "partition", "part", "usage"}
@@ -38,76 +42,93 @@ def find_fold_column(train: Table, test: Table | None) -> str | None:
 
 
 def find_columns(
-    train: Table, test: Table | None, sample: Table | None, target: str | list[str] | None, sources: Sources
-) -> Recipe:
+    train: Table, test: Table | None, sample: Table | None, settings: TaskSettings, goal: str
+) -> Schema:
     fold_column = find_fold_column(train, test)
-    names = [target] if isinstance(target, str) else target or []
-    asked = list(dict.fromkeys(_required(name, train) for name in names))
-    known = _known_columns(train, test) if test else set()
+    asked = list(dict.fromkeys(require_column(train, name, "task.target") for name in settings.targets))
+    filled = _filled_columns(test) if test else set()
+    # A test table may carry the target as an empty column, but also a feature that is mostly empty.
+    known = filled | {
+        c
+        for c in (test.columns if test else ())
+        if c in train.fields and c not in filled and _is_sparse(train, c)
+    }
+    spare = [column for column in train.columns if column not in known and column != fold_column]
     per_class: dict[str, str] = {}
     if sample:
         keys = _keys(sample, train, test, asked)
         outputs = [column for column in sample.columns if column not in keys]
-        spare = [c for c in train.columns if c not in known and c not in keys and c != fold_column]
-        targets, per_class = _targets_for(outputs, asked, spare, train, sample, test)
+        targets, per_class = _targets_for(
+            outputs, asked, [c for c in spare if c not in keys], train, sample, test
+        )
         own = [key for key in keys if len(keys) == 1 or _is_unique(key, train, test)] or _own_id(
             train, test, targets
         )
+        filled = filled if test else set(keys)
     else:
-        spare = [column for column in train.columns if column not in known and column != fold_column]
-        targets = asked or _only_target(spare, train, has_test=test is not None)
+        targets = asked or _only_target(spare, train, test is not None, goal, settings.horizon)
         own = keys = _own_id(train, test, targets)
+    if own and (entity := _entity_keys(own[0], train, targets, settings)):
+        own, keys = [], keys if sample else [key for key in entity if not test or key in test.fields]
     made_up = next(name for name in ("id", "row_id", "row_number", "mars_id") if not train.find(name))
     id_column = own[0] if own else made_up
     if lacking := [key for key in keys if key != id_column and key not in train.columns]:
         raise UnknownLayout(f"the submission is keyed by {listed(lacking)}, which {train.name} lacks")
-    return Recipe(
-        sources=sources,
+    columns = [c for c in train.columns if c not in (id_column, fold_column, *targets)]
+    columns = [c for c in columns if c in keys or not _counts_rows(train, c)]
+    features = [c for c in columns if c in filled or c in keys or not (test or sample)]
+    return Schema(
         id_column=id_column,
-        row_numbers=[
-            c for c in train.columns if c not in (id_column, *keys, *targets) and _counts_rows(train, c)
-        ],
         keys=keys,
         targets=targets,
         per_class=per_class,
         fold_column=None if fold_column in targets else fold_column,
+        features=features,
+        train_only=[c for c in columns if c not in set(features)] if len(features) < len(columns) else [],
     )
 
 
-def filled_columns(test: Table) -> set[str]:
-    """A test table may carry the target, or what is known only afterwards, as an empty column."""
+def require_column(table: Table, name: str, setting: str) -> str:
+    if not (column := table.find(name)):
+        raise InputError(f"{setting}: {table.name} has no column {name!r}. It has {listed(table.columns)}")
+    return column
+
+
+def _entity_keys(column: str, train: Table, targets: list[str], settings: TaskSettings) -> list[str]:
+    """Return the columns that name a row, where the id names a series or a group instead."""
+    if column not in train.fields or pc.count_distinct(train.sample[column]).as_py() > len(train.sample) / 2:
+        return []
+    series = [require_column(train, name, "task.series") for name in settings.series or [column]]
+    for time in time_columns(train.head, [c for c in train.columns if c not in (column, *targets)]):
+        if row_codes(map(train.column, [*series, time]), train.rows).max() + 1 == train.rows:
+            return [c for c in train.columns if c in (*series, time)]
+    return [column] if settings.split_column and train.find(settings.split_column) == column else []
+
+
+def _filled_columns(test: Table) -> set[str]:
     return {
         column
         for column in test.columns
-        if test.head[column][0].as_py().strip() not in MISSING
-        or len(present(test.head[column]))
-        or len(present(test.column(column)))
+        if test.head[column][0].as_py().strip() not in MISSING or len(present(test.column(column)))
     }
 
 
-def _known_columns(train: Table, test: Table) -> set[str]:
-    """The columns that cannot be the target: the test table fills them, or most training rows do not."""
-    filled = filled_columns(test)
-    empty = (set(test.columns) - filled) & set(train.columns)
-    return filled | {column for column in empty if len(present(train.head[column])) <= len(train.head) / 2}
+def _is_sparse(table: Table, column: str) -> bool:
+    return len(present(table.head[column])) <= len(table.head) / 2
 
 
 def _counts_rows(table: Table, column: str) -> bool:
-    if not words(column) or not set(words(column)) <= COUNTER_WORDS:
+    if (
+        not words(column)
+        or not set(words(column)) <= COUNTER_WORDS
+        or not all_match(table.head[column], r"^\d+$")
+    ):
         return False
-    cells = table.head[column]
-    return all_match(cells, r"^\d+$") and pc.count_distinct(cells).as_py() == len(cells)
+    return column == "Unnamed: 0" or pc.count_distinct(table.head[column]).as_py() == len(table.head)
 
 
 def _is_unique(column: str, *tables: Table | None) -> bool:
-    having = [table for table in tables if table and column in table.columns]
-    return all(pc.count_distinct(table.column(column)).as_py() == table.rows for table in having)
-
-
-def _required(name: str, train: Table) -> str:
-    if not (column := train.find(name)):
-        raise InputError(f"task.target: {train.name} has no column {name!r}. It has {listed(train.columns)}")
-    return column
+    return all(table.is_unique(column) for table in tables if table and column in table.fields)
 
 
 def _keys(sample: Table, train: Table, test: Table | None, asked: list[str]) -> list[str]:
@@ -141,7 +162,7 @@ def _targets_for(
     if not spare:
         raise NoTarget(f"{train.name} has no target column: {sample.name} asks for {listed(outputs)}")
     if len(outputs) == 1 and (test or len(spare) == 1):
-        return _only_target(spare, train, has_test=True), {}
+        return _only_target(spare, train, True, ""), {}
     raise UnknownLayout(f"{train.name} has no column for {listed(outputs)} of {sample.name}")
 
 
@@ -152,18 +173,30 @@ def _match_classes(classes: list[str], outputs: list[str]) -> dict[str, str]:
         if not all(output.startswith(first[:cut]) for output in outputs):
             break
         named = {name_key(canonical(output[cut:])): output for output in outputs}
-        by_output = {named.get(name_key(canonical(name))): name for name in classes}
+        exact = {output[cut:]: output for output in outputs}
+        by_output = {exact.get(name) or named.get(name_key(canonical(name))): name for name in classes}
         if None not in by_output and len(by_output) == len(classes):
             return {by_output.get(output, output[cut:]): output for output in outputs}
     return {}
 
 
-def _only_target(spare: list[str], train: Table, has_test: bool) -> list[str]:
-    if has_test and len(spare) == 1:
-        return spare
+def _only_target(
+    spare: list[str], train: Table, has_test: bool, goal: str, horizon: int | None = None
+) -> list[str]:
+    """Return the one column that the test rows lack, that the description asks for, or whose name says so."""
+    keys = {*_own_id(train, None, []), *time_columns(train.head, spare[:100])}
+    rest = [column for column in spare if column not in keys]
     named = [column for column in spare or train.columns if name_key(column) in ("target", "label")]
-    if len(named) == 1:
-        return named
+    told = list(filter(None, [named_target(goal, rest)]))
+    is_forecast = horizon or asks_for_forecast(goal)
+    amounts = [
+        c
+        for c in rest
+        if is_forecast and words(c)[-1:] != ["id"] and all_match(present(train.head[c]), r"^\PL*$")
+    ]
+    for found in (spare * has_test, named, told, rest, amounts):
+        if len(found) == 1:
+            return found
     which = (
         f"could be any of {listed(spare)}" if spare else "is not clear, since the test table has every column"
     )

@@ -1,47 +1,130 @@
 """From the user's files to a dataset that has been checked."""
 
-import os
 import re
+from dataclasses import dataclass, replace
+from os.path import dirname, splitext
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from mars_ray.errors import InputError
-from mars_ray.problem.data.layout.assemble import assemble, require_unique
-from mars_ray.problem.data.layout.columns import NoTarget, find_columns
-from mars_ray.problem.data.layout.dataset import Dataset
-from mars_ray.problem.data.layout.lost_rows import check_nothing_lost
-from mars_ray.problem.data.layout.recipe import UnknownLayout
-from mars_ray.problem.data.layout.references import FileIndex
-from mars_ray.problem.data.layout.sides import find_sides
-from mars_ray.problem.data.layout.sources import find_sources
-from mars_ray.problem.data.read.cells import NUMBER, all_match, is_missing
+from mars_ray.problem.data.dataset import Dataset, Schema
+from mars_ray.problem.data.layout.assemble import assemble, in_submission_order, require_unique
+from mars_ray.problem.data.layout.columns import TEST_FOLDER, NoTarget, find_columns
+from mars_ray.problem.data.layout.file_index import FileIndex
+from mars_ray.problem.data.layout.ids import distinct_ids, numbers_after
+from mars_ray.problem.data.layout.labels import read_labels
+from mars_ray.problem.data.layout.sources import Sources, UnknownLayout, find_sources
+from mars_ray.problem.data.read.cells import NUMBER, texts
+from mars_ray.problem.data.read.dates import looks_like_dates
 from mars_ray.problem.data.read.files import DataFiles
-from mars_ray.problem.data.read.names import listed
-from mars_ray.problem.data.read.tables import open_table
+from mars_ray.problem.data.read.formats import NotATable
+from mars_ray.problem.data.read.names import PART_WORDS, Part, listed
+from mars_ray.problem.data.read.numerals import with_plain_numbers
+from mars_ray.problem.data.read.tables import Table, open_table
+from mars_ray.problem.data.read.totals import refuse_totals
+from mars_ray.settings import TaskSettings
 
 MIN_ROWS = 5
+NOTES = (".txt", ".md", ".csv", ".json", ".xml")
 
 
-def discover(files: DataFiles, target: str | list[str] | None) -> Dataset:
-    """Read and check the data. Raises InputError for a fault, or UnknownLayout where a splitter might do."""
-    sources = find_sources(files)
-    index = FileIndex(files, sources)
+@dataclass(frozen=True)
+class Found:
+    """A dataset, with what only its preparation needs."""
+
+    dataset: Dataset
+    sources: Sources
+    sample: Table | None
+    others: list[Table]  # that may become side tables
+    notes: list[str]  # for the user
+
+
+def discover(files: DataFiles, settings: TaskSettings, goal: str, has_classes: bool = False) -> Found:
+    """Read and check the data. Raises InputError for a fault, or UnknownLayout where a splitter might do.
+
+    `has_classes` says that the targets are not numbers, whatever they look like.
+    """
+    sources = find_sources(files, settings.targets, goal)
+    index = FileIndex(files, [table.name for table in sources.main.values()])
+    for table in (sources.train, sources.validation, sources.labels):
+        if table:
+            refuse_totals(table)
+    found = _read(files, sources, index, settings, goal)
+    schema, others = found.dataset.schema, list[Table]()
+    for name in sorted(
+        set(sources.others).difference(found.dataset.linked_files() if sources.others else ())
+    ):
+        try:
+            others += filter(lambda table: table.rows, [open_table(files, name)])
+        except NotATable:
+            continue
+    main = {role: table for role, table in sources.main.items() if role != "sample"}
+    kept = {schema.id_column, *schema.keys, *(schema.targets if has_classes or schema.per_class else ())}
+    tables, notes = with_plain_numbers([*main.values(), *others], kept, settings.decimal)
+    if tables[: len(main)] != list(main.values()):
+        sources = replace(sources, **dict(zip(main, tables, strict=False)))  # type: ignore[arg-type]
+        found = _read(files, sources, index, settings, goal)
+    _check_features(found, index, bool(others))
+    return replace(found, others=tables[len(main) :], notes=notes + found.notes)
+
+
+def _read(files: DataFiles, sources: Sources, index: FileIndex, settings: TaskSettings, goal: str) -> Found:
     train, test, sample = assemble(files, sources, index)
     try:
-        recipe = find_columns(train, test, sample, target, sources)
+        schema = find_columns(train, test, sample, settings, goal)
     except NoTarget as error:
         raise UnknownLayout(str(error)) if index.names else error from None
-    dataset = Dataset(files, recipe, index)
-    dataset.amend(file_columns=_file_columns(dataset))
-    for check in (_check_labels, _check_ids, _check_files, _check_features, check_nothing_lost):
-        check(dataset)
-    dataset.amend(fresh_ids=_needs_fresh_ids(dataset), sides=find_sides(dataset))
-    return dataset
+    shown = {
+        schema.id_column,
+        schema.fold_column,
+        *schema.keys,
+        *schema.targets,
+        *schema.features,
+        *schema.train_only,
+    }
+    counters = [column for column in train.columns if column not in shown]
+    notes = [f"Columns that only number the rows are left out: {listed(counters)}."] * bool(counters)
+    if sample and sources.sample:
+        names = [name.replace("Unnamed: 0", "") for name in sources.sample.columns]
+        keys = [column if column in schema.keys else None for column in sample.columns]
+        schema = schema.model_copy(update={"header": list(zip(names, keys, strict=True))})
+    test = in_submission_order(test, sample, schema.keys)
+    targets = {}
+    for name in schema.targets:
+        targets[name], respelled = read_labels(
+            train.column(name), name, settings.missing_labels, schema.per_class
+        )
+        notes += respelled
+    train_ids, test_ids = _own_ids(schema, train, test)
+    own_ids = pa.concat_arrays([train_ids, test_ids])
+    dataset = Dataset(files, schema, train, test, own_ids, own_ids, targets)
+    paths = _paths(dataset, index)
+    if sources.train:
+        ids = distinct_ids(train_ids, test_ids, name_files=bool(paths.keys() - train.fields.keys()))
+    else:  # the ids are paths, which hold the class
+        ids = pa.concat_arrays([numbers_after(test_ids, train.rows), test_ids])
+    features = [column for column in schema.features if column not in paths]
+    folders = index.folders.intersection(path for own in paths.values() for path in own) if paths else ()
+    dataset = replace(dataset.amended(features=features, folders=sorted(folders)), ids=ids, paths=paths)
+    _check_labels(dataset)
+    _check_ids(dataset, sources)
+    _check_files_taken(dataset, sources, index)
+    return Found(dataset, sources, sample, [], notes)
 
 
-def _file_columns(dataset: Dataset) -> dict[str, str]:
-    """The features that name files, or else the id if it does."""
-    train, index, id_column = dataset.train, dataset.index, dataset.recipe.id_column
+def _own_ids(schema: Schema, train: Table, test: Table | None) -> tuple[pa.Array, pa.Array]:
+    name, count = schema.id_column, test.rows if test else 0
+    return (
+        train.column(name) if name in train.fields else texts(np.arange(train.rows)),
+        test.column(name) if test and name in test.fields else texts(np.arange(count) + train.rows),
+    )
+
+
+def _paths(dataset: Dataset, index: FileIndex) -> dict[str, list[str]]:
+    """Return each row's file or folder, for the features that name files, or else for the id if it does."""
+    train, schema = dataset.train, dataset.schema
 
     def names_files(column: str) -> bool:
         cells = train.head[column][:50].to_pylist()
@@ -49,84 +132,88 @@ def _file_columns(dataset: Dataset) -> dict[str, str]:
         if dataset.files.made and not any("/" in cell or cell in index.known for cell in cells):
             return False
         # Only an id may name a file by a bare number: a count that happens to be 3 does not mean 3.png.
-        is_id = column == id_column or "id" in column.lower()
+        is_id = column == schema.id_column or "id" in column.lower()
         return (is_id or not re.match(NUMBER, cells[0])) and index.names_files(cells, "train")
 
-    if not index.names:
-        return {}
-    found = {column: column for column in dataset.features if names_files(column)}
-    if not found and id_column in train.columns and names_files(id_column):
-        return {next(name for name in ("file", "file_path", "mars_file") if not train.find(name)): id_column}
+    columns = {column: column for column in schema.features if index.names and names_files(column)}
+    if not columns and index.names and schema.id_column in train.fields and names_files(schema.id_column):
+        columns = {next(n for n in ("file", "file_path", "mars_file") if not train.find(n)): schema.id_column}
+    found = {}
+    for name, column in columns.items():
+        marks = train.column(schema.fold_column).to_pylist() if schema.fold_column else [""] * train.rows
+        parts: list[Part] = [PART_WORDS.get(mark.lower(), "train") for mark in marks]
+        parts += ["test"] * len(dataset.test_rows)
+        cells = dataset.column(column).to_pylist()
+        found[name] = paths = [index.resolve(cell, part) for cell, part in zip(cells, parts, strict=True)]
+        if lost := [
+            cells[row] for row in (*dataset.labelled, *dataset.test_rows) if cells[row] and not paths[row]
+        ]:
+            raise InputError(f"column {column!r} names files that are not in task.data: {listed(lost, 3)}")
     return found
 
 
-def _needs_fresh_ids(dataset: Dataset) -> bool:
-    train, test = dataset.own_ids[: dataset.train_size], dataset.own_ids[dataset.train_size :]
-    if not dataset.recipe.sources.train or pc.is_in(train, test).true_count or is_missing(train).any():
-        return True
-    if dataset.recipe.sources.validation and pc.count_distinct(train).as_py() < dataset.train_size:
-        return True
-    if dataset.recipe.id_column not in dataset.recipe.file_columns.values():
-        return False
-    # A file's name may hold its class (cat.1.jpg). Hashes and counters do not.
-    shapes = pc.replace_substring_regex(train, r"\d+", "", max_replacements=1)
-    return not all_match(train, r"^[0-9a-fA-F-]+(\.\w+)?$") and pc.count_distinct(shapes).as_py() > 1
-
-
 def _check_labels(dataset: Dataset) -> None:
-    table, targets = dataset.train.name, dataset.recipe.targets
+    table, targets = dataset.train.name, dataset.schema.targets
     if len(dataset.labelled) < MIN_ROWS:
         raise InputError(
             f"{table} has {len(dataset.labelled)} rows with a value for {listed(targets)}, "
             f"and at least {MIN_ROWS} are needed"
         )
-    if all(pc.count_distinct(labels).as_py() == 1 for labels in dataset.answers()):
-        only = dataset.labels(targets[0])[0].as_py()
+    if all(pc.all(pc.equal(labels, labels[0])).as_py() for labels in dataset.answers):
+        only = dataset.answers[0][0].as_py()
         raise InputError(f"the target {targets[0]!r} in {table} has only one class, {only!r}")
 
 
-def _check_ids(dataset: Dataset) -> None:
-    train, recipe, labelled = dataset.train, dataset.recipe, dataset.labelled
-    if table := dataset.test or dataset.sample:
-        for keys in {tuple(recipe.keys), (recipe.id_column,)} - {()}:
-            ids = pc.binary_join_element_wise(*map(dataset.test_column, keys), "|")
-            require_unique(ids, table.name, ", ".join(keys))
-            if pc.equal(ids, "").true_count:
-                raise InputError(f"{table.name} has a row with no id in column {keys[0]!r}")
+def _check_ids(dataset: Dataset, sources: Sources) -> None:
+    train, schema, labelled = dataset.train, dataset.schema, dataset.labelled
+    are_distinct = dataset.ids.equals(dataset.own_ids)
+    for keys in {tuple(schema.keys), (schema.id_column,)} - {()} if dataset.test else ():
+        assert dataset.test
+        ids = pc.binary_join_element_wise(*(dataset.column(key)[train.rows :] for key in keys), "|")
+        if not are_distinct or keys != (schema.id_column,):
+            require_unique(ids, dataset.test.name, ", ".join(keys))
+        if pc.equal(ids, "").true_count:
+            raise InputError(f"{dataset.test.name} has a row with no id in column {keys[0]!r}")
     # A validation table may number its rows from 1 again.
-    first = open_table(dataset.files, train.name).rows if recipe.sources.validation else train.rows
+    first = sources.train.rows if sources.train and sources.validation else train.rows
     try:
-        for rows in (labelled[labelled < first], labelled[labelled >= first]):
-            require_unique(dataset.own_ids.take(rows), train.name, recipe.id_column)
+        for rows in () if are_distinct else (labelled[labelled < first], labelled[labelled >= first]):
+            require_unique(dataset.own_ids.take(rows), train.name, schema.id_column)
     except InputError:
-        if recipe.file_columns and not dataset.test and dataset.train_only:
+        if dataset.paths and not sources.test and schema.train_only:
             raise UnknownLayout(f"{train.name} has several rows for one file") from None
         raise
 
 
-def _check_files(dataset: Dataset) -> None:
-    for name, paths in dataset.paths.items():
-        source = dataset.recipe.file_columns[name]
-        cells = dataset.column(source).to_pylist()
-        needed = [*dataset.labelled, *dataset.test_rows]
-        if lost := [cells[row] for row in needed if cells[row] and not paths[row]]:
-            raise InputError(f"column {source!r} names files that are not in task.data: {listed(lost, 3)}")
-
-
-def _check_features(dataset: Dataset) -> None:
-    if dataset.recipe.file_columns or _id_is_a_feature(dataset):
+def _check_files_taken(dataset: Dataset, sources: Sources, index: FileIndex) -> None:
+    """Where no table lists the examples, every file in their folders should be one."""
+    rows = [] if sources.train else [*range(dataset.train_size)]
+    if dataset.test and dataset.test.name == TEST_FOLDER:
+        rows += dataset.test_rows.tolist()
+    taken = {paths[row] for paths in dataset.paths.values() for row in rows}
+    if not taken or not (rest := [name for name in index.names if name not in taken]):
         return
-    if (sample := dataset.sample) and not dataset.test:
-        if dataset.index.names:
+    folders, stems = set(map(dirname, taken)), {splitext(path)[0] for path in taken}
+    # A file that has an example's name, or is a list or a note, is about the examples.
+    left = [
+        n
+        for n in rest
+        if dirname(n) in folders and splitext(n)[0] not in stems and not n.lower().endswith(NOTES)
+    ]
+    if len(left) > len(taken) / 100:
+        raise UnknownLayout(f"the folders of examples also hold files of another kind: {listed(left, 3)}")
+
+
+def _check_features(found: Found, index: FileIndex, has_sides: bool) -> None:
+    dataset, sample = found.dataset, found.sample
+    # A plain series has only a date, and a table of ids may have its features beside it.
+    if dataset.paths or has_sides or looks_like_dates(dataset.own_ids):
+        return
+    if sample and not found.sources.test and set(dataset.schema.features) <= set(dataset.schema.keys[1:]):
+        if index.names:
             raise UnknownLayout(f"there is no test table, and the rows of {sample.name} name no files")
         raise InputError(f"there is a {sample.name}, but no test table or test files to predict from")
-    if not dataset.features:
-        if dataset.index.names:
+    if not dataset.schema.features:
+        if index.names:
             raise UnknownLayout(f"{dataset.train.name} has no features, and its rows name no files")
         raise InputError(f"{dataset.train.name} has no column to predict from")
-
-
-def _id_is_a_feature(dataset: Dataset) -> bool:
-    """A plain series has a date and a target, and a table of ids may have its features beside it."""
-    dated = all_match(dataset.own_ids[:100], r"^\d{1,4}[-/.]\d{1,2}")
-    return dated or any(os.path.splitext(name)[1] != ".json" for name in dataset.recipe.sources.others)

@@ -1,34 +1,72 @@
-"""One spelling for each class of a target."""
+"""A target's labels: which rows have none, and which spellings are one class."""
 
 import re
 import unicodedata
+from collections import defaultdict
+from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mars_ray.problem.data.read.cells import texts
-from mars_ray.problem.data.reproduce import canonical
+from mars_ray.errors import InputError
+from mars_ray.problem.data.read.cells import MISSING, all_match, present, texts
 
-MAX_RESPELLED = 50
+MAX_RESPELLED = 50  # classes
+MAY_BE_CLASSES = ("NA", "?")
+SHORT_WORDS = {"no", "ok", "on", "off", "up"}
+
+
+def read_labels(
+    cells: pa.Array, name: str, missing: list[str] | None, classes: Collection[str]
+) -> tuple[pa.Array, list[str]]:
+    """Return the labels, with null for none, and a note of respellings. `classes` are surely classes."""
+    words = ["", *(set(MISSING).difference(classes) if missing is None else missing)]
+    is_absent = pc.is_in(cells, pa.array(words))
+    absent = pc.unique(cells.filter(is_absent)).to_pylist()
+    for word in (word for word in MAY_BE_CLASSES if word in absent and missing is None):
+        if _may_be_a_class(word, cells):
+            raise InputError(
+                f"the target {name!r} holds {word!r}, which could be a class or a missing label. Set "
+                f"task.missing_labels=[] to keep it as a class, or task.missing_labels={word} to leave its rows out"
+            )
+    labels = pc.if_else(is_absent, None, cells) if absent else cells
+    if pc.count_distinct(labels[:1000]).as_py() > MAX_RESPELLED:
+        return labels, []
+    encoded = labels.dictionary_encode()
+    if len(names := encoded.dictionary.to_pylist()) > MAX_RESPELLED:
+        return labels, []
+    counts = np.bincount(encoded.indices.drop_null().to_numpy(), minlength=len(names))
+    alike = defaultdict(list)
+    for index in np.argsort(-counts, kind="stable"):  # each class takes its commonest spelling
+        alike[class_key(names[index])].append(names[index])
+    groups = [group for group in alike.values() if len(group) > 1]
+    if not groups or not all(map(_is_one_word, groups)) or any(len({*g} & {*classes}) > 1 for g in groups):
+        return labels, []
+    note = "; ".join(f"{', '.join(map(repr, group[1:]))} as {group[0]!r}" for group in groups[:5])
+    respelled = texts(alike[class_key(name)][0] for name in names).take(encoded.indices)
+    return respelled, [f"In the target {name!r}, spellings of one class are joined: {note}."]
+
+
+def _may_be_a_class(word: str, cells: pa.Array) -> bool:
+    """It is none among numbers, or beside yes and no. It may be one where it is common, or beside codes such as EU."""
+    others = pc.unique(present(cells))
+    if all_match(others, r"(?i)^([^\pL]*\d[^\pL]*(e[-+]?\d+)?|yes|no|y|n|true|false)$"):
+        return False
+    has_codes = pc.match_substring_regex(others, r"^[^\p{Ll}]{1,5}$").true_count > len(others) / 2
+    return bool(has_codes or pc.equal(cells, word).true_count >= len(cells) / 20)
 
 
 def class_key(name: str) -> str:
-    """The key that spellings of one class share, such as `Yes` and `yes`, or 1 and 1.0."""
-    if re.fullmatch(r"0\d+|\d+\.\d*[1-9]0*", name):  # 01 and 1, or 1.1 and 1.10, may be different codes
-        return name
-    return unicodedata.normalize("NFC", canonical(name) if len(name) > 1 else name)  # A and a may differ
+    """The key that `Yes` and `yes` share, or 1 and 1.0. But 01 and 1, or 1.1 and 1.10, may be different codes."""
+    return unicodedata.normalize("NFC", re.sub(r"^(-?[1-9]\d*|0)\.0+$", r"\1", name).lower())
 
 
-def one_spelling(labels: pa.Array) -> pa.Array:
-    """Among a few classes, each takes its commonest spelling."""
-    if pc.count_distinct(labels[:1000]).as_py() > MAX_RESPELLED:
-        return labels
-    encoded = labels.dictionary_encode()
-    if len(names := encoded.dictionary.to_pylist()) > MAX_RESPELLED:
-        return labels
-    keys = list(map(class_key, names))
-    commonest = {
-        keys[i]: names[i] for i in np.argsort(np.bincount(encoded.indices.to_numpy()), kind="stable")
-    }
-    return texts(commonest[key] for key in keys).take(encoded.indices)
+def _is_one_word(spellings: list[str]) -> bool:
+    """Whether these differ only as people type a word. In codes such as AA, Aa and aa, case has a meaning."""
+    typed = {unicodedata.normalize("NFC", name) for name in spellings}
+    word = class_key(spellings[0])
+    if len(typed) == 1 or not any(map(str.isalpha, word)):
+        return True
+    is_typed = typed <= {word, word.upper(), word.title(), word.capitalize()}
+    return is_typed and (word in SHORT_WORDS or len(set(filter(str.isalpha, word))) > 2)

@@ -15,6 +15,12 @@ def judged(count: int) -> slice:
     return slice(None, None, count // MAX_JUDGED_ROWS + 1)
 
 
+def label_order(labels: pa.Array) -> Array:
+    """The labels as numbers: their own, or one for each class."""
+    values = numbers(labels)
+    return codes(labels) if np.isnan(values).any() else values
+
+
 def spells_out(cells: pa.Array, labels: pa.Array) -> bool:
     """Whether each cell holds its label as a word, as train/cat/1.jpg does, whichever the class."""
     pairs = zip(cells.to_pylist(), labels.to_pylist(), strict=True)

@@ -1,115 +1,174 @@
-"""Other tables in the data. Solutions get those that join to the rows, less any column that holds a label."""
+"""Side tables. Solutions get every one, less any column that could hold labels."""
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mars_ray.errors import InputError
-from mars_ray.problem.data.layout.dataset import Dataset
+from mars_ray.problem.data.dataset import Dataset, Side
+from mars_ray.problem.data.layout.ids import as_view_ids, holds_ids
 from mars_ray.problem.data.layout.leaks import gives_away, judged
-from mars_ray.problem.data.layout.recipe import Side
-from mars_ray.problem.data.read.cells import Array, is_missing, positions
-from mars_ray.problem.data.read.names import PART_WORDS, part_of, stem, words
+from mars_ray.problem.data.read.cells import Array, codes, is_missing, numbers, positions, present, row_codes
+from mars_ray.problem.data.read.names import PART_WORDS, listed, name_key, part_of, stem, words
 from mars_ray.problem.data.read.tables import Table
 
-HASH_FACTOR = 0x9E3779B97F4A7C15
-Join = tuple[Array, Array]  # rows of the other table, and the dataset's row for each
+Join = tuple[Array, Array]  # rows of the side table, and the dataset's row for each
+MAX_COMPARED = 30  # columns of each table, where none match by name
 
 
-def find_sides(dataset: Dataset) -> dict[str, Side]:
-    used = set(dataset.used_files())
+def with_sides(dataset: Dataset, tables: Sequence[Table]) -> tuple[Dataset, list[str]]:
+    """Add side tables to the dataset. Also returns notes of what solutions do not get."""
     # train_events.csv and test_events.csv become one events.csv, since validation rows change sides.
     families = defaultdict(list)
-    for name in sorted(set(dataset.recipe.sources.others) - used):
-        try:
-            table = dataset.open_table(name)
-        except InputError:
-            if name.lower().endswith(".json"):
-                continue
-            raise
-        if table.rows:
-            own = "_".join(word for word in words(stem(name)) if word not in PART_WORDS)
-            families[re.sub(r"[^\w.-]", "_", (own or "extra") if part_of(name) else stem(name))].append(table)
-    sides = {}
-    for name, tables in families.items():
-        if side := _side(dataset, tables):
-            name += "_extra" * (name in ("train", "test", "sample_submission"))
-            sides[f"{name}.csv"] = side
-    return sides
+    for table in tables:
+        own = "_".join(word for word in words(stem(table.name)) if word not in PART_WORDS)
+        families[(own or "extra") if part_of(table.name) else stem(table.name)].append(table)
+    sides, kept, notes = {}, {}, []
+    for name, family in families.items():
+        name = re.sub(r"[^\w.-]", "_", stem(family[0].name) if len(family) == 1 else name)
+        name += "_extra" * (name in ("train", "test", "sample_submission") or f"{name}.csv" in sides) + ".csv"
+        table, test_from = _joined(dataset, family)
+        side = _side(dataset, table)
+        renamed = {c: as_view_ids(dataset, table.column(c), test_from) for c in side.references}
+        table = table.with_columns(
+            renamed, (dataset.digest(), dataset.ids[0].as_py(), test_from) if renamed else None
+        )
+        columns, sources = _safe_columns(dataset, table, side), listed([table.name for table in family])
+        withheld = [
+            c
+            for c in dict.fromkeys(c for t in family for c in t.columns)
+            if not table.find(c) or table.find(c) not in columns
+        ]
+        if withheld and set(columns) <= set(side.joins):
+            notes.append(f"Solutions do not get {sources}: it holds labels, or is about labelled rows only.")
+            continue
+        if withheld:
+            notes.append(f"Solutions get {sources} without {listed(withheld)}, which could hold labels.")
+        sides[name] = side.model_copy(update={"references": [c for c in side.references if c in columns]})
+        kept[name] = replace(table, fields={column: table.fields[column] for column in columns})
+    return replace(dataset.amended(sides=sides), sides=kept), notes
 
 
-def _side(dataset: Dataset, tables: list[Table]) -> Side | None:
-    recipe = dataset.recipe
-    columns = [column for column in tables[0].columns if all(column in table.columns for table in tables)]
-    columns = [column for column in columns if column not in dataset.paths]  # views rename files
-    by_id = recipe.id_column in columns and recipe.id_column in dataset.train.columns
-    keys = [recipe.id_column] if by_id else [column for column in columns if column in dataset.features]
-    if not keys or (not by_id and set(columns) & set(recipe.targets)):
-        return None
-    joins = [_join_by_id(dataset, tables)] if by_id else _joins_by_features(dataset, tables, keys)
-    if by_id:  # having a row at all may mark a class
-        has_row = pc.if_else(pa.array(np.isin(dataset.labelled, joins[0][1])), "1", "")
-        if any(gives_away(has_row, labels) for labels in dataset.answers()):
-            return None
-    hidden = {*recipe.targets, *dataset.train_only, recipe.fold_column, *recipe.row_numbers}
-    columns = [
-        column
-        for column in columns
-        if column in keys or not (column in hidden or _leaks(dataset, _cells(tables, column), joins))
+def _joined(dataset: Dataset, family: list[Table]) -> tuple[Table, int]:
+    """Return the tables end to end, and where those that came with the test data start."""
+    family = sorted(family, key=lambda table: part_of(table.name) == "test")
+    first = family[0].spelled_like([dataset.schema.id_column, *dataset.train.columns])
+    tables = [first, *(table.spelled_like(first.columns) for table in family[1:])]
+    columns = [column for column in first.columns if all(column in table.fields for table in tables)]
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        return (batch for table in tables for batch in table.batches(columns))
+
+    whole = first.derive([table.path for table in tables], batches) if len(tables) > 1 and columns else first
+    return whole, sum(table.rows for table in tables if part_of(table.name) != "test")
+
+
+def _side(dataset: Dataset, table: Table) -> Side:
+    """Find the columns that join: by name, or else by their values."""
+    id_column, features = dataset.schema.id_column, dataset.schema.features
+    joins = {column: column for column in table.columns if column in features}
+    # The `id` of stores.csv is the rows' `store_id`, and not their own id.
+    key, subject = table.columns[0], name_key(stem(table.name))
+    if name_key(key) in ("id", "key", "code"):
+        forms = {
+            subject,
+            subject.removesuffix("s"),
+            subject.removesuffix("es"),
+            subject.removesuffix("ies") + "y",
+        }
+        for feature in (c for c in features if re.sub("(id|key|code)$", "", name_key(c)) in forms):
+            joins[key] = feature
+    references = [c for c in table.columns if c not in joins and holds_ids(dataset, c, table.sample[c])]
+    if id_column in table.fields and id_column in dataset.train.fields and id_column not in joins:
+        # An event has an `id` of its own, beside the `customer_id`.
+        entity = set(words(stem(dataset.train.name).removesuffix("s")))
+        rivals = [
+            c
+            for c in references
+            if c != id_column and (entity & set(words(c)) or table.rows > len(dataset.ids))
+        ]
+        is_own = name_key(id_column) == "id" and rivals and table.is_unique(id_column)
+        others = [c for c in references if c != id_column]
+        references = [*rivals, *(c for c in others if c not in rivals)] if is_own else [id_column, *others]
+    if references:
+        joins = {references[0]: id_column} | joins
+    if not joins:
+        pairs = product(table.columns[:MAX_COMPARED], features[:MAX_COMPARED])
+        joins = {a: b for a, b in pairs if _same_values(table.sample[a], dataset.train.sample[b])}
+    return Side(joins=joins, references=references, owner=next(iter(references), None))
+
+
+def _same_values(ours: pa.Array, theirs: pa.Array) -> bool:
+    ours, theirs = (pc.unique(present(cells)) for cells in (ours, theirs))
+    shared = pc.is_in(ours, theirs).true_count
+    is_text = np.isnan(numbers(ours[:20])).all()
+    return bool(shared > 2 and shared > 0.8 * (min if is_text else max)(len(ours), len(theirs)))
+
+
+def _safe_columns(dataset: Dataset, table: Table, side: Side) -> list[str]:
+    """Return the columns that give no label away, under any of the table's joins."""
+    schema, joins = dataset.schema, list(_joins(dataset, table, side))
+    for _, rows in joins:  # having a row at all may mark a class
+        has_row = pc.if_else(pa.array(np.isin(dataset.labelled, rows)), "1", "")
+        if any(gives_away(has_row, labels) for labels in dataset.answers):
+            return []
+    # In a log of events, a column that is named like the target is usually its history.
+    is_log = side.owner and not table.is_unique(side.owner)
+    hidden = {schema.fold_column, *dataset.paths, *(() if is_log else (*schema.targets, *schema.train_only))}
+    hidden |= {
+        c
+        for c in dataset.train.columns
+        if c not in (schema.id_column, *schema.features, *schema.targets, *schema.train_only)
+    }
+    return [
+        c
+        for c in table.columns
+        if c in side.joins or not (c in hidden or _leaks(dataset, table.column(c), joins))
     ]
-    if len(columns) <= len(keys):
-        return None
-    withheld = [column for column in tables[0].columns if column not in columns]
-    return Side(sources=[table.name for table in tables], columns=columns, by_id=by_id, withheld=withheld)
 
 
-def _cells(tables: list[Table], column: str) -> pa.Array:
-    return pa.concat_arrays([table.column(column) for table in tables])
-
-
-def _join_by_id(dataset: Dataset, tables: list[Table]) -> Join:
-    rows = np.concatenate([dataset.rows_of(table) for table in tables])
-    return np.flatnonzero(rows >= 0), rows[rows >= 0]
-
-
-def _joins_by_features(dataset: Dataset, tables: list[Table], keys: list[str]) -> list[Join]:
-    """Join on each shared feature, then on all together: a copy of the labels may have no single key."""
-    found, our_hash, their_hash = [], np.zeros(1, np.uint64), np.zeros(1, np.uint64)
-    for key in keys:  # one at a time, since all of them may not fit in memory
-        theirs = _cells(tables, key)
-        found.append(positions(dataset.column(key), theirs))
-        our_hash = our_hash * HASH_FACTOR + found[-1].astype(np.uint64)
-        their_hash = their_hash * HASH_FACTOR + positions(theirs, theirs).astype(np.uint64)
-    if len(keys) > 1:
-        found.append(positions(pa.array(our_hash), pa.array(their_hash)))
-    return [(own[own >= 0], np.flatnonzero(own >= 0)) for own in found]
+def _joins(dataset: Dataset, table: Table, side: Side) -> Iterator[Join]:
+    """Join on the id, on each feature and on all features together. With no key, join by position."""
+    if side.owner:
+        rows = positions(table.column(side.owner), dataset.ids)
+        yield np.flatnonzero(rows >= 0), rows[rows >= 0]
+        return
+    pairs, size = list(side.joins.items()), len(dataset.ids)
+    for keys in [[pair] for pair in pairs[:MAX_COMPARED]] + [pairs] * (len(pairs) > 1):
+        columns = (pa.concat_arrays([dataset.column(ours), table.column(theirs)]) for theirs, ours in keys)
+        both = pa.array(row_codes(columns, size + table.rows))
+        own = positions(both[:size], both[size:])
+        yield own[own >= 0], np.flatnonzero(own >= 0)
+    if not pairs and table.rows in (dataset.train_size, size):
+        yield np.arange(table.rows), np.arange(table.rows)
 
 
 def _leaks(dataset: Dataset, cells: pa.Array, joins: list[Join]) -> bool:
     is_known = ~is_missing(cells)
     for own, rows in joins:
         # What is known of labelled rows only was learnt afterwards, and would also mark the validation rows.
-        if dataset.test_size and len(known := rows[is_known[own]]) > 0 and known.max() < dataset.train_size:
+        known = rows[is_known[own]]
+        tested = (
+            len(dataset.test_rows) * len(np.unique(known)) / dataset.train_size
+        )  # had it been known of them
+        if (tested > 5 or (tested and rows.max() < dataset.train_size)) and known.max() < dataset.train_size:
             return True
-        labelled = np.flatnonzero(np.isin(rows, dataset.labelled))
-        some = labelled[judged(len(labelled))]
-        if any(gives_away(cells.take(own[some]), y.take(rows[some])) for y in dataset.targets.values()):
-            return True
+        some = np.flatnonzero(np.isin(rows, dataset.labelled[judged(len(dataset.labelled))]))
+        # A value that all of an entity's events repeat counts once.
+        some = some[
+            np.unique(rows[some].astype(np.int64) * len(cells) + codes(cells.take(own[some])), True)[1]
+        ]
+        for labels in dataset.targets.values():
+            ours, theirs = cells.take(own[some]), labels.take(rows[some])
+            is_copy = rows[some][np.isclose(numbers(ours), numbers(theirs), 1e-9, 0)]
+            is_varied = pc.count_distinct(theirs).as_py() > max(20, len(np.unique(rows[some])) / 2)
+            if is_varied and len(np.unique(is_copy)) > 0.9 * len(np.unique(rows[some])):
+                return True
+            if gives_away(ours[judged(len(some))], theirs[judged(len(some))]):
+                return True
     return False
-
-
-def side_table(dataset: Dataset, side: Side, rows: Array, ids: pa.Array) -> pa.Table:
-    """The table for a view that holds these rows under these ids, in the view's order."""
-    tables = [dataset.open_table(name) for name in side.sources]
-    whole = pa.Table.from_batches([batch for table in tables for batch in table.batches(side.columns)])
-    if not side.by_id:
-        return whole
-    place = np.full(dataset.train_size + dataset.test_size + 1, -1)  # the last stays -1, for unknown ids
-    place[rows] = np.arange(len(rows))
-    places = place[np.concatenate([dataset.rows_of(table) for table in tables])]
-    order = np.argsort(places, kind="stable")[(places < 0).sum() :]
-    name = dataset.recipe.id_column
-    return whole.take(order).set_column(side.columns.index(name), name, ids.take(places[order]))

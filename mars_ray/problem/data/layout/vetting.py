@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 
-from mars_ray.problem.data.layout.dataset import Dataset
+from mars_ray.problem.data.dataset import Dataset
+from mars_ray.problem.data.layout.discover import Found
 from mars_ray.problem.data.layout.leaks import gives_away, judged
 from mars_ray.problem.data.layout.sources import LABEL_WORDS, is_submission
 from mars_ray.problem.data.read.cells import codes, texts
@@ -18,52 +19,57 @@ from mars_ray.problem.data.read.tables import open_table
 READ_BYTES = 2**24
 
 
-def shared_files(dataset: Dataset) -> list[str]:
-    files, listing = dataset.files, f"{MADE}/shared.txt"
-    known = set(files.names)
+def shared_files(files: DataFiles) -> dict[str, str]:
+    """Return the files that shared.txt names, each with its path in a view."""
+    listing, known = f"{MADE}/shared.txt", set(files.names)
     if listing not in known:
-        return []
+        return {}
     names: list[str] = []
     for line in filter(None, map(str.strip, Path(files.path(listing)).read_text("utf-8").splitlines())):
         name = line if line in known else line.removeprefix("data/").rstrip("/")
-        if name not in known and name not in dataset.index.folders:
+        if not (
+            own := [name] if name in known else [other for other in known if other.startswith(f"{name}/")]
+        ):
             raise ValueError(f"shared.txt names {line!r}, which is not under data/")
-        names += dataset.index.files_of(name)
-    return sorted(set(names))
+        names += own
+    return {name: "shared/" + name.removeprefix(f"{MADE}/") for name in sorted(names)}
 
 
-def vet(dataset: Dataset, original: DataFiles) -> None:
-    _same_submission(dataset, original)
+def vet(found: Found, original: DataFiles) -> None:
+    dataset = found.dataset
+    _same_submission(found, original)
     _apart(dataset)
-    entries = {path for paths in dataset.paths.values() for path in paths}
-    owned = {name for path in entries for name in dataset.index.files_of(path)}
+    owned = set(dataset.amended(shared={}).linked_files())
     rows = dataset.labelled[judged(len(dataset.labelled))]
-    for column in dataset.plain_features:
+    for column in dataset.schema.features:
         cells = dataset.train.column(column).take(rows)
         for target, labels in dataset.targets.items():
             if gives_away(cells, labels.take(rows)):
                 raise ValueError(f"the feature {column!r} gives away the target {target!r}")
-    for name in dataset.recipe.shared:
+    for name in dataset.schema.shared:
         if name in owned or part_of(name) or LABEL_WORDS & set(words(name)) or _lists_labels(dataset, name):
             raise ValueError(
-                f"shared.txt names {name!r}, which holds examples or could give away their answers"
+                f"shared.txt names {name!r}, which holds examples or could give away their answers. "
+                "Write a table of events or other details as a side table instead"
             )
 
 
-def _same_submission(dataset: Dataset, original: DataFiles) -> None:
+def _same_submission(found: Found, original: DataFiles) -> None:
     names = [name for name in original.names if SUFFIX.search(name) and is_submission(name)]
     if len(names) != 1:
         return
-    theirs, ours = open_table(original, names[0]), dataset.sample
-    if not ours or dataset.sample_header() != theirs.columns or ours.rows != theirs.rows:
+    theirs, ours = open_table(original, names[0]), found.sources.sample
+    if not ours or ours.columns != theirs.columns or ours.rows != theirs.rows:
         raise ValueError(f"out/sample_submission.csv must have the header and rows of data/{theirs.name}")
-    if dataset.recipe.keys and not ours.column(ours.columns[0]).equals(theirs.column(theirs.columns[0])):
+    if found.dataset.schema.keys and not ours.column(ours.columns[0]).equals(
+        theirs.column(theirs.columns[0])
+    ):
         raise ValueError(f"out/sample_submission.csv must have the ids of data/{theirs.name}, in order")
 
 
 def _apart(dataset: Dataset) -> None:
     """An example listed twice could be trained on and then scored."""
-    columns = [dataset.column(name) for name in dataset.plain_features[:100]]
+    columns = [dataset.column(name) for name in dataset.schema.features[:100]]
     columns += map(texts, dataset.paths.values())
     if not columns:
         return

@@ -1,1 +1,1 @@
-"""Stage 1: the user's files, and each table as clean cells of text."""
+"""Stage 1: the user's files, and each table as cells of text."""

@@ -1,6 +1,9 @@
 """Columns of text cells, and what they hold as numbers, codes and positions."""
 
+import json
 from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
 from functools import cache
 from typing import Any
 
@@ -13,7 +16,8 @@ from mars_ray.problem.cache import digest
 from mars_ray.problem.data.reproduce import canonical
 
 Array = NDArray[Any]
-MISSING = ["", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "#N/A", "#DIV/0!", "#VALUE!"]
+ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!"]  # a spreadsheet's
+MISSING = ["", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", *ERRORS]
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
@@ -35,6 +39,16 @@ def texts(values: Iterable[object] | Array) -> pa.Array:
     return pa.array(values if isinstance(values, np.ndarray) else list(values)).cast(pa.string())
 
 
+def as_text(value: object) -> str:
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, bytes):
+        raise ValueError("it has a column of raw bytes: save those as files, and list their names")
+    if isinstance(value, datetime):
+        return value.isoformat(" ")
+    return "" if value is None else str(value)
+
+
 def to_numpy(cells: pa.Array) -> Array:
     return np.asarray(cells.to_numpy(zero_copy_only=False))
 
@@ -45,12 +59,22 @@ def is_missing(cells: pa.Array) -> Array:
 
 def numbers(cells: pa.Array) -> Array:
     """Parse cells as floats, with NaN where a cell is not a number."""
+    with suppress(pa.ArrowInvalid):
+        cells[:20].cast(pa.float64())  # a cast that fails is slow
+        return to_numpy(cells.cast(pa.float64()))
     valid = pc.if_else(pc.match_substring_regex(cells, NUMBER), cells, "nan")
     return to_numpy(valid.cast(pa.float64()))
 
 
 def has_fractions(values: Array) -> bool:
     return bool((values > np.floor(values)).any())
+
+
+def are_distinct(cells: pa.Array) -> bool:
+    is_counter = (
+        np.isfinite(numbers(cells[:20])).all() and (np.diff(np.sort(numbers(cells), kind="stable")) > 0).all()
+    )
+    return bool(is_counter or pc.count_distinct(cells).as_py() == len(cells))  # hashing is ten times slower
 
 
 def positions(cells: pa.Array, among: pa.Array) -> Array:
@@ -71,6 +95,14 @@ def locate(cells: pa.Array, among: pa.Array) -> Array:
 
 def codes(cells: pa.Array) -> Array:
     return to_numpy(cells.dictionary_encode().indices)
+
+
+def row_codes(columns: Iterable[pa.Array], rows: int) -> Array:
+    """Number the rows from 0 by their cells in these columns. Equal rows get one number."""
+    found = np.zeros(rows, np.int64)
+    for cells in columns:
+        found = codes(pa.array(found * rows + codes(cells))).astype(np.int64)
+    return found
 
 
 def random_keys(count: int, seed: int) -> Array:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -18,9 +19,17 @@ JUNK = {"__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini"}
 NOT_DATA = {"journal.jsonl", "pyvenv.cfg"}  # these mark a run folder and a virtual environment
 
 
+def link_or_copy(source: str, target: str) -> None:
+    """Hard-link a file, or copy one that is on another file system."""
+    try:
+        os.link(os.path.realpath(source), target)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
 class DataFiles:
-    def __init__(self, data: Path, scratch: Path, made: bytes | None = None) -> None:
-        self.data, self.scratch, self.made = data, scratch, made
+    def __init__(self, data: Path, scratch: Path, made: bytes | None = None, encoding: str = "utf-8") -> None:
+        self.data, self.scratch, self.made, self.encoding = data, scratch, made, encoding
         self._root = str(data if data.is_dir() else data.parent)
         self._folders = {"": self._root}
 
@@ -42,6 +51,13 @@ class DataFiles:
         # Strings, because pathlib would cost more than linking the file does.
         folder, _, base = name.rpartition("/")
         return f"{self._folder(folder)}/{base}"
+
+    def encoding_of(self, name: str) -> str:
+        return "utf-8" if name.startswith(MADE) else self.encoding
+
+    def under(self, name: str) -> list[str]:
+        """All the files in a folder."""
+        return sorted(self._walk(self._folder(name), f"{name}/", 0))
 
     def is_unpacked(self, name: str) -> bool:
         return self.path(name) != f"{self._root}/{name}"

@@ -1,221 +1,114 @@
 """Reading each table format as a stream of batches in which every cell is text, so that ids survive."""
 
-import csv
-import io
 import json
-import re
+import os
 import zipfile
-from collections.abc import Iterable, Iterator
-from datetime import datetime
-from itertools import chain, islice
-from typing import Any
+from collections.abc import Iterator
+from itertools import islice
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 import pyarrow.parquet as pq
 
 from mars_ray.errors import InputError
-from mars_ray.problem.data.read.cells import NUMBER
-from mars_ray.problem.data.read.dialect import dialect_of, encoding_of
-from mars_ray.problem.data.read.numerals import number_marks, plain_numbers
+from mars_ray.problem.data.read.cells import as_text, texts
+from mars_ray.problem.data.read.delimited import read_delimited
+from mars_ray.problem.data.read.names import column_names
+from mars_ray.problem.data.read.workbook import sheet_as_csv
 
-# A row must fit in a block. Small blocks stay in the cache and parse twice as fast, so they follow the rows.
-MIN_BLOCK, MAX_BLOCK, ROWS_IN_BLOCK = 2**21, 2**25, 1000
-MAX_COLUMNS = 20_000
-MAX_UNSTREAMED_BYTES = 500 * 10**6  # .json and unzipped .xlsx are read whole
+MAX_UNSTREAMED_BYTES = 500 * 10**6  # of what is read whole: a .json file or line, and an unzipped .xlsx
 
 
-def read_batches(path: str, name: str) -> Iterator[pa.RecordBatch]:
-    """At least one batch, which may be empty."""
+class NotATable(InputError):
+    """A .json file holds something other than records."""
+
+
+def read_batches(path: str, name: str, encoding: str) -> Iterator[pa.RecordBatch]:
+    """Yield at least one batch, which may be empty."""
     suffix = name.lower().rpartition(".")[2]
     try:
         if suffix in ("parquet", "pq"):
-            yield from _parquet(path)
+            yield from _parquet(path, name)
         elif suffix in ("json", "jsonl", "ndjson"):
-            yield from _json(path, name)
+            if suffix == "json" and os.path.getsize(path) > MAX_UNSTREAMED_BYTES:
+                raise InputError(f"{name} is over the limit of 500 MB for .json: save it as .jsonl or .csv")
+            yield from _json(path, name, encoding)
         elif suffix == "xlsx":
-            yield from _delimited(pa.py_buffer(_sheet(path, name)), name)
+            with zipfile.ZipFile(path) as zipped:
+                if sum(entry.file_size for entry in zipped.infolist()) > MAX_UNSTREAMED_BYTES:
+                    raise InputError(f"{name} unpacks to over the limit of 500 MB: save it as CSV")
+            yield from read_delimited(pa.py_buffer(sheet_as_csv(path, name)), name, "utf-8", ",")
         else:
-            yield from _delimited(path, name)
+            yield from read_delimited(path, name, encoding)
     except (pa.ArrowException, ValueError, OSError, RecursionError, zipfile.BadZipFile) as error:
-        why = (
-            "a row is over 2 MB, or a quote is never closed" if "straddl" in str(error) else str(error)[:300]
-        )
-        raise InputError(f"{name} cannot be read: {why}") from None
+        if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
+            raise wrong_encoding(name, encoding) from None
+        why = "a row is over 2 MB, or a quote is never closed" if "straddl" in str(error) else str(error)
+        raise (NotATable if suffix == "json" else InputError)(f"{name} cannot be read: {why[:300]}") from None
 
 
-def _delimited(source: str | pa.Buffer, name: str) -> Iterator[pa.RecordBatch]:
-    encoding = encoding_of(source, name)
-    with pa.input_stream(source) as stream:
-        head = stream.read(2**20).decode(encoding, "ignore")
-    if head[:1000].count("\0") > 20:
-        raise InputError(f"{name} is not a text table: save it as UTF-8 CSV")
-    dialect = dialect_of(head, name)
-    names = _column_names(dialect.header, name)
-    if not "".join(islice(io.StringIO(head, newline=""), dialect.header_lines, None)).strip():
-        yield pa.record_batch({column: pa.array([], pa.string()) for column in names})
-        return
-    reader = pyarrow.csv.open_csv(
-        pa.input_stream(source),
-        pyarrow.csv.ReadOptions(
-            use_threads=False,
-            block_size=min(MAX_BLOCK, max(MIN_BLOCK, ROWS_IN_BLOCK * len(head) // (head.count("\n") + 1))),
-            column_names=names,
-            skip_rows=dialect.header_lines,
-            encoding="utf8" if encoding == "utf_8_sig" else encoding,  # Arrow's own, which is faster
-        ),
-        pyarrow.csv.ParseOptions(
-            delimiter=dialect.separator,
-            quote_char='"' if dialect.quoted else False,
-            newlines_in_values=True,
-            invalid_row_handler=lambda row: (
-                "error" if row.text.strip(f" \t\x1a{dialect.separator}") else "skip"
-            ),
-        ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+def wrong_encoding(name: str, encoding: str) -> InputError:
+    return InputError(
+        f"{name} is not {encoding} text. Set task.encoding to the files' encoding, such as cp1252, utf-16 or "
+        "gbk, or save them all as UTF-8"
     )
-    batches = (_without_filler(batch, dialect.header) for batch in reader)
-    first = next(batches)
-    marks = number_marks(first.slice(0, max(200, 100_000 // len(names))), dialect.separator, name)
-    padded = {column for column in names if _is_padded(first[column].slice(0, 200))}
-    # Spreadsheets leave empty, unnamed columns at the edges.
-    kept = [c for c, given in zip(names, dialect.header, strict=True) if given or pc.max(first[c]).as_py()]
-    last: list[str] = []
-    for batch in chain([first], batches):
-        columns = {c: pc.utf8_trim_whitespace(batch[c]) if c in padded else batch[c] for c in kept}
-        yield pa.record_batch(
-            {c: plain_numbers(v, marks[c]) if c in marks else v for c, v in columns.items()}
-        )
-        if len(batch):
-            last = batch[0][-1000:].to_pylist()
-    if last and last.count(last[-1]) == 1 and re.fullmatch(r"(grand )?totals?:?", last[-1].strip().lower()):
-        raise InputError(f"{name} ends with a {last[-1]!r} row, which is not an example: delete that row")
 
 
-def _is_padded(cells: pa.Array) -> bool:
-    values = [value for value in cells.to_pylist() if value]
-    return bool(values) and all(value != value.strip() for value in values)
-
-
-def _column_names(header: list[str], name: str) -> list[str]:
-    if len(header) > MAX_COLUMNS:
-        raise InputError(f"{name} has more than {MAX_COLUMNS:,} columns")
-    names = [" ".join(cell.split()) or f"Unnamed: {index}" for index, cell in enumerate(header)]
-    seen = set()
-    for column in names:
-        if column in seen:
-            hint = " (is its header missing?)" if re.match(NUMBER, column) else ""
-            raise InputError(f"{name} has two columns named {column!r}{hint}")
-        seen.add(column)
-    return names
-
-
-def _without_filler(batch: pa.RecordBatch, header: list[str]) -> pa.RecordBatch:
-    """Drop empty rows, and repeats of the header where files were joined end to end."""
-    for filler in ([""] * len(header), header):
-        same = pa.scalar(True)
-        for cells, value in zip(batch.columns, filler, strict=True):
-            same = pc.and_(same, pc.equal(pc.utf8_trim_whitespace(cells), value))
-            if not same.true_count:
-                break
-        else:
-            batch = batch.filter(pc.invert(same))
-    return batch
-
-
-def _text(value: object) -> str:
-    if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    if isinstance(value, bytes):
-        raise ValueError("it has a column of raw bytes: save those as files, and list their names")
-    if isinstance(value, datetime):
-        return value.isoformat(" ")
-    return "" if value is None else str(value)
-
-
-def _parquet(path: str) -> Iterator[pa.RecordBatch]:
-    def text(cells: pa.Array) -> pa.Array:
-        kind = cells.type
-        if pa.types.is_nested(kind) or pa.types.is_timestamp(kind) or "binary" in str(kind):
-            return pa.array([_text(value) for value in cells.to_pylist()], pa.string())
-        return cells.cast(pa.string()).fill_null("")
-
+def _parquet(path: str, name: str) -> Iterator[pa.RecordBatch]:
+    """Read the values that pandas would. Its index comes first, unless that only counts rows from 0."""
     with pq.ParquetFile(path) as file:
-        names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-        yield pa.record_batch({name.strip(): pa.array([], pa.string()) for name in names})
+        saved = file.schema_arrow.pandas_metadata or {}
+        index = saved.get("index_columns", [])
+        counters = [
+            i for i in index if isinstance(i, dict) and (i["name"] or (i["start"], i["step"]) != (0, 1))
+        ]
+        stored = sorted(file.schema_arrow.names, key=lambda field: field not in index)
+        header = [str(counter["name"] or "") for counter in counters]
+        names = column_names(header + [f * (not f.startswith("__index_level_")) for f in stored], name)
+        kinds = {column["field_name"]: column["numpy_type"] for column in saved.get("columns", [])}
+        yield pa.record_batch([texts([])] * len(names), names)
+        rows = 0
         for batch in file.iter_batches(max(100, 10**6 // len(names))):
-            yield pa.record_batch({name.strip(): text(batch[name]) for name in names})
+            places = np.arange(rows, rows := rows + len(batch))
+            cells = [texts(counter["start"] + counter["step"] * places) for counter in counters]
+            yield pa.record_batch(cells + [_parquet_text(batch, f, kinds.get(f, "")) for f in stored], names)
 
 
-def _json_lines(lines: Iterable[str]) -> Iterator[object]:
-    for number, line in enumerate(lines, 1):
-        try:
-            if line.strip():
-                yield json.loads(line)
-        except json.JSONDecodeError as error:
-            raise ValueError(f"line {number} is not JSON ({error.msg})") from None
+def _parquet_text(batch: pa.RecordBatch, field: str, pandas_type: str) -> pa.Array:
+    cells, types = batch[field], pa.types
+    if pandas_type.startswith(("period", "interval")) or types.is_duration(cells.type):
+        frame = batch.select([field]).to_pandas()
+        values = frame[field] if field in frame else frame.index.to_series()
+        return texts(map(as_text, values.astype(object).where(values.notna(), None)))
+    cells = cells.dictionary_decode() if types.is_dictionary(cells.type) else cells
+    if types.is_integer(cells.type) or types.is_floating(cells.type) or str(cells.type).endswith("string"):
+        return cells.cast(pa.string()).fill_null("")
+    return texts(map(as_text, cells.to_pylist()))
 
 
-def _json(path: str, name: str) -> Iterator[pa.RecordBatch]:
-    encoding = encoding_of(path, name)
+def _json(path: str, name: str, encoding: str) -> Iterator[pa.RecordBatch]:
+    def values() -> Iterator[object]:
+        with open(path, encoding="utf-8-sig" if encoding == "utf-8" else encoding) as file:
+            is_list = name.lower().endswith(".json") and file.read(1000).lstrip().startswith("[")
+            file.seek(0)
+            if is_list:
+                yield from json.load(file)
+            for number, line in enumerate(iter(lambda: file.readline(MAX_UNSTREAMED_BYTES), ""), 1):
+                try:
+                    yield from [json.loads(line)] if line.strip() else []
+                except json.JSONDecodeError as error:
+                    raise ValueError(f"line {number} is not JSON, or is over 500 MB ({error.msg})") from None
 
     def records() -> Iterator[dict[str, object]]:
-        with open(path, encoding=encoding) as file:
-            is_list = file.read(1000).lstrip().startswith("[")
-            if is_list and file.seek(0, io.SEEK_END) > MAX_UNSTREAMED_BYTES:
-                raise ValueError("it is over 500 MB: save it as JSON Lines")
-            file.seek(0)
-            rows: Iterable[object] = json.load(file) if is_list else _json_lines(file)
-            for row in rows:
-                if not isinstance(row, dict):
-                    raise ValueError("it is not a list of records")
-                yield row
+        for value in values():
+            if not isinstance(value, dict):
+                raise ValueError("it is not a list of records")
+            yield value
 
-    names = list(dict.fromkeys(key for row in records() for key in row))
-    columns = _column_names(names, name)
-    if not names:
-        raise InputError(f"{name} is empty")
-    if len(list(islice(records(), 2))) == 1 and name.lower().endswith(".json"):
-        raise ValueError("it is one object, not a list of records")
-    rows = records()
-    while chunk := list(islice(rows, max(100, 10**6 // len(names)))):
-        yield pa.record_batch([[_text(row.get(key)) for row in chunk] for key in names], columns)
-
-
-def _shown(cell: Any) -> str:
-    """A cell's text as the spreadsheet shows it, where that matters: 00042, or a date without a time."""
-    value, form = cell.value, cell.number_format or ""
-    if type(value) is int and set(form) == {"0"}:
-        return f"{value:0{len(form)}}"
-    if isinstance(value, datetime) and "h" not in form.lower() and value.time() == datetime.min.time():
-        return value.date().isoformat()
-    return _text(value)
-
-
-def _sheet(path: str, name: str) -> bytes:
-    """A workbook's one sheet of data, as CSV."""
-    import openpyxl  # late: it takes 0.2 s
-
-    with zipfile.ZipFile(path) as zipped:
-        if sum(entry.file_size for entry in zipped.infolist()) > MAX_UNSTREAMED_BYTES:
-            raise ValueError("it unpacks to over 500 MB: save it as CSV")
-    sheets = {}
-    try:
-        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
-        for sheet in book.worksheets:
-            sheet.reset_dimensions()  # some programs record them wrongly
-            rows = [[*map(_shown, row)] for row in sheet.rows if any(cell.value is not None for cell in row)]
-            if rows and sheet.sheet_state == "visible":
-                sheets[sheet.title] = rows
-        book.close()
-    except (KeyError, SyntaxError) as error:
-        raise ValueError(f"it is not a valid workbook ({error})") from None
-    tables = {title: rows for title, rows in sheets.items() if len(rows) > 2 and max(map(len, rows)) > 1}
-    if len(tables) > 1:
-        raise InputError(f"{name} has several sheets of data ({', '.join(tables)}): give each its own file")
-    rows = next(iter((tables or sheets).values()), [])
-    width = max(map(len, rows), default=0)
-    text = io.StringIO()
-    csv.writer(text).writerows([*row, *[""] * (width - len(row))] for row in rows)
-    return text.getvalue().encode()
+    keys: dict[str, object] = {}
+    count = sum(1 for _ in map(keys.update, records()))
+    if not keys or (count == 1 and name.lower().endswith(".json")):
+        raise ValueError("it is not a list of records")
+    names, rows = column_names(list(keys), name), records()
+    while chunk := list(islice(rows, max(100, 10**6 // len(keys)))):
+        yield pa.record_batch([[as_text(row.get(key)) for row in chunk] for key in keys], names)

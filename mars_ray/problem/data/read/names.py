@@ -1,10 +1,14 @@
 """What the names of files and columns say, and how a message lists them."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal
 
+from mars_ray.errors import InputError
+
+MAX_COLUMNS = 20_000
 Part = Literal["train", "validation", "test"]
 PART_WORDS: dict[str, Part] = {
     **dict.fromkeys(("train", "training", "trainset"), "train"),
@@ -13,6 +17,18 @@ PART_WORDS: dict[str, Part] = {
 }
 SUFFIX = re.compile(r"\.((csv|tsv)(\.gz|\.bz2)?|parquet|pq|jsonl|ndjson|json|xlsx)$", re.IGNORECASE)
 DOCUMENT = re.compile(r"(^|/)(description|readme|licen[sc]e)(\.(md|txt|rst))?$", re.IGNORECASE)
+
+
+def column_names(header: Sequence[str], table: str) -> list[str]:
+    """Return a header's names, with those that pandas gives to blank ones."""
+    if len(header) > MAX_COLUMNS:
+        raise InputError(f"{table} has more than {MAX_COLUMNS:,} columns")
+    names = [" ".join(cell.split()) or f"Unnamed: {index}" for index, cell in enumerate(header)]
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            hint = " (is its header missing?)" if re.fullmatch(r"[-\d.]+", name) else ""
+            raise InputError(f"{table} has two columns named {name!r}{hint}")
+    return names
 
 
 def words(name: str) -> list[str]:

@@ -1,61 +1,151 @@
-"""How a table writes its numbers (1.234,5 or $1,234.5), and rewriting them plainly."""
+"""How a task's tables write their numbers (1.234,5 or $1,234.5), and rewriting them all in one plain way."""
 
 import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from mars_ray.errors import InputError
-from mars_ray.problem.data.read.cells import MISSING, NUMBER, all_match, missing_words
-from mars_ray.problem.data.read.names import words
+from mars_ray.problem.data.read.cells import ERRORS, NUMBER, all_match, present
+from mars_ray.problem.data.read.names import listed, name_key, words
+from mars_ray.problem.data.read.tables import Table
 
 SPACES = " \u00a0\u202f'\u2019"  # between thousands
-CURRENCY = "^[$\u20ac\u00a3] ?| ?[$\u20ac\u00a3]$"
+CURRENCY = "^[$\u20ac\u00a3][ \u00a0]?|[ \u00a0]?[$\u20ac\u00a3]$"
 MINUS = "^(?:\u2212(.+)|\\((.+)\\)|(.+)-)$"  # accountants write (5) and 5- for -5
-POINT = rf"^[-+]?(\d+|[1-9]\d{{0,2}}([,{SPACES}]\d{{3}})+)?(\.\d+)?([eE][-+]?\d+)?$"
-COMMA = rf"^[-+]?(\d+|[1-9]\d{{0,2}}([.{SPACES}]\d{{3}})+)?(,\d+)?([eE][-+]?\d+)?$"
+PATTERNS = {
+    mark: rf"^[-+]?(\d+|[1-9]\d{{0,2}}([{other}{SPACES}]\d{{3}})+)?([{mark}]\d+)?([eE][-+]?\d+)?$"
+    for mark, other in (".,", ",.")
+}
+MARKS = {"point": ".", "comma": ",", None: None}
+MAX_JUDGED, MAX_STRAYS = 300, 0.1  # cells of a column, and the share of them that may be words
 
 
-def number_marks(head: pa.RecordBatch, separator: str, name: str) -> dict[str, str]:
-    """The decimal mark of each column whose numbers need rewriting. One table has one style."""
-    point, comma, either, odd = {}, {}, {}, set()
-    # In Python: Arrow compiles a pattern on every call, which adds up over thousands of columns.
-    is_plain, is_point, is_comma = (re.compile(pattern, re.ASCII).match for pattern in (NUMBER, POINT, COMMA))
-    for column, given in zip(head.schema.names, head.columns, strict=True):
-        distinct = set(map(str.strip, given.to_pylist()))
-        cells = distinct.difference(MISSING)
-        if words(column)[-1:] == ["id"] or max(map(len, cells), default=0) > 40:
+@dataclass(frozen=True)
+class Spelling:
+    """What one column of one table shows."""
+
+    marks: str  # the decimal marks that fit all its numbers
+    odd: list[str]  # its numbers that are more than digits
+    count: int
+    strays: float  # how many of its cells are not numbers
+    may_be_lists: bool  # such as 1,2
+    has_errors: bool
+
+
+def with_plain_numbers(
+    tables: Sequence[Table], kept: Collection[str], decimal: str | None
+) -> tuple[list[Table], list[str]]:
+    """Rewrite the columns of numbers, but for those that are `kept`. Also returns a note of what changed.
+
+    A column is numbers in all the tables that have it, or in none. Parquet and JSON only follow the others.
+    """
+    columns: dict[str, dict[str, Spelling]] = defaultdict(dict)  # by the column's key, then by table
+    written = {
+        name_key(c) for table in tables if table.separator for c in table.columns if words(c)[-1:] != ["id"]
+    }
+    for table in tables:
+        for column in table.columns:
+            if column not in kept and name_key(column) in written:
+                columns[name_key(column)][table.name] = _spelling(table.sample[column], table.separator)
+    shown: dict[str, set[str]] = defaultdict(set)  # the marks that each table surely uses
+    for key, seen in list(columns.items()):
+        if sum(s.strays for s in seen.values()) > MAX_STRAYS * sum(s.count for s in seen.values()):
+            del columns[key]
             continue
-        if not all(map(is_plain, cells)) or any(cell[:1] in ("#", "?") for cell in distinct):
-            odd.add(column)
-            cells = {re.sub(MINUS, r"-\1\2\3", re.sub(CURRENCY, "", cell)) for cell in cells}
-        as_point, as_comma = column not in odd or all(map(is_point, cells)), all(map(is_comma, cells))
-        if as_point and as_comma:
-            either[column] = cells
-        elif as_point:
-            point[column] = cells
-        elif as_comma:
-            comma[column] = cells
-    if comma and not (point and separator == ","):  # beside 0.5, a quoted "1,2" is a list
-        return dict.fromkeys(point, ".") | dict.fromkeys(comma | either, ",")
-    for column, cells in either.items():
-        if (unclear := sorted(cell for cell in cells if "," in cell)) and not point:
-            raise InputError(
-                f"{name}: in column {column!r}, the comma in {unclear[0]!r} could mark decimals or "
-                "thousands. Save the numbers with a decimal point and no thousands separator"
+        for name, spelling in seen.items():
+            shown[name] |= (
+                {spelling.marks} if len(spelling.marks) == 1 and not spelling.may_be_lists else set()
             )
-    return {column: "." for column in point | either if column in odd}
+    results, changed = [], {}
+    for table in tables:
+        alike = set().union(*(shown[other.name] for other in tables if other.separator == table.separator))
+        marks = {}
+        for column in (column for column in table.columns if name_key(column) in columns):
+            seen = columns[name_key(column)]
+            evidence = set().union(*(shown[name] for name in seen)) or alike
+            mark, own = _mark(table, column, seen[table.name], evidence, MARKS[decimal]), seen[table.name]
+            is_plain = not any(s.has_errors or not all(map(_is_plain, s.odd)) for s in seen.values())
+            if mark == "," or (mark == "." and not is_plain):
+                marks[column] = mark
+                cells = [cell for cell in own.odd if mark == "," or not _is_plain(cell)]
+                for cell in cells[:1] or ERRORS[1 : 1 + own.has_errors]:
+                    changed[column] = f"{cell!r} as {plain_numbers(pa.array([cell]), mark)[0].as_py()!r}"
+        results.append(table.derive(marks, partial(_rewritten, table, marks)) if marks else table)
+    examples = ", ".join(list(dict.fromkeys(changed.values()))[:3])
+    return results, [f"Solutions get plain numbers in {listed(list(changed))}: {examples}."] * bool(changed)
+
+
+_is_plain = re.compile(NUMBER).match
+
+
+def _spelling(column: pa.Array, separator: str) -> Spelling:
+    cells = present(column)
+    marked = cells.filter(pc.match_substring_regex(cells, r"[^\d+-]|\d-"))
+    judged = marked.take(
+        pa.array(range(0, len(marked), len(marked) // MAX_JUDGED + 1), pa.int64())
+    ).to_pylist()
+    bare = {cell: re.sub(MINUS, r"-\1\2\3", re.sub(CURRENCY, "", cell[:60])) for cell in judged}
+    fits = {
+        cell: {mark for mark, pattern in PATTERNS.items() if re.match(pattern, number, re.ASCII)}
+        for cell, number in bare.items()
+        if re.search(r"\d", number)
+    }
+    odd = [cell for cell, marks in fits.items() if marks]
+    marks = "".join(sorted({".", ","}.intersection(*map(fits.__getitem__, odd))))
+    strays = len(marked) * (1 - len(odd) / len(bare)) if bare else 0
+    is_code = len(marked) == len(cells) and all(cell[0] == "(" or cell[-1] == "-" for cell in odd)
+    is_list = any(re.fullmatch(r"\d+(,\d+){2,}", cell) and not fits[cell] for cell in bare)
+    if not marks or is_list or is_code or len({*re.findall("[$\u20ac\u00a3]", "".join(odd))}) > 1:
+        strays = float("inf") if len(cells) else 0
+    pairs = [re.fullmatch(r"([1-9]\d*|0),([1-9]\d*|0)", cell) for cell in odd]
+    may_be_lists = marks == "," and separator in (",", "") and all(pairs)
+    if may_be_lists:  # the items of a list have like lengths
+        may_be_lists = max(len(p[1]) for p in pairs if p) <= max(len(p[2]) for p in pairs if p)
+    return Spelling(
+        marks, odd, len(cells), strays, may_be_lists, pc.is_in(column, pa.array(ERRORS)).true_count > 0
+    )
+
+
+def _mark(table: Table, column: str, own: Spelling, evidence: set[str], given: str | None) -> str | None:
+    """Return a column's decimal mark, or None to leave it as it is. Raises InputError where it is in doubt."""
+    if given:
+        return given if given in own.marks else None
+    if len(own.marks) == 1 and not own.may_be_lists:
+        return own.marks
+    has_commas = any("," in cell for cell in own.odd)
+    if not has_commas and (not table.separator or table.name.lower().endswith(".xlsx")):
+        return "."  # the numbers were stored as numbers
+    if len(evidence) == 1:
+        return next((mark for mark in evidence if mark in own.marks), None)
+    unclear = [cell for cell in own.odd if re.search("[.,]", cell)]
+    if not unclear or (not has_commas and not evidence and table.separator != ";"):
+        return "."
+    raise InputError(
+        f"{table.name}: in column {column!r}, the {'comma' if has_commas else 'point'} in {unclear[0]!r} could "
+        f"mark decimals or {'a list' if own.may_be_lists else 'thousands'}. Set task.decimal=comma or point, "
+        "whichever marks decimals in these files"
+    )
+
+
+def _rewritten(table: Table, marks: dict[str, str]) -> Iterator[pa.RecordBatch]:
+    for batch in table.batches():
+        yield pa.record_batch(
+            {c: plain_numbers(batch[c], marks[c]) if c in marks else batch[c] for c in table.columns}
+        )
 
 
 def plain_numbers(cells: pa.Array, mark: str) -> pa.Array:
-    """Rewrite 1.234,5 or $1,234.5 as 1234.5 and a missing number as nothing. Leave other cells alone."""
-    trimmed = pc.utf8_trim_whitespace(cells)
-    cells = pc.if_else(pc.is_in(trimmed, missing_words()), "", cells)
-    if all_match(cells, r"^-?\d*$"):
-        return cells
+    """Rewrite 1.234,5 or $1,234.5 as 1234.5, and a spreadsheet's error as nothing. Leave other cells alone."""
     if mark == "," and all_match(cells, r"^-?\d*,?\d*$"):  # the usual case, at a fifth of the cost
         return pc.replace_substring(cells, ",", ".")
+    trimmed = pc.utf8_trim_whitespace(cells)
+    cells = pc.if_else(pc.is_in(trimmed, pa.array(ERRORS)), "", cells)
     bare = pc.replace_substring_regex(pc.replace_substring_regex(trimmed, CURRENCY, ""), MINUS, r"-\1\2\3")
-    thousands, pattern = (".", COMMA) if mark == "," else (",", POINT)
-    plain = pc.replace_substring(pc.replace_substring_regex(bare, f"[{thousands}{SPACES}]", ""), mark, ".")
-    return pc.if_else(pc.and_(pc.match_substring_regex(bare, pattern), pc.not_equal(bare, "")), plain, cells)
+    plain = pc.replace_substring_regex(bare, f"[{'.' if mark == ',' else ','}{SPACES}]", "")
+    is_number = pc.and_(pc.match_substring_regex(bare, PATTERNS[mark]), pc.match_substring_regex(bare, r"\d"))
+    return pc.if_else(is_number, pc.replace_substring(plain, mark, "."), cells)

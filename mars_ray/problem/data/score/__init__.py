@@ -1,1 +1,1 @@
-"""Stage 6: reading, scoring, comparing and blending predictions. Start at form.py."""
+"""Stage 6: reading, scoring, comparing and blending predictions. Start at submission.py."""

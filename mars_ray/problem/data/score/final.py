@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from mars_ray.problem.data import reproduce
-from mars_ray.problem.data.layout.dataset import Dataset
+from mars_ray.problem.data.dataset import Dataset
 from mars_ray.problem.data.metrics import ranks
 from mars_ray.problem.data.read.cells import Array
 from mars_ray.problem.data.score.submission import BadSubmission, SubmissionFormat
@@ -25,9 +25,11 @@ MAX_COMPARED_CELLS = 500_000
 class FinalSubmission:
     def __init__(self, dataset: Dataset, form: SubmissionFormat, rows: Array) -> None:
         self._form, self._count = form, len(rows)
-        header, sources = dataset.submission_columns(form.outputs)
-        self._keys = {name: dataset.test_column(name) for name in dataset.recipe.keys if name in sources}
-        self._keys[form.id_column] = dataset.own_ids.take(rows)
+        schema, outputs = dataset.schema, iter(form.outputs)
+        sources = [key or next(outputs) for _, key in schema.header]
+        sources = sources or [*(schema.keys or [form.id_column]), *form.outputs]
+        header = [name for name, _ in schema.header] or sources
+        self._keys = {name: dataset.column(name).take(rows) for name in sources if name not in form.outputs}
         self._spec = reproduce.Spec(
             id_column=form.id_column,
             outputs=form.outputs,
@@ -35,6 +37,8 @@ class FinalSubmission:
             sources=sources,
             numeric=form.numeric,
             classes=form.classes if form.kind == "label" else [],
+            probabilities=form.kind in ("probability", "probabilities"),
+            exclusive=form.exclusive,
         )
 
     def write(self, values: Array, file: IO[bytes]) -> None:

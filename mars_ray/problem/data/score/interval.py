@@ -19,7 +19,12 @@ def independent_units(units: Array | None, rows: int) -> Array:
 
 
 def bootstrap_interval(
-    form: SubmissionFormat, truth: Array, new: Array, old: Array, units: Array | None
+    form: SubmissionFormat,
+    truth: Array,
+    new: Array,
+    old: Array,
+    units: Array | None,
+    folds: Array | None = None,
 ) -> tuple[float, float] | None:
     """The 95% paired bootstrap interval of score(new) - score(old)."""
     units = independent_units(units, len(truth))
@@ -39,14 +44,16 @@ def bootstrap_interval(
         [np.bincount(random.integers(count, size=count), minlength=count) for _ in range(RESAMPLES)]
     )
     weights = np.vstack([np.ones(len(rows)), draws[:, own]])
-    differences = form.measure(truth[rows], new[rows], weights) - form.measure(
-        truth[rows], old[rows], weights
+    ours, theirs = (
+        form.measure(truth[rows], v[rows], weights, None if folds is None else folds[rows])
+        for v in (new, old)
     )
+    differences = ours - theirs
     spread = differences[1:] - differences[0]
     spread = spread[np.isfinite(spread)]
     if len(spread) < RESAMPLES / 2:
         return None
-    new_score, old_score = form.measure(truth, new)[0], form.measure(truth, old)[0]
+    new_score, old_score = (form.measure(truth, values, folds=folds)[0] for values in (new, old))
     ends = new_score - old_score + shrink * np.quantile(spread, [0.025, 0.975])
     # Where few rows differ an end is exactly zero, and rounding must not put it beyond noise.
     low, high = np.where(abs(ends) < 1e-12 * abs(old_score), 0, ends)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +16,7 @@ from pydantic import BaseModel, ConfigDict
 from mars_ray.problem.data.metrics import METRICS, Metric
 from mars_ray.problem.data.read.cells import Array, locate, numbers, positions, texts, to_numpy
 from mars_ray.problem.data.read.names import listed
+from mars_ray.problem.data.reproduce import SUM_ROUNDING
 
 Kind = Literal["number", "label", "probability", "probabilities", "other"]
 ROUNDING = 1e-6
@@ -36,6 +37,7 @@ class SubmissionFormat(BaseModel):
     classes: list[str] = []
     exclusive: bool = False  # exactly one output is true in each row
     metric: str | None = None  # a built-in one
+    positive: str | None = None  # of two classes, the one that the metric is about
 
     @property
     def numeric(self) -> bool:
@@ -44,6 +46,11 @@ class SubmissionFormat(BaseModel):
     @cached_property
     def built_in(self) -> Metric | None:
         return METRICS[self.metric] if self.metric else None
+
+    @property
+    def ranks_rows(self) -> bool:
+        """Whether the metric compares rows, which misleads where different models predicted them."""
+        return self.metric in ("roc_auc", "gini", "average_precision", "pearson", "spearman")
 
     def truth(self, targets: Sequence[pa.Array]) -> Array:
         """The perfect prediction."""
@@ -130,6 +137,11 @@ class SubmissionFormat(BaseModel):
                     f"submission.csv has {cell!r} in column {name!r} for id {ids[row].as_py()!r} "
                     f"({wrong.sum():,} such cells in all). Each must be {rule}"
                 )
+        if self.kind in ("probability", "probabilities"):  # graders refuse what is not quite a probability
+            np.clip(values, 0, 1, out=values)
+            if self.exclusive:
+                totals = reduce(np.add, values.T)  # in the order in which reproduce.py adds
+                values /= np.where(abs(totals - 1) > SUM_ROUNDING, totals, 1)[:, None]
         return values
 
     def _faults(self, values: Array) -> list[tuple[Array, str]]:
@@ -140,20 +152,31 @@ class SubmissionFormat(BaseModel):
         faults = [(~np.isfinite(values), "a finite number")]
         if self.kind != "number":
             faults.append(((values < -ROUNDING) | (values > 1 + ROUNDING), "a probability from 0 to 1"))
+        if self.exclusive:
+            faults.append((values.max(1, keepdims=True) <= 0, "above 0 for some class"))
         if self.built_in and self.built_in.takes_logarithms:
             faults.append((values < 0, "0 or more, since the metric takes logarithms"))
         return faults
 
-    def measure(self, truth: Array, values: Array, weights: Array | None = None) -> Array:
-        """The built-in metric, once per row of weights."""
+    def measure(
+        self, truth: Array, values: Array, weights: Array | None = None, folds: Array | None = None
+    ) -> Array:
+        """The built-in metric, once per row of weights. With `folds`, its mean over those where it is defined."""
         assert self.built_in
+        weights = np.ones((1, len(truth))) if weights is None else weights
+        if folds is not None:
+            parts = [folds == fold for fold in np.unique(folds)]
+            scores = np.array([self.measure(truth[part], values[part], weights[:, part]) for part in parts])
+            sizes = np.array([weights[:, part].sum(1) for part in parts]) * np.isfinite(scores)
+            with np.errstate(invalid="ignore"):
+                return np.asarray((np.nan_to_num(scores) * sizes).sum(0) / sizes.sum(0))
+        if self.kind == "probabilities" and self.positive == self.classes[0]:
+            truth, values = truth[:, ::-1], values[:, ::-1]
         if self.built_in.needs == "label" and self.numeric:
             truth, values = truth.argmax(1)[:, None], values.argmax(1)[:, None]
         elif self.exclusive and len(self.outputs) == 2 and self.metric != "log_loss":
             truth, values = truth[:, 1:], values[:, 1:]
-        return self.built_in(
-            truth, values, np.ones((1, len(truth))) if weights is None else weights, self.exclusive
-        )
+        return self.built_in(truth, values, weights, self.exclusive)
 
     def merge(self, members: Iterable[Array], weights: Sequence[float]) -> Array:
         """A weighted mean, which holds one member at a time, or a vote in which the earlier member wins a tie.

@@ -1,31 +1,26 @@
-"""Which rows each view holds, in what order, and under which ids."""
+"""Which rows each view holds, and in what order."""
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from mars_ray.problem.data.layout.dataset import Dataset
-from mars_ray.problem.data.layout.leaks import judged, spells_out
-from mars_ray.problem.data.metrics import ranks
-from mars_ray.problem.data.read.cells import Array, all_match, codes, numbers, random_keys, to_numpy
-from mars_ray.problem.data.read.dates import looks_like_dates, times
-from mars_ray.settings import Split
+from mars_ray.problem.data.dataset import Dataset
+from mars_ray.problem.data.layout.leaks import label_order
+from mars_ray.problem.data.read.cells import Array, codes, random_keys, row_codes
+from mars_ray.problem.data.read.dates import times
+from mars_ray.problem.facts import TaskFacts
 
 TRIAL_ABOVE = 3000
-TRIAL_TRAIN, TRIAL_TEST = 1000, 200
+TRIAL_TRAIN, TRIAL_TEST, TRIAL_GROUPS = 1000, 200, 5
 
 
-def mixed_rows(dataset: Dataset, held: Array, split: Split | None, column: str | None, salt: int) -> Array:
+def mixed_rows(dataset: Dataset, held: Array, facts: TaskFacts, salt: int) -> Array:
     """Validation and test rows mixed, so that a row's place says neither what it is nor what its label is."""
-    rows = np.concatenate([held, dataset.test_rows])
+    rows, column = np.concatenate([held, dataset.test_rows]), facts.split_column
     keys = random_keys(len(rows), salt)
-    if split == "time" and column:
+    if facts.split == "time" and column:
         moments = times(dataset.train.column(column), column)[held]
         return np.concatenate([held[np.lexsort((keys[: len(held)], moments))], dataset.test_rows])
-    if split == "group" and column in dataset.features:
-        groups = codes(
-            pa.concat_arrays([dataset.train.column(column).take(held), dataset.test_column(column)])
-        )
+    if facts.split == "group" and column and column in dataset.schema.features:
+        groups = codes(dataset.column(column).take(rows))
         # Order within a group may be a sequence, which is kept unless it is the order of the labels.
         if not _sorted_within(dataset, held, groups[: len(held)]):
             keys = np.arange(len(rows))
@@ -33,50 +28,40 @@ def mixed_rows(dataset: Dataset, held: Array, split: Split | None, column: str |
     return np.asarray(rows[np.argsort(keys)])
 
 
-def _label_order(cells: pa.Array) -> Array:
-    values = numbers(cells)
-    return codes(cells) if np.isnan(values).any() else values
-
-
 def _sorted_within(dataset: Dataset, rows: Array, groups: Array) -> bool:
     order = np.argsort(groups, kind="stable")
-    steps = np.diff(_label_order(dataset.targets[dataset.recipe.targets[0]].take(rows[order])))
+    steps = np.diff(label_order(dataset.targets[dataset.schema.targets[0]].take(rows[order])))
     steps = np.sign(steps[(np.diff(groups[order]) == 0) & (steps != 0)])
     return bool(len(steps) and abs(steps.mean()) > 0.9)
 
 
-def must_renumber(dataset: Dataset, column: str | None) -> bool:
-    """Ids stay with their rows only where they may be a feature: dates, and compound keys like 0013_02."""
-    ids = dataset.ids.take(dataset.labelled)
-    if column == dataset.recipe.id_column or looks_like_dates(ids):
-        return False
-    if dataset.recipe.file_columns or all_match(ids[:1000], r"^\D*\d+\D*$"):
-        return True
-    some = judged(len(ids))
-    ids = ids[some]
-    for labels in (labels[some] for labels in dataset.answers()):
-        in_id_order = ranks(_label_order(labels))[to_numpy(pc.sort_indices(ids))]
-        if spells_out(ids, labels) or np.mean(np.diff(in_id_order) ** 2) < in_id_order.var():
-            return True
-    return False
-
-
 def trial_rows(
-    dataset: Dataset, train: Array, classes: Array | None, split: Split | None, column: str | None
-) -> Array:
-    """The training rows of the view for trial runs: the latest, whole groups, or a draw. Each class keeps some."""
-    keys = random_keys(len(train), 0)
-    if split == "time" and column:
+    dataset: Dataset, train: Array, test: Array, classes: Array | None, facts: TaskFacts
+) -> tuple[Array, Array]:
+    """Return a few training and test rows: whole series, groups or times, or a draw. Each class keeps some."""
+    column, series = facts.split_column, facts.layout and facts.layout.series
+    units = np.arange(len(dataset.ids))
+    if column:
+        names = series.columns if series else [column]
+        known = {dataset.schema.id_column, *dataset.schema.features}
+        cells = [dataset.column(name) if name in known else dataset.train.column(name) for name in names]
+        own = row_codes(cells, len(cells[0]) if cells else len(units))
+        units = np.concatenate([own, units[len(own) :]])
+    if column and facts.split == "time" and not series:
         order = np.argsort(-times(dataset.train.column(column), column)[train], kind="stable")
-    elif split == "group" and column:
-        groups = codes(dataset.train.column(column).take(train))
-        is_few = groups.max() < len(train) / 100  # then whole groups would be too few to cross-validate
-        order = np.argsort(keys if is_few else random_keys(groups.max() + 1, 0)[groups], kind="stable")
     else:
-        order = np.argsort(keys)
-    chosen = order[:TRIAL_TRAIN]
+        is_tested = np.isin(units[train], units[test])  # a series that has ended has no rows to predict
+        order = np.lexsort((random_keys(len(units), 0)[units[train]], ~is_tested))
+    ordered = units[train[order]]
+    first = ordered[
+        np.flatnonzero(np.diff(ordered, prepend=-1))[: TRIAL_GROUPS if facts.split == "group" else 2]
+    ]
+    chosen = [ordered[:TRIAL_TRAIN], first]
     if classes is not None:
         by_class = order[np.argsort(classes[order], kind="stable")]
         place = np.arange(len(train)) - np.searchsorted(classes[by_class], classes[by_class])
-        chosen = np.union1d(chosen, by_class[place < (10 if classes.max() < 100 else 2)])
-    return np.sort(train[chosen])
+        chosen.append(units[train[by_class[place < (10 if classes.max() < 100 else 2)]]])
+    kept = np.concatenate(chosen)
+    return train[np.isin(units[train], kept)], test[
+        np.isin(units[test], kept if series else units[test[:TRIAL_TEST]])
+    ]

@@ -3,69 +3,53 @@
 import numpy as np
 import pyarrow as pa
 
-from mars_ray.problem.data.describe import describe_columns, fit
-from mars_ray.problem.data.layout.dataset import Dataset
+from mars_ray.problem.data.dataset import Dataset
+from mars_ray.problem.data.describe import describe_columns, describe_table, fit
+from mars_ray.problem.data.layout.leaks import judged
 from mars_ray.problem.data.read.cells import random_keys
-from mars_ray.problem.data.read.files import MADE
 from mars_ray.problem.data.read.names import listed
 from mars_ray.problem.data.score.submission import SubmissionFormat
 from mars_ray.problem.data.views.view import View
-from mars_ray.problem.data.views.write import file_names, view_columns
+from mars_ray.problem.data.views.write import file_names
 
-CONTENTS_CHARS = 4000
+CONTENTS_CHARS, SIDES_CHARS = 5000, 3000
 
 
 def contents(dataset: Dataset, view: View, form: SubmissionFormat) -> str:
-    """Describes a view. Every example comes from its training rows."""
-    recipe, rows = dataset.recipe, view.train_rows
-    ids, test_ids = view.ids(dataset)
-    columns, _ = view_columns(dataset)
-    shown = rows[: max(1, int(np.searchsorted(rows, len(dataset.train.head))))]
-    start, source = 0, dataset.train.head
-    for source in dataset.train.batches():  # the first training row may lie past the first batch
-        if start + len(source) > shown[0]:
-            break
-        start += len(source)
-    shown = shown[shown < start + len(source)]
-    cells = dict(zip(source.schema.names, source.take(shown - start).columns, strict=True))
-    # Out of order, since another fold withholds these labels.
-    mixed = shown[np.argsort(random_keys(len(shown), 0))]
-    cells |= {name: labels.take(mixed) for name, labels in dataset.targets.items()}
-    cells[recipe.id_column] = ids[: len(shown)]
-    for name in recipe.file_columns:
-        cells[name] = pa.array(file_names(dataset, name, "train", shown, ids[: len(shown)]))
-    head = pa.record_batch(cells)
+    """Describe a view. Labels, and columns that the test rows lack, come from its training rows alone."""
+    schema, rows = dataset.schema, view.train_rows
     lines = [
-        f"input/train.csv: {len(rows):,} rows. The id is {recipe.id_column!r}. "
-        f"Targets: {listed(recipe.targets)}.",
-        f"input/test.csv: {len(test_ids):,} rows, with the same columns except "
-        f"{listed([*recipe.targets, *dataset.train_only], 20)}.",
-        f"input/sample_submission.csv: the rows of test.csv in the same order, with {recipe.id_column!r} and "
+        f"input/train.csv: {len(rows):,} rows. The id is {schema.id_column!r}. Targets: {listed(schema.targets)}.",
+        f"input/test.csv: {len(view.test_rows):,} rows, with the same columns except "
+        f"{listed([*schema.targets, *schema.train_only], 20)}.",
+        f"input/sample_submission.csv: the rows of test.csv in the same order, with {schema.id_column!r} and "
         f"{listed(form.outputs)}. Each cell after the id is {_asked(form)}.",
         "These clean UTF-8 tables replace any files that the task's description names. Row counts differ "
-        "between runs. Read ids as text."
-        + " Ids are arbitrary: they say nothing about a row."
-        * view.renumber,
+        "between runs. Read ids as text." + " An id says nothing about its row's label." * schema.shuffle_ids,
     ]
-    for name in recipe.file_columns:
-        kind = "folder" if dataset.paths[name][rows[0]] in dataset.index.folders else "file"
+    for name, paths in dataset.paths.items():
+        kind = "folder" if paths[rows[0]] in dataset.folders else "file"
         lines.append(
             f"Column {name!r} holds the path of each row's {kind} under input/ (in train/ or test/)."
         )
-    for name, side in recipe.sides.items():
-        keys = [recipe.id_column] if side.by_id else [c for c in side.columns if c in dataset.features]
-        lines.append(f"input/{name}: joins on {listed(keys)}, with the columns {listed(side.columns, 15)}.")
-    if recipe.shared:
-        names = [name.removeprefix(f"{MADE}/") for name in recipe.shared]
-        lines.append(f"input/shared/ holds {listed(names, 8)}.")
-    text = (
-        fit(lines, CONTENTS_CHARS // 2)
-        + f"\nColumns of train.csv, judged by its first {len(head):,} rows (others may hold more values):\n"
-    )
-    text += describe_columns(head, recipe.targets, 400) + "\n"
-    return text + describe_columns(
-        head, [c for c in columns if c not in recipe.targets], CONTENTS_CHARS - len(text)
-    )
+    if schema.shared:
+        lines.append(f"input/ also holds {listed(list(schema.shared.values()), 8)}.")
+    some = rows[
+        np.argsort(random_keys(len(rows), 0))[judged(len(rows))]
+    ]  # another fold withholds these labels
+    own = {name: labels.take(some) for name, labels in dataset.targets.items()}
+    own |= {name: dataset.train.column(name).take(some) for name in schema.train_only[:20]}
+    own[schema.id_column] = ids = dataset.ids.take(some)
+    own |= {name: pa.array(file_names(dataset, name, "train", some[:9], ids[:9])) for name in dataset.paths}
+    text = f"{fit(lines, CONTENTS_CHARS // 2)}\nColumns of train.csv:\n{describe_columns(own, 900)}\n"
+    text += describe_table(dataset.train, schema.features, CONTENTS_CHARS - len(text))
+    sides = []
+    for name, table in dataset.sides.items():
+        joins = [f"{ours!r} to {theirs!r}" for ours, theirs in schema.sides[name].joins.items()]
+        joined = f" It joins to the rows by {' and '.join(joins[:5])}." if joins else ""
+        columns = describe_table(table, table.columns, max(300, SIDES_CHARS // len(dataset.sides) - 150))
+        sides.append(f"input/{name}: {table.rows:,} rows.{joined}\n{columns}")
+    return "\n".join([text.strip(), fit(sides, SIDES_CHARS)]).strip()
 
 
 def _asked(form: SubmissionFormat) -> str:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
-from mars_ray.problem.data.layout.recipe import Sources, UnknownLayout
+from mars_ray.problem.data.layout.sources import UnknownLayout
 from mars_ray.problem.data.read.archives import is_archive
 from mars_ray.problem.data.read.files import MADE, DataFiles
 from mars_ray.problem.data.read.names import Part, is_document, listed, part_of
@@ -15,8 +15,7 @@ IMAGES = {"jpg", "jpeg", "bmp", "gif", "webp", "tif", "tiff"}
 class FileIndex:
     """Rows name a file by its path, its name or its name less the suffix, or a folder by its name."""
 
-    def __init__(self, files: DataFiles, sources: Sources) -> None:
-        skipped = set(sources.main)
+    def __init__(self, files: DataFiles, skipped: Sequence[str]) -> None:
         self.names = [name for name in files.names if name not in skipped and not is_document(name)]
 
     @cached_property
@@ -24,18 +23,9 @@ class FileIndex:
         return set(self.names)
 
     @cached_property
-    def folders(self) -> dict[str, list[str]]:
-        """The files under each folder, at any depth."""
-        found = defaultdict(list)
-        for name in self.names:
-            folder = name
-            while folder := folder.rpartition("/")[0]:
-                found[folder].append(name)
-        return dict(found)
-
-    def files_of(self, name: str) -> list[str]:
-        """The file itself, or all those under the folder."""
-        return self.folders.get(name, [name])
+    def folders(self) -> set[str]:
+        nearest = {name.rpartition("/")[0] for name in self.names} - {""}
+        return {folder.rsplit("/", up)[0] for folder in nearest for up in range(folder.count("/") + 1)}
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
@@ -45,7 +35,7 @@ class FileIndex:
             found[base].append(name)
             if bare := base.rpartition(".")[0]:
                 found[bare].append(name)
-        for folder in self.folders:
+        for folder in sorted(self.folders):
             found[folder.rpartition("/")[2] + "/"].append(folder)
         return dict(found)
 
