@@ -36,7 +36,7 @@ def make(root, files):
 
 def evaluated(author, repo, run_dir, *more):
     settings = f"task.repo={repo}", "task.evaluate=python eval.py", "task.higher_is_better=false"
-    return search(author, "null", run_dir, *settings, *more)
+    return search(author, None, run_dir, *settings, *more)
 
 
 def score_in(folder):

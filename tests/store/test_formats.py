@@ -35,7 +35,7 @@ def stored(run_dir):
     return json.loads((run_dir / "result.json").read_text())
 
 
-@pytest.mark.parametrize("name", sorted(path.name.split(".")[0] for path in FIXTURES.glob("format-*")))
+@pytest.mark.parametrize("name", sorted(path.name.split(".")[0] for path in FIXTURES.glob("format-*.gz")))
 def test_a_stored_run_opens_unchanged_and_resumes(unpack, tmp_path, name):
     run_dir = unpack(name)
     files, result, rows, before = contents(run_dir), stored(run_dir), table(run_dir), api.load(run_dir)
