@@ -35,10 +35,19 @@ os.path.exists("waiting") and os.remove("waiting")
 """
 
 
+def with_row_files(data):
+    """Give each row a file. Tables travel to the workers, but such files must be there."""
+    for part in ("train", "test"):
+        (data / part).mkdir()
+        for row in (data / f"{part}.csv").read_text().splitlines()[1:]:
+            (data / part / f"{row.split(',')[0]}.png").write_text(row.split(",")[1])
+    return data
+
+
 @pytest.fixture(scope="module")
 def cluster():
     with Cluster() as cluster:
-        cluster.data = write_task(cluster.root / "shared/data")
+        cluster.data = with_row_files(write_task(cluster.root / "shared/data"))
         cluster.gate = cluster.root / "gate/open"
         cluster.gate.parent.mkdir()
         cluster.start_head(env={"HEAD_KEY": KEY})
@@ -149,7 +158,7 @@ def test_this_cluster_stays_on_loopback(churn):
 
 @needs_mounts
 def test_data_that_a_worker_lacks_is_refused_before_any_model_call(cluster, tmp_path):
-    data = write_task(cluster.head_only / "data")
+    data = with_row_files(write_task(cluster.head_only / "data"))
     with ModelServer(Author()) as server:
         more = f"task.data={data}", f"resources.address={cluster.address}"
         message = mars_ray(*search(cluster, server, tmp_path, *more), env=cluster.env, status=2).stderr
@@ -158,11 +167,21 @@ def test_data_that_a_worker_lacks_is_refused_before_any_model_call(cluster, tmp_
 
 
 @needs_mounts
+def test_workers_get_tables_from_the_driver(cluster):
+    data, run_dir = write_task(cluster.head_only / "tables"), cluster.head_only / "from-tables"
+    with ModelServer(Author()) as server:
+        more = f"task.data={data}", f"resources.address={cluster.address}", "budget.nodes=1"
+        mars_ray(*search(cluster, server, run_dir, *more), env=cluster.env)
+    assert result(run_dir)["valid_nodes"] == 1
+
+
+@needs_mounts
 def test_workers_get_a_repositorys_snapshot_from_the_driver(cluster):
     files = {"eval.py": EVALUATE, "model.py": MODEL.format(slope=9), "data/big.bin": BIG}
     repo, run_dir = make(cluster.head_only / "repo", files), cluster.head_only / "repository"
     task = (
         "task.data=null",
+        "task.folds=null",
         f"task.repo={repo}",
         "task.evaluate=python eval.py",
         "task.higher_is_better=false",

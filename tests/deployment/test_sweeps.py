@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from author import Author, write_task
 from deployment.ray_cluster import CHECKOUT
-from harness import assert_whole, finish, quick, result, started, table, wait_until
+from harness import assert_whole, contents, finish, quick, result, started, table, wait_until
 from model_server import Answer, ModelServer
 
 from mars_ray import cli
@@ -81,7 +81,7 @@ def test_each_combination_runs_and_a_failure_does_not_end_the_sweep(sweep):
 def test_runs_share_the_split_and_nothing_else(sweep):
     scored = [sweep.runs[number] for number in (0, 2, 3)]
     assert len({(result(run)["metric"], result(run)["baseline_score"]) for run in sweep.runs}) == 1
-    splits = [{path.name: path.read_bytes() for path in (run / "task").iterdir()} for run in sweep.runs]
+    splits = [contents(run / "task") for run in sweep.runs]
     assert splits[0] and splits.count(splits[0]) == 4
     assert [[node["id"] for node in table(run)] for run in scored] == [[1]] * 3
     assert len(set(sweep.author.asked("idea"))) == 1  # no earlier idea or lesson reached a prompt
