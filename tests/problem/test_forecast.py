@@ -40,8 +40,12 @@ def future(make, attempt):
         (dates("2023-12-01", 70, "D", "%Y%m%d"), 7, "next week"),
         (dates("2020-01-06", 56, "W-MON", "%G-W%V"), 8, "the next 8 weeks"),
         ([f"{2015 + n // 4}Q{n % 4 + 1}" for n in range(30)], 4, "the next four quarters"),
+        ([f"Q{n % 4 + 1} {2015 + n // 4}" for n in range(30)], 4, "next year"),
+        (dates("2020-01-06", 56, "W-MON", "%G%V"), 8, "the next 8 weeks"),
+        (dates("2024-01-12", 200, "h", "%m/%d/%Y %I:%M %p"), 24, "the next 24 hours"),
+        (WEEKS, 8, f"us: forecast them through {WEEKS[-1]}"),
     ],
-    ids=range(12),
+    ids=range(16),
 )
 def test_the_answer_is_the_future_of_every_series_in_the_users_own_spelling(future, data, times, ahead, goal):
     write(data / "history.csv", sales(times[:-ahead])[::-1][:-1])
@@ -139,3 +143,26 @@ def test_the_model_may_correct_the_horizon(look, data):
     usual = {"metric": "mae", "higher_is_better": False, "split": "random"}
     proposals = [usual, usual | {"horizon": 3}, usual | {"horizon": None}]
     assert [settle(found, Decisions(**proposal)).horizon for proposal in proposals] == [8, 3, None]
+
+
+def test_a_plan_beside_the_table_gives_the_future_rows_their_values(make, data, scratch):
+    write(data / "history.csv", [row | {"promo": n % 2} for n, row in enumerate(sales(WEEKS[:-2]))])
+    write(data / "plan.csv", [{"date": week, "promo": 7} for week in WEEKS[-2:]])
+    test = read(make(target="sales", horizon=2).full.build(scratch) / "test.csv")
+    assert [row["promo"] for row in test] == ["7"] * 4
+
+
+def test_what_a_forecast_lacks_is_said(make, data):
+    rows = [row | {"promo": n % 2} for n, row in enumerate(sales(WEEKS[:-2]) + sales(WEEKS[:9], shops="c"))]
+    write(data / "t.csv", [*rows, {"shop": "a", "date": WEEKS[-2], "sales": "", "promo": 1}])
+    notes = " ".join(make(target="sales", horizon=2).facts.notes)
+    assert "Only some future rows have 'promo'" in notes and "ended long ago are forecast too: 1" in notes
+    assert "set task.horizon" in make(goal="Forecast sales for the spring.").facts.notes[0]
+    assert (
+        make(
+            goal="We meet in the next 2 weeks. Forecast sales for the next 4 weeks."
+        ).facts.layout.series.horizon
+        == 4
+    )
+    with pytest.raises(InputError, match=r"set task\.horizon"):
+        make(goal="Forecast sales for the next 2 months and 2 weeks.")

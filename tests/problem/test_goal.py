@@ -3,7 +3,7 @@
 import pytest
 from problem.builders import examples, kaggle, write
 
-from mars_ray.problem.data.goal import named_metric, named_target, stated_horizon
+from mars_ray.problem.data.goal import named_class, named_metric, named_target, stated_horizon
 from mars_ray.problem.data.prepare import needs_scorer
 
 
@@ -110,3 +110,24 @@ def test_the_positive_class_is_named_at_the_start(
 def test_whole_numbers_are_counts_where_the_description_says_so(look, data, goal, metric):
     write(data / "t.csv", examples(label=lambda x: int(x * 6)))
     assert look(target="y", goal=goal).guess.metric == metric
+
+
+@pytest.mark.parametrize(
+    ("goal", "built_in"),
+    [
+        ("Metric: AUC (PR).", "average_precision"),
+        ("Optimise for sensitivity.", "recall"),
+        ("Metric: MAE on log1p(y).", None),
+        ("Scored by specificity.", None),
+        ("We care about recall at 90% precision.", None),
+        ("Entries are ranked by Brier skill score.", None),
+    ],
+)
+def test_a_variant_of_a_metric_is_not_taken_for_it(goal, built_in):
+    found = named_metric(goal).built_in
+    assert (found and found.name) == built_in
+
+
+def test_a_class_that_is_denied_names_the_other():
+    assert named_class("Give the probability that it is not legit.", ["fraud", "legit"]) == "fraud"
+    assert named_class("Predict whether a customer churned.", ["Churned", "Stayed"]) == "Churned"

@@ -141,3 +141,17 @@ def test_colliding_ids_keep_each_tables_references_apart(make, data, scratch):
     x = {row["id"]: row["x"] for row in seen}
     expected = {row["x"]: rows[row["parent_id"]]["x"] for rows in (train, test) for row in rows}
     assert {row["x"]: x[row["parent_id"]] for row in seen} == expected and len(np.unique(list(x))) == 120
+
+
+def test_a_log_joins_by_its_values_and_a_lookup_table_to_the_log(make, data, scratch):
+    rows = sorted(customers(key="id"), key=lambda row: row["churn"])
+    rows = [row | {"id": n} for n, row in enumerate(rows, 1)]
+    orders = [{"buyer": row["id"], "product_id": n, "seen": row["x"]} for row in rows for n in (1, 2)]
+    write(data / "customers.csv", rows)
+    write(data / "orders.csv", orders)
+    write(data / "products.csv", [{"id": n, "name": f"p{n}"} for n in range(1, 21)])
+    task = make(target="churn")
+    assert task.facts.layout.sides == {"orders.csv": {"buyer": "id"}, "products.csv": {}}
+    view = task.views[0].build(scratch)
+    seen = {row["buyer"]: row["seen"] for row in read(view / "orders.csv")}
+    assert all(seen[row["id"]] == row["x"] for row in read(view / "test.csv"))

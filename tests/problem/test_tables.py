@@ -153,7 +153,8 @@ def test_all_tables_write_numbers_in_one_way(make, data, scratch):
     assert read(folder / "test.csv")[1] == {"id": "41", "km": "42250", "weight": "1000"}
     assert set(column(folder / "services.csv", "cost")) == {"2500"}
     assert "'41.250' as '41250'" in task.facts.notes[0]
-    assert column(make(decimal="point").full.build(scratch) / "test.csv", "km")[0] == "41.250"
+    as_text = make(decimal="point", metric="accuracy")
+    assert column(as_text.full.build(scratch) / "test.csv", "km")[0] == "41.250"
 
 
 @pytest.mark.parametrize("separator", [",", ";"])
@@ -253,3 +254,16 @@ def test_written_cells_read_back_unchanged(rows):
     write_header(file := io.BytesIO(), ["a", "b,"])
     write_rows(file, [pa.array(cells)[1:] for cells in zip(*rows, strict=True)])
     assert [tuple(row.values()) for row in read(file.getvalue())] == rows[1:]
+
+
+def test_amounts_with_a_unit_are_not_taken_for_classes(make, data):
+    write(data / "t.csv", [{"x": n, "target": f"{n / 4}%"} for n in range(60)])
+    with pytest.raises(InputError, match="not plain numbers"):
+        make()
+
+
+def test_addresses_stay_and_serial_numbers_go(make, data, scratch):
+    rows = [{"S.No": n, "ip": f"192.168.200.{100 + n}", "x": n + 0.5, "target": n // 30} for n in range(60)]
+    write(data / "t.csv", rows)
+    seen = read(make().full.build(scratch) / "train.csv")
+    assert [row["ip"] for row in seen] == [row["ip"] for row in rows] and "S.No" not in seen[0]

@@ -12,14 +12,15 @@ CUE = (  # what a metric's name follows
     r"|graded)|measured|ranked|assessed) (?:\w+ )?(?:by|on|using|with)\b|\b(?:min|max|opt)imi[sz]e\b)"
     r"[\s*_`\[]*(?:(?:the|an?|their) )?(?P<rest>[^;]*)"
 )
-METRIC_LIKE = (
-    r"(?i)\b(loss|error|score|deviance|coefficient|correlation|divergence|distance|likelihood|rate)\b"
-)
+METRIC_LIKE = r"(?i)\b(loss|error|score|deviance|coefficient|correlation|divergence|distance|likelihood|rate|specificity|variance)\b"
 BEFORE = (  # these make another metric of a built-in one
     r"weighted|normali[sz]ed|relative|adjusted|partial|scaled|trimmed|capped|symmetric|root|log|top \w+"
     r"|(?:macro|micro|samples?|class)(?: \w*average\w*)?|per \w+"
 )
-AFTER = r"^at (?:k|\d+)|\bweighted by|\bas (?:the |sample )*weights?\b|\b(?:between|of|on) (?:the )?log(?:arithm)?s?\b"
+AFTER = (
+    r"^at (?:k|\d+)|^skill\b|\bweighted by|\bas (?:the |sample )*weights?\b"
+    r"|\b(?:between|of|on) (?:the )?log(?:arithm|1p|10)?s?\b"
+)
 EVERYDAY = ("accuracy", "precision", "recall", "gini")
 NUMBERS = "one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
 UNIT = r"(?:calendar )?((?:business |trading |working )?(?:minute|hour|day|week|month|quarter|year|period|step))s?\b"
@@ -60,9 +61,10 @@ def named_metric(goal: str) -> NamedMetric | None:
 
 def _first_metric(text: str, skip_everyday: bool = False, within: int = 10**6) -> NamedMetric | None:
     for before, metric, after in mentions(text):
-        if len(before.split()) > within or (skip_everyday and metric.name in EVERYDAY[1:]):
-            continue
         qualifier = re.search(rf"\b({BEFORE})$", before) or re.search(AFTER, after)
+        is_everyday = skip_everyday and metric.name in EVERYDAY[1:] and not re.match(r"at \d", after)
+        if len(before.split()) > within or is_everyday:
+            continue
         if metric.name == "average_precision":
             qualifier = qualifier or re.search(r"\bmean$", before)
         if metric.name == "f1" and (average := re.search(r"\b(macro|micro|weighted)\b(?! by)", after)):
@@ -81,7 +83,7 @@ def named_target(goal: str, columns: Sequence[str]) -> str | None:
     """Return the one column that the description asks to predict."""
     for sentence in sentences(goal):
         if verb := re.search(
-            r"(?i)\b(predict|forecast|estimate|target( column| variable)?( is|:))\w*", sentence
+            r"(?i)\b(predict|forecast|estimate|classify|target( column| variable)?( is|:))\w*", sentence
         ):
             clause = re.split(r"(?i)\b(?:from|using|given|based on|with)\b", sentence[verb.end() :])[0]
             clause = re.sub(r"(?i)\b(each|every|per|by) `\w+`", " ", clause)
@@ -101,7 +103,7 @@ def named_target(goal: str, columns: Sequence[str]) -> str | None:
 def named_class(goal: str, classes: Sequence[str]) -> str | None:
     """Return the one class of two that the description is about."""
     about = [s for s in sentences(goal) if re.search(rf"{SCORING}|probabilit|positive", s, re.I)]
-    sought = [s for s in sentences(goal) if re.search(r"detect|flag|identify|find|catch", s, re.I)]
+    sought = [s for s in sentences(goal) if re.search(r"detect|flag|identify|find|catch|whether", s, re.I)]
     for text in (*about, *sought):
         found = []
         for name in sorted(classes, key=len, reverse=True):  # "not fraud" is no mention of "fraud"
@@ -110,9 +112,10 @@ def named_class(goal: str, classes: Sequence[str]) -> str | None:
             explicit = rf"(?:positive (?:class|label)(?: is|:)|(?:of|for)(?: the)? (?:class|label)) {own}"
             explicit += rf"|\b{own} is the positive"
             mention = explicit if is_common else _phrase(name)
+            is_denied = re.search(rf"\bnot (?:an? )?(?:{mention})", text, re.I)
             text, count = re.subn(mention, " ", text, flags=re.I)
-            found += [name] * bool(count)
-        if len(found) == 1:
+            found += [other for other in classes if count and (other == name) != bool(is_denied)]
+        if len(set(found)) == 1:
             return found[0]
     return None
 
@@ -124,12 +127,22 @@ def stated_horizon(goal: str) -> tuple[int, str] | None:
         rf"\b{COUNT}{UNIT}[ -](?:ahead|into the future|out\b|forecast|horizon)",
         rf"\b{COUNT}?{UNIT} after \S+ (?:\w+ )?ends",
     )
-    text = " ".join(goal.lower().split())
-    if not (match := next(filter(None, (re.search(pattern, text) for pattern in patterns)), None)):
-        return (1, "day") if "tomorrow" in text else None
+    # In "we meet in the next 2 days. Forecast the next 4 weeks", the request counts.
+    texts = sorted(sentences(goal.lower()), key=lambda text: not re.search("forecast|predict", text))
+    found = (re.search(pattern, text) for text in texts for pattern in patterns)
+    if not (match := next(filter(None, found), None)):
+        return (1, "day") if "tomorrow" in goal.lower() else None
     number = match[1] or "1"
     unit = re.sub("trading|working", "business", match[2])
+    if more := re.match(rf" (?:and|plus) {COUNT}{UNIT}", match.string[match.end() :]):
+        unit += more[0]  # no calendar knows it, so the user is asked
     return NUMBERS.index(number) + 1 if number in NUMBERS else int(number), unit
+
+
+def stated_end(goal: str) -> str | None:
+    """Return the date, as 2024-03-31, up to which the description asks for a forecast."""
+    match = re.search(r"(?i)forecast[^.]* (?:through|until|till|up to) (\d{4}-\d\d-\d\d)\b", goal)
+    return match[1] if match else None
 
 
 def asks_for_forecast(goal: str) -> bool:

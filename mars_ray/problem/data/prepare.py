@@ -137,7 +137,7 @@ def _partition(
 
 def _completed(found: Found, settings: TaskSettings, decisions: Decisions) -> tuple[Found, Panel | None]:
     """Add what follows from the decisions: a forecast's future rows, the side tables and safe ids."""
-    dataset, panel = found.dataset, None
+    dataset, panel, notes = found.dataset, None, list[str]()
     if decisions.split == "time" and decisions.split_column in (
         dataset.schema.id_column,
         *dataset.schema.features,
@@ -145,10 +145,12 @@ def _completed(found: Found, settings: TaskSettings, decisions: Decisions) -> tu
         with suppress(ValueError):
             panel = panel_of(dataset, settings, decisions.split_column)
     if panel and decisions.horizon:
-        dataset = with_future(dataset, panel, decisions.horizon)
+        dataset, notes = with_future(dataset, panel, decisions.horizon, found.others)
+    elif panel and not dataset.test:
+        notes = ["No horizon is known, so no future rows are forecast. For those, set task.horizon."]
     dataset, withheld = with_sides(dataset, found.others)
     dataset, renamed = with_safe_ids(dataset, decisions.split_column)
-    return replace(found, dataset=dataset, notes=[*found.notes, *withheld, *renamed]), panel
+    return replace(found, dataset=dataset, notes=[*found.notes, *notes, *withheld, *renamed]), panel
 
 
 def _constant(found: Found, form: SubmissionFormat, partition: Partition) -> dict[str, str]:

@@ -1,5 +1,7 @@
 """Guessing the metric and the split by rule, for the model to review."""
 
+import pyarrow.compute as pc
+
 from mars_ray.errors import InputError
 from mars_ray.problem.data.decide.horizon import guess_horizon
 from mars_ray.problem.data.decide.structure import guess_split
@@ -14,8 +16,11 @@ from mars_ray.problem.data.decide.targets import (
 from mars_ray.problem.data.goal import NamedMetric, named_metric
 from mars_ray.problem.data.layout.discover import Found
 from mars_ray.problem.data.metrics import METRICS
+from mars_ray.problem.data.read.cells import NUMBER, all_match
 from mars_ray.problem.facts import Decisions
 from mars_ray.settings import Split, TaskSettings
+
+WITH_UNIT = r"^([A-Z]{3} )?[-+]?\d[\d.,' ]*( ?%| [A-Za-z]{1,4})?$"
 
 
 def guess(found: Found, settings: TaskSettings, goal: str) -> Decisions:
@@ -45,6 +50,7 @@ def _metric(found: Found, settings: TaskSettings, goal: str) -> tuple[NamedMetri
         not is_categorical(found, goal) and len(distinct_labels(dataset)) > len(dataset.labelled) / 5
     )
     if not named or (is_continuous and not named.is_firm):
+        _refuse_units(found, settings)
         usual, is_binary = usual_prediction(found, goal), len(classes_of(dataset) or []) == 2
         name = {"number": "rmse", "probability": "roc_auc" if is_binary else "log_loss"}.get(
             usual, "accuracy"
@@ -69,3 +75,15 @@ def _metric(found: Found, settings: TaskSettings, goal: str) -> tuple[NamedMetri
             f"{named.name} as described", None, named.higher_is_better
         ), f"The built-in {error}."
     return named, f"The description names {named.name}."
+
+
+def _refuse_units(found: Found, settings: TaskSettings) -> None:
+    """Refuse to take amounts such as 22.5% for classes."""
+    labels = distinct_labels(found.dataset)
+    odd = labels.filter(pc.invert(pc.match_substring_regex(labels, NUMBER)))
+    is_many = len(odd) > max(20, len(found.dataset.labelled) / 10)
+    if is_many and not (settings.metric or settings.scorer) and all_match(odd, WITH_UNIT):
+        raise InputError(
+            f"the target holds amounts such as {odd[0].as_py()!r}, which are not plain numbers: remove any unit, "
+            "and check task.decimal. If they are classes, set task.metric"
+        )

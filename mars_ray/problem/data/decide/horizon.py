@@ -1,11 +1,14 @@
 """Whether a task is a forecast, and how far ahead."""
 
 import re
+from contextlib import suppress
+
+import numpy as np
 
 from mars_ray.errors import InputError
 from mars_ray.problem.data.dataset import Dataset
 from mars_ray.problem.data.decide.structure import dataset_times
-from mars_ray.problem.data.goal import asks_for_forecast, stated_horizon
+from mars_ray.problem.data.goal import asks_for_forecast, stated_end, stated_horizon
 from mars_ray.problem.data.layout.columns import require_column
 from mars_ray.problem.data.layout.series import MAX_HORIZON, Panel, find_panel
 from mars_ray.problem.data.read.dates import TIME_WORDS
@@ -44,11 +47,18 @@ def guess_horizon(
             raise InputError(f"task.horizon: {error}") from None
     stated, is_asked = stated_horizon(goal), asks_for_forecast(goal)
     looks_ahead = {"next", "future"} & set(words(dataset.schema.targets[0]))  # each row has its own future
+    if (end := stated_end(goal)) and not stated and settings.split in (None, "time"):
+        with suppress(ValueError):
+            calendar = panel_of(dataset, settings, settings.split_column).calendar
+            if calendar.form and (
+                periods := calendar.periods_until(np.datetime64(f"{end}T23:59:59"), MAX_HORIZON)
+            ):
+                return calendar.column, periods
     if not stated or looks_ahead or settings.split not in (None, "time") or (has_classes and not is_asked):
         return None
     if not dataset_times(dataset) and not settings.split_column:
         return None
-    asked = f"The description asks for the next {stated[0]} {stated[1]}{'s' * (stated[0] > 1)}, but"
+    asked = f"The description asks for the next {stated[0]} {stated[1].removesuffix('s')}{'s' * (stated[0] > 1)}, but"
     try:
         panel = panel_of(dataset, settings, settings.split_column)
     except ValueError as error:

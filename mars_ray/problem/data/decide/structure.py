@@ -69,7 +69,7 @@ def unseen_groups(dataset: Dataset) -> list[str]:
             len(theirs) and all_match(theirs[:100], r"^.{1,64}$") and not has_fractions(numbers(theirs[:100]))
         )
         if is_name and (positions(theirs, ours) < 0).mean() > 0.9 and len(found) < 20:
-            ours, theirs = dataset.train.column(column), test.column(column)
+            ours, theirs = (pc.utf8_lower(table.column(column)) for table in (dataset.train, test))
             usable = _repeats(ours) and (positions(theirs, ours) < 0).mean() > 0.9
             found.append((not usable, len(pc.unique(ours)), column))
     return [column for unusable, _, column in sorted(found) if not unusable]

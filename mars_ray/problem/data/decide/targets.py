@@ -50,6 +50,8 @@ def is_categorical(found: Found, goal: str) -> bool:
     if np.isnan(values).mean() > 0.5 or not found.sources.train:
         return True
     is_named = {"label", "class", "category"} & name
+    if re.search("(?i)classif", goal) and len(values) <= min(20, len(dataset.labelled) / 5):
+        return True
     if has_fractions(values) or (
         len(values) > 2 and not is_named and (asks_for_number(goal) or AMOUNTS & name)
     ):

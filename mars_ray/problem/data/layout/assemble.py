@@ -13,7 +13,7 @@ from mars_ray.problem.data.layout.file_index import FileIndex
 from mars_ray.problem.data.layout.sources import Sources, UnknownLayout
 from mars_ray.problem.data.read.cells import Array, are_distinct, locate, positions, texts
 from mars_ray.problem.data.read.files import DataFiles
-from mars_ray.problem.data.read.names import PART_WORDS, listed, name_key, part_of
+from mars_ray.problem.data.read.names import PART_WORDS, find_name, listed, name_key, part_of
 from mars_ray.problem.data.read.tables import Table, cached_table
 
 
@@ -41,7 +41,12 @@ def assemble(
         train, test = _marked_test_rows(train)
         test = test or _unlisted_test_files(files, index, train)
     if sample:
-        sample = sample.spelled_like([*train.columns, *(test.columns if test else [])])
+        known = [*train.columns, *(test.columns if test else [])]
+        # Among columns that are named for classes, C is not the feature c.
+        has_classes = sum(not find_name(name, known) for name in sample.columns[1:50]) > 1
+        sample = sample.spelled_like(
+            [c for c in known if find_name(c, sample.columns[:1])] if has_classes else known
+        )
     return train, test, sample
 
 

@@ -1,5 +1,7 @@
 """Which columns are ids, targets and folds."""
 
+import re
+
 import pyarrow.compute as pc
 
 from mars_ray.errors import InputError
@@ -16,7 +18,7 @@ from mars_ray.settings import TaskSettings
 FOLD_NAMES = {"fold", "folds", "kfold", "cvfold", "foldid"}
 PART_NAMES = {"split", "set", "subset", "partition", "part", "usage"}
 FLAG_NAMES = {"isvalid", "isval", "isvalidation", "validation"}
-COUNTER_WORDS = {"unnamed", "index", "row", "id", "number", "no", "level"}
+COUNTER_WORDS = {"unnamed", "index", "row", "id", "number", "no", "level", "serial"}
 TEST_FOLDER = "the test folder"
 
 
@@ -118,11 +120,8 @@ def _is_sparse(table: Table, column: str) -> bool:
 
 
 def _counts_rows(table: Table, column: str) -> bool:
-    if (
-        not words(column)
-        or not set(words(column)) <= COUNTER_WORDS
-        or not all_match(table.head[column], r"^\d+$")
-    ):
+    own = set(words(re.sub(r"(?i)^s[lr]?\W*(?=no\b)", "", column)))  # as in S.No and Sr. No.
+    if not own or not own <= COUNTER_WORDS or not all_match(table.head[column], r"^\d+$"):
         return False
     return column == "Unnamed: 0" or pc.count_distinct(table.head[column]).as_py() == len(table.head)
 
@@ -187,7 +186,7 @@ def _only_target(
     keys = {*_own_id(train, None, []), *time_columns(train.head, spare[:100])}
     rest = [column for column in spare if column not in keys]
     named = [column for column in spare or train.columns if name_key(column) in ("target", "label")]
-    told = list(filter(None, [named_target(goal, rest)]))
+    told = list(filter(None, [named_target(goal, rest if spare else train.columns)]))
     is_forecast = horizon or asks_for_forecast(goal)
     amounts = [
         c

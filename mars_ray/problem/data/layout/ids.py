@@ -70,7 +70,15 @@ def with_safe_ids(dataset: Dataset, split_column: str | None) -> tuple[Dataset, 
         if shuffle
         else "collide, so training rows get new ones"
     )
-    return dataset, [f"The ids {why} in the search, also in {listed(references)}."] * bool(references)
+    named = [*references, *(column for side in schema.sides.values() for column in side.references)]
+    note = f"The ids {why} in the search" + f", also in {listed(list(dict.fromkeys(named)))}" * bool(named)
+    doubtful = [
+        c
+        for c in schema.features[:MAX_COLUMNS]
+        if c not in references and holds_ids(dataset, c, train.sample[c], True)
+    ]
+    hint = f" If {listed(doubtful, 5)} holds ids of other rows, end its name in _id." * bool(doubtful)
+    return dataset, [f"{note}.{hint}"] * bool(named or doubtful)
 
 
 def rows_named(dataset: Dataset, cells: pa.Array, test_from: int) -> Array:
@@ -120,7 +128,7 @@ def _autocorrelations(values: Array) -> Array:
     return np.array([centred[lag:] @ centred[:-lag] / (centred @ centred or 1) for lag in lags])
 
 
-def holds_ids(dataset: Dataset, name: str, column: pa.Array) -> bool:
+def holds_ids(dataset: Dataset, name: str, column: pa.Array, by_any_name: bool = False) -> bool:
     """Whether a column refers to rows. Small numbers are ids by chance too, so then its name must say so."""
     cells = pc.unique(present(column[judged(len(column))]))
     cells = cells.filter(pc.invert(pc.is_in(cells, pa.array(["-1", "0", "-1.0", "0.0"]))))
@@ -133,7 +141,7 @@ def holds_ids(dataset: Dataset, name: str, column: pa.Array) -> bool:
     if is_number:
         is_unlikely = values.min() >= max(1000, len(dataset.ids)) and not has_fractions(values)
         is_wide = np.ptp(values) > np.ptp(ids) / 4  # the shops 1 to 10 are not the customers 1 to 10
-        if not is_wide or not (is_named or is_unlikely):
+        if not is_wide or not (is_named or is_unlikely or by_any_name):
             return False
     is_id = rows_named(dataset, cells, len(cells)) >= 0
     return bool(is_id.mean() > 0.9 or (is_named and is_id.sum() > min(len(dataset.ids), len(cells)) / 2))

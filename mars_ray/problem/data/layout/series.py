@@ -1,5 +1,6 @@
 """Time series in one long table: the columns that name a series, and the future rows of a forecast."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -7,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mars_ray.errors import InputError
 from mars_ray.problem.data.dataset import Dataset
 from mars_ray.problem.data.layout.ids import numbers_after
 from mars_ray.problem.data.read.calendar import Calendar, calendar_of
@@ -20,8 +22,9 @@ from mars_ray.problem.data.read.cells import (
     row_codes,
     texts,
 )
-from mars_ray.problem.data.read.dates import TIME_WORDS, looks_like_dates
+from mars_ray.problem.data.read.dates import TIME_WORDS, looks_like_dates, times
 from mars_ray.problem.data.read.names import listed, words
+from mars_ray.problem.data.read.tables import Table
 
 MAX_HORIZON, MAX_FUTURE_ROWS = 100_000, 20_000_000
 MAX_KEYS, MAX_CANDIDATES, MAX_JUDGED = 4, 12, 50_000
@@ -58,7 +61,7 @@ def find_panel(dataset: Dataset, time: str, series: list[str] | None) -> Panel:
     found = row_codes((train.column(name).take(rows) for name in series), len(rows))
     pairs = row_codes([pa.array(found), cells], len(rows))
     if pairs.max() + 1 < len(rows):
-        row = int(np.flatnonzero(np.bincount(pairs)[pairs] > 1)[0])
+        row = int(np.bincount(pairs)[pairs].argmax())
         which = f"of one series, named by {listed(series)}," if series else "that no columns tell apart,"
         raise ValueError(
             f"{train.name} has several rows {which} at {cells[row].as_py()!r} in {time!r}. A forecast needs one "
@@ -95,10 +98,13 @@ def _series_columns(dataset: Dataset, time: str, cells: pa.Array) -> list[str]:
     return best
 
 
-def with_future(dataset: Dataset, panel: Panel, horizon: int) -> Dataset:
-    """Add every series' next periods as the test rows.
+def with_future(
+    dataset: Dataset, panel: Panel, horizon: int, others: Sequence[Table]
+) -> tuple[Dataset, list[str]]:
+    """Add every series' next periods as the test rows. Also returns notes for the user.
 
-    They have the columns that never change within a series, and those that unlabelled rows give for all of them.
+    They have the columns that never change within a series, and those that unlabelled rows or one of the
+    `others` give for all of them.
     """
     schema, train, time = dataset.schema, dataset.train, panel.calendar.column
     keys = [column for column in train.columns if column in (time, *panel.series)]
@@ -106,23 +112,59 @@ def with_future(dataset: Dataset, panel: Panel, horizon: int) -> Dataset:
     like = np.repeat(first, horizon)  # a row of each future row's series
     future = {name: train.column(name).take(like) for name in panel.series}
     future[time] = texts(panel.calendar.following(horizon)).take(np.tile(np.arange(horizon), panel.count))
-    both = pa.array(
-        row_codes((pa.concat_arrays([future[c], train.column(c)]) for c in keys), len(like) + train.rows)
-    )
-    given = positions(both[: len(like)], both[len(like) :])
+    plans = [table.spelled_like(train.columns) for table in (train, *others)]
+    plans = [table for table in plans if time in table.fields]
+    given = [_rows_of(table, {key: future[key] for key in keys if key in table.fields}) for table in plans]
+    partial = []
     for name in (column for column in schema.features if column not in future):
         cells = train.column(name)
         if cells.take(first[panel.codes]).equals(cells.take(dataset.labelled)):
             future[name] = cells.take(like)
-        elif (given >= 0).all() and not is_missing(cells.take(given)).all():
-            future[name] = cells.take(given)
+            continue
+        for table, rows in zip(plans, given, strict=True):
+            if (
+                name in table.fields
+                and not is_missing(known := table.column(name).take(rows[rows >= 0])).all()
+            ):
+                if len(known) == len(like):
+                    future[name] = known
+                    break
+                partial.append(name)
     test = train.derive((keys, horizon), lambda: iter([pa.record_batch(future)]))
     fresh = numbers_after(dataset.ids, len(like))
     unknown = [column for column in schema.features if column not in future]
-    return replace(
+    dataset = replace(
         dataset.amended(keys=keys, features=[c for c in schema.features if c in future], train_only=unknown),
         test=test,
         own_ids=pa.concat_arrays([dataset.own_ids, fresh]),
         ids=pa.concat_arrays([dataset.ids, fresh]),
         paths={name: paths + [""] * len(like) for name, paths in dataset.paths.items()},
+    )
+    partial = [name for name in unknown if name in partial]
+    notes = [f"Only some future rows have {listed(partial)}, so solutions get it for training only."] * bool(
+        partial
+    )
+    return dataset, notes + _ended(dataset, panel, horizon)
+
+
+def _rows_of(table: Table, wanted: dict[str, pa.Array]) -> Array:
+    """Return the row of the table that has each row of these columns, or -1."""
+    count = len(next(iter(wanted.values())))
+    columns = (pa.concat_arrays([cells, table.column(name)]) for name, cells in wanted.items())
+    both = pa.array(row_codes(columns, count + table.rows))
+    return positions(both[:count], both[count:])
+
+
+def _ended(dataset: Dataset, panel: Panel, horizon: int) -> list[str]:
+    """Return a note of the series that have had no row for a long time."""
+    time, steps = panel.calendar.column, len(panel.calendar.history)
+    try:
+        order = np.unique(
+            times(dataset.train.column(time).take(dataset.labelled), time), return_inverse=True
+        )[1]
+    except InputError:  # only the calendar can tell day first from month first
+        return []
+    ended = panel.count - len(np.unique(panel.codes[order >= steps - max(horizon, steps // 5)]))
+    return [f"Series that ended long ago are forecast too: {ended:,}. Delete any that are closed."] * bool(
+        ended
     )

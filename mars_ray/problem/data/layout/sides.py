@@ -29,11 +29,12 @@ def with_sides(dataset: Dataset, tables: Sequence[Table]) -> tuple[Dataset, list
         own = "_".join(word for word in words(stem(table.name)) if word not in PART_WORDS)
         families[(own or "extra") if part_of(table.name) else stem(table.name)].append(table)
     sides, kept, notes = {}, {}, []
+    elsewhere = [column for table in tables for column in table.columns]
     for name, family in families.items():
         name = re.sub(r"[^\w.-]", "_", stem(family[0].name) if len(family) == 1 else name)
         name += "_extra" * (name in ("train", "test", "sample_submission") or f"{name}.csv" in sides) + ".csv"
         table, test_from = _joined(dataset, family)
-        side = _side(dataset, table)
+        side = _side(dataset, table, elsewhere)
         renamed = {c: as_view_ids(dataset, table.column(c), test_from) for c in side.references}
         table = table.with_columns(
             renamed, (dataset.digest(), dataset.ids[0].as_py(), test_from) if renamed else None
@@ -68,8 +69,8 @@ def _joined(dataset: Dataset, family: list[Table]) -> tuple[Table, int]:
     return whole, sum(table.rows for table in tables if part_of(table.name) != "test")
 
 
-def _side(dataset: Dataset, table: Table) -> Side:
-    """Find the columns that join: by name, or else by their values."""
+def _side(dataset: Dataset, table: Table, elsewhere: Sequence[str]) -> Side:
+    """Find the columns that join: by name, or else by their values. `elsewhere` are all side tables' columns."""
     id_column, features = dataset.schema.id_column, dataset.schema.features
     joins = {column: column for column in table.columns if column in features}
     # The `id` of stores.csv is the rows' `store_id`, and not their own id.
@@ -83,6 +84,9 @@ def _side(dataset: Dataset, table: Table) -> Side:
         }
         for feature in (c for c in features if re.sub("(id|key|code)$", "", name_key(c)) in forms):
             joins[key] = feature
+        is_rows_own = forms & {name_key(stem(dataset.train.name)), name_key(id_column).removesuffix("id")}
+        if not is_rows_own and any(name_key(c) == form + name_key(key) for c in elsewhere for form in forms):
+            return Side(joins=joins)  # it joins to another side table, as products do to orders
     references = [c for c in table.columns if c not in joins and holds_ids(dataset, c, table.sample[c])]
     if id_column in table.fields and id_column in dataset.train.fields and id_column not in joins:
         # An event has an `id` of its own, beside the `customer_id`.
@@ -95,6 +99,10 @@ def _side(dataset: Dataset, table: Table) -> Side:
         is_own = name_key(id_column) == "id" and rivals and table.is_unique(id_column)
         others = [c for c in references if c != id_column]
         references = [*rivals, *(c for c in others if c not in rivals)] if is_own else [id_column, *others]
+    if not references and not joins:  # the table is there for a reason, whatever its column is called
+        found = [c for c in table.columns if holds_ids(dataset, c, table.sample[c], by_any_name=True)]
+        found = [c for c in found if not table.is_unique(c)] or found  # an order has a number of its own
+        references = found if len(found) == 1 else []
     if references:
         joins = {references[0]: id_column} | joins
     if not joins:

@@ -65,7 +65,9 @@ def find_sources(files: DataFiles, targets: list[str], goal: str) -> Sources:
     def one(part: Part, among: list[str]) -> str | None:
         among = [name for name in among if name.count("/") == among[0].count("/")]
         if len({(stem(name).lower(), os.path.getsize(files.path(name))) for name in among}) > 1:
-            raise UnknownLayout(f"several tables could hold the {part} rows: {listed(among)}")
+            raise UnknownLayout(
+                f"several tables could hold the {part} rows: {listed(among)}. Name the one {part}.csv"
+            )
         return next(iter(among), None)
 
     def plain(part: Part) -> list[str]:

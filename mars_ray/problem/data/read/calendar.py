@@ -55,8 +55,14 @@ class Calendar:
             end = last + pd.DateOffset(months=number * months)
             is_monthly = not hasattr(self.step, "total_seconds")
             end = end + pd.offsets.MonthEnd(0) if last.is_month_end or is_monthly else end
-        else:
+        elif unit in ("minute", "hour", "day", "week"):
             end = last + pd.Timedelta(**{f"{unit}s": number})
+        else:
+            return None
+        return self.periods_until(end, most)
+
+    def periods_until(self, end: Any, most: int) -> int | None:
+        """Return how many of the later times are not after `end`, or None for none."""
         return (
             sum(1 for _ in takewhile(lambda time: time <= end, islice(self._following(), most + 1))) or None
         )

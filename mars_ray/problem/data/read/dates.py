@@ -25,6 +25,7 @@ from mars_ray.problem.data.read.names import words
 
 DATE = (
     r"^((1[89]|20)\d\d([-/.](0?[1-9]|1[0-2])(\b|T)|[- ]?(Q[1-4]|W\d\d)$)|\d{1,2}[-/.]\d{1,2}[-/.]\d{2,4}|\d\d?/\d{4}$"
+    r"|Q[1-4][- ]\d{4}$"
     r"|(\d{1,2}[ -])?(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?[ -](\d{1,2},? )?\d{2,4}\b)"
 )
 TIME_WORDS = {
@@ -44,6 +45,7 @@ TIME_WORDS = {
 FORMS = {  # that pandas does not guess; %q is the quarter
     r"\d{4}([- ]?Q)[1-4]": r"%Y\1%q",
     r"\d{4}([- ]?W)\d\d": r"%G\1%V",
+    r"Q[1-4]([- ])\d{4}": r"Q%q\1%Y",
     r"\d{6}": "%Y%m",
     r"[A-Za-z]{3}([- ])\d{4}": r"%b\1%Y",
     r"[A-Za-z]{4,9}([- ])\d{4}": r"%B\1%Y",
@@ -98,6 +100,8 @@ def readings(cells: Sequence[str], column: str) -> list[tuple[Array, str]]:
         while len(left := np.flatnonzero(np.isnat(dates))) and len(forms) < MAX_FORMS:
             if not (form := _format_of(cells[left[0]], day_first)) or form in forms:
                 break
+            if form == "%Y%m" and max(cell[4:] for cell in cells) > "12":
+                form = "%G%V"
             dates[left] = _parse([cells[row] for row in left.tolist()], form)
             forms[form] = int((~np.isnat(dates[left])).sum())
         if not len(left) and not any((dates == other).all() for other, _ in found):
@@ -119,6 +123,7 @@ def _format_of(cell: str, day_first: bool) -> str | None:
         order = ("%d", "%m") if day_first else ("%m", "%d")
         start = match[1].join([*order, "%Y" if len(match[2]) == 4 else "%y"])
         rest = "2000-01-31" + cell[match.end() :]
+    rest = re.sub(r" \d\d?((:\d\d)+ ?)[AP]M$", r" 11\1AM", rest)  # pandas guesses no format from 12:00 AM
     with warnings.catch_warnings(action="ignore"), suppress(ValueError):
         if form := guess_datetime_format(rest):
             return str(form.replace("%Y-%m-%d", start) if start else form)
@@ -129,7 +134,7 @@ def _parse(cells: Sequence[str], form: str) -> Array:
     import pandas as pd
 
     if "%q" in form:
-        cells = [re.sub(r"(?<=Q)[1-4]$", lambda q: str(3 * int(q[0]) - 2), cell) for cell in cells]
+        cells = [re.sub(r"(?<=Q)[1-4]\b", lambda q: str(3 * int(q[0]) - 2), cell) for cell in cells]
     if "%V" in form:
         cells, form = [f"{cell} 1" for cell in cells], f"{form} %u"
     dates = pd.to_datetime(cells, format=form.replace("%q", "%m"), errors="coerce", utc=True)

@@ -115,9 +115,11 @@ def _mark(table: Table, column: str, own: Spelling, evidence: set[str], given: s
     """Return a column's decimal mark, or None to leave it as it is. Raises InputError where it is in doubt."""
     if given:
         return given if given in own.marks else None
+    has_commas = any("," in cell for cell in own.odd)
+    if own.marks == "," and not has_commas and "." in evidence:
+        return None  # such as 192.168.100.200, where other columns have a decimal point
     if len(own.marks) == 1 and not own.may_be_lists:
         return own.marks
-    has_commas = any("," in cell for cell in own.odd)
     if not has_commas and (not table.separator or table.name.lower().endswith(".xlsx")):
         return "."  # the numbers were stored as numbers
     if len(evidence) == 1:
