@@ -12,7 +12,10 @@ CUE = (  # what a metric's name follows
     r"|graded)|measured|ranked|assessed) (?:\w+ )?(?:by|on|using|with)\b|\b(?:min|max|opt)imi[sz]e\b)"
     r"[\s*_`\[]*(?:(?:the|an?|their) )?(?P<rest>[^;]*)"
 )
-METRIC_LIKE = r"(?i)\b(loss|error|score|deviance|coefficient|correlation|divergence|distance|likelihood|rate|specificity|variance)\b"
+METRIC_LIKE = (
+    r"(?i)\b(loss|error|score|deviance|coefficient|correlation|divergence|distance|likelihood|rate"
+    r"|specificity|variance)\b"
+)
 BEFORE = (  # these make another metric of a built-in one
     r"weighted|normali[sz]ed|relative|adjusted|partial|scaled|trimmed|capped|symmetric|root|log|top \w+"
     r"|(?:macro|micro|samples?|class)(?: \w*average\w*)?|per \w+"
