@@ -23,6 +23,7 @@ task:
   split_column: null
   folds: null
   validation_share: null  # for each fold
+  sealed_share: null      # for the final score alone; 0 for a competition
   horizon: null           # periods to forecast, where there are no test rows
   series: null            # the columns that name a series: one, or [a,b]
   positive_class: null    # of two classes, the one that the metric is about
@@ -30,9 +31,12 @@ task:
   decimal: null           # point or comma
   encoding: utf-8         # of the tables and the description
   split_seed: 0           # apart from `seed`, so that the runs of a sweep share one split
+  exclude: []             # columns that solutions do not get: one, or [a,b]
+  at_most: null           # limits, as {model_mb:50,predict_seconds:5}, or on the numbers that task.evaluate prints
+  at_least: null
   scorer: null            # your own scoring script
   repo: null              # your own repository, as the first node
-  evaluate: null          # the command that scores it, by the last line that it prints
+  evaluate: null          # the command that scores it, by the number that task.metric names, or its last line
   protect: []             # more files, folders or patterns that may not be edited
 
 llm:

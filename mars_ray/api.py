@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -21,6 +22,7 @@ from mars_ray.loop.backend import Backend
 from mars_ray.loop.calls import PING
 from mars_ray.loop.driver import Driver, Stopwatch
 from mars_ray.loop.tree_actor import TreeActor
+from mars_ray.prediction import predict_frame
 from mars_ray.problem.sources import migrate_source, read_source, reopen_source
 from mars_ray.redaction import Redactor
 from mars_ray.report.watch import show_closing, watching
@@ -33,6 +35,9 @@ from mars_ray.store.solutions import Solutions
 from mars_ray.store.state import State
 from mars_ray.store.storage import FolderStorage
 from mars_ray.store.summary import Summary, lessons_table, nodes_table, summarise, write_result, write_tables
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 ON_RAY = OnRay()
 BUDGETS = ("time", "nodes", "usd", "tokens")
@@ -53,6 +58,10 @@ class RunRecord:
         commits = dict(zip(self.nodes["id"].to_pylist(), self.nodes["commit"].to_pylist(), strict=True))
         with closing(Solutions(RunFolder(self.path).solutions)) as solutions:
             return solutions.files(commits[node])
+
+    def predict(self, data: "str | Path | pd.DataFrame") -> "pd.DataFrame":
+        """Predict new rows: a data frame, or a table or folder like your test data. Ids from a file stay text."""
+        return predict_frame(self.path, data)
 
 
 def load(run_dir: str | Path) -> RunRecord:

@@ -81,6 +81,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     finish = verb(_finish, "blend and rerun the answer of a live or stopped run now; needs no model")
     finish.add_argument("run", type=Path, metavar="RUN")
+    predict = verb(_predict, "predict new rows with a run's answer, in the sandbox and with no training")
+    predict.add_argument("run", type=Path, metavar="RUN_OR_BEST")
+    predict.add_argument("data", type=Path, metavar="DATA", help="a table or a folder, as your test data was")
+    predict.add_argument("out", type=Path, metavar="OUT.csv")
+
     status = verb(_status, "show how a run is doing, from any shell")
     status.add_argument("run", type=Path, metavar="RUN")
     status.add_argument("--json", action="store_true", help="for programs")
@@ -173,6 +178,13 @@ def _finish(options: argparse.Namespace, began: float) -> int:
     from mars_ray.api import finish
 
     return _exit_status(finish(options.run))
+
+
+def _predict(options: argparse.Namespace, began: float) -> int:
+    from mars_ray.prediction import predict
+
+    print(f"Wrote {predict(options.run, options.data, options.out).rows:,} rows to {options.out}.")
+    return 0
 
 
 def _check(options: argparse.Namespace, began: float) -> int:

@@ -29,6 +29,7 @@ NAMES = (
     "task.target",
     "task.split_column",
     "task.series",
+    "task.exclude",
     "task.positive_class",
     "task.missing_labels",
 )

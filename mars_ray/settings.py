@@ -25,6 +25,7 @@ from pydantic import (
 from mars_ray.errors import InputError
 
 JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # in the environment of a driver that `ray job submit` started
+# The task.* settings that have a use with task.evaluate.
 REPOSITORY = {
     "repo",
     "evaluate",
@@ -33,7 +34,10 @@ REPOSITORY = {
     "metric",
     "higher_is_better",
     "split_seed",
-}  # task.* with a command
+    "at_most",
+    "at_least",
+}
+COSTS = ("predict_seconds", "model_mb")  # what the engine measures of a model
 UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -72,7 +76,11 @@ class TaskSettings(Section):
     decimal: Literal["point", "comma"] | None = None
     validation_share: float | None = Field(None, gt=0, le=0.5)
     folds: int | None = Field(None, ge=1, le=20)
+    sealed_share: float | None = Field(None, ge=0, le=0.4)
     split_seed: NonNegativeInt = 0
+    exclude: Annotated[list[str], OneOrMany] = []
+    at_most: dict[str, float] | None = None
+    at_least: dict[str, float] | None = None
     scorer: AbsolutePath | None = None
     repo: AbsolutePath | None = None
     evaluate: str | None = None
@@ -91,6 +99,10 @@ class TaskSettings(Section):
         unused = {name for name, value in self if value != type(self).model_fields[name].default} - REPOSITORY
         if self.evaluate and unused:
             raise ValueError(f"task.{min(unused)} is about task.data, and has no use with task.evaluate")
+        if not self.evaluate and (unknown := {*(self.at_most or ()), *(self.at_least or ())} - set(COSTS)):
+            raise ValueError(
+                f"with task.data, the limits are on {' and '.join(COSTS)}, and not on {min(unknown)}"
+            )
         return self
 
     @field_validator("encoding")

@@ -45,7 +45,7 @@ class RayRunner:
 
     async def run(self, job: JobSpec, monitor: Monitor) -> JobResult:
         fleet, name = self.fleet, secrets.token_hex(8)
-        inputs = {each: self._inputs[each] for each in job.inputs}
+        inputs = {each: self._inputs[each] for each in job.all_inputs}
         updates = fleet.task(tasks.execute, slot=True).remote(
             fleet.deployment, name, job, inputs, fleet.shares
         )

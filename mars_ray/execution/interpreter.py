@@ -42,7 +42,8 @@ for name in filter(str.isidentifier, names - {"__main__"}):
 
 user_base = site.USER_BASE if site.USER_SITE in paths else None
 print("\n" + json.dumps(dict(
-    executable=sys.executable, prefixes=prefixes, sites=sites, editable=editable, user_base=user_base
+    executable=sys.executable, prefixes=prefixes, sites=sites, editable=editable, user_base=user_base,
+    version="%d.%d" % sys.version_info[:2],
 )))
 """
 
@@ -53,6 +54,7 @@ class Interpreter(BaseModel):
     sites: list[Path]
     editable: dict[str, Path]  # a module's file name -> where it lives
     user_base: Path | None
+    version: str = ""  # such as 3.11
 
     def readable(self) -> list[Path]:
         """A prefix that is also a home folder or a project gives only the parts that Python uses."""

@@ -46,6 +46,7 @@ class Outcome:
     last_line: str  # the last line of stdout that is not blank
     started: float  # `ended` less the duration of the job's process, which a clock change cannot alter
     ended: float  # Unix seconds
+    stdout: str = ""  # its last 64 kB
 
 
 class SandboxError(Exception):

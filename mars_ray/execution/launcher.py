@@ -114,7 +114,9 @@ class Launcher:
         if end == "exited" and watchdog.disk_left() < 0:
             end = "disk"
         started = reply["ended"] - (reply["seconds"] or 0.0)
-        return Outcome(end, reply["exit_code"], log.text(), log.last_line(), started, reply["ended"])
+        return Outcome(
+            end, reply["exit_code"], log.text(), log.last_line(), started, reply["ended"], log.stdout()
+        )
 
     def _start(self, request: dict[str, Any], stack: ExitStack) -> list[int]:
         readers, writers = [], []

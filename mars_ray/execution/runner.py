@@ -8,6 +8,8 @@ from typing import Protocol
 from mars_ray.execution.job import Job, Machine, Outcome, Progress
 from mars_ray.solution.files import Files
 
+MODEL = "model"  # the folder that a job hands to its later steps
+
 Fetch = Callable[[Path], Path]  # from a folder on the driver's machine to its copy on this one
 Monitor = Callable[[Progress], Awaitable[str | None]]  # returns why the job should stop, or None
 
@@ -17,6 +19,16 @@ class Input(Protocol):
 
     def build(self, scratch: Path, fetch: Fetch) -> Callable[[Job], Job]:
         """Put it on this machine, and return the function that adds it to a job."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """A command that follows a job's own, in a new folder. Of what that wrote, it gets model/ alone."""
+
+    command: tuple[str, ...]
+    inputs: Sequence[str]
+    returns: str
+    quiet: bool = False  # its output joins the log only if it fails
 
 
 @dataclass(frozen=True)
@@ -32,6 +44,12 @@ class JobSpec:
     protected: Sequence[str] = ()  # files and folders that it may not change
     keep: bool = False  # whether the files that it writes may be collected
     reserved: Sequence[str] = ()  # top-level names that are never collected
+    then: Sequence[Step] = ()  # they share the job's seconds
+    model: Path | None = None  # a folder of the driver's machine, to be its read-only model/
+
+    @property
+    def all_inputs(self) -> list[str]:
+        return [*self.inputs, *(name for step in self.then for name in step.inputs)]
 
 
 @dataclass(frozen=True)
@@ -44,6 +62,8 @@ class JobResult:
     gpu_ids: tuple[str, ...] = ()
     folder: Path | None = None  # on that machine, holding `outputs` until they are collected
     outputs: Sequence[str] = ()
+    steps: Sequence["JobResult"] = ()  # of JobSpec.then. `outcome` and `problem` cover them too.
+    model_bytes: int = 0  # that it wrote in model/
 
     @property
     def seconds(self) -> float:

@@ -118,6 +118,10 @@ def become_job(request: dict[str, Any], streams: list[int], supervisor: socket.s
         # Should the machine run out of memory, the kernel picks a job and not the engine.
         with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
             file.write("1000")
+        if request["landlock"]:
+            with suppress(OSError):  # only root may
+                os.setgroups([*os.getgroups(), os.getgid()])
+                os.setgid(group_of(os.getppid()))
         if request["landlock"] and (gate := landlock.restrict(**request["landlock"])) is not None:
             socket.send_fds(supervisor, [b"g"], [gate])
         kernel.prctl(kernel.SET_PDEATHSIG, signal.SIGKILL)
@@ -128,6 +132,11 @@ def become_job(request: dict[str, Any], streams: list[int], supervisor: socket.s
         os.write(2, f"{error}\n".encode(errors="replace"))
     finally:
         os._exit(126)
+
+
+def group_of(supervisor: int) -> int:
+    """Return the group that marks the files of a supervisor's job under Landlock, where /dev/shm is shared."""
+    return 2**30 + supervisor
 
 
 def reap() -> dict[int, int]:
@@ -149,6 +158,9 @@ def kill_all(shared_before: dict[int, str]) -> None:
             os.waitpid(-1, 0 if tree else os.WNOHANG)
             reap()
             tree = processes.descendants(os.getpid())
+    for path in processes.shared_files().values():  # or a file could carry labels to the next job
+        with suppress(OSError):
+            leftovers += [path] * (os.lstat(path).st_gid == group_of(os.getpid()))
     for path in leftovers:
         with suppress(OSError):
             os.unlink(path)

@@ -14,7 +14,7 @@ from mars_ray.execution.outputs import MAX_DEPTH, walk
 GROWTH = 4e9  # bytes a second: about as fast as a process can touch new memory or fill the page cache
 SHORTEST, LONGEST = 0.02, 0.5  # seconds between two measurements
 FULL = 1 << 20  # a disk with less than this free is full
-LINE = 1 << 16  # bytes kept of the last line
+LINE = 1 << 16  # bytes kept of stdout
 
 Limit = Literal["memory", "disk"]
 
@@ -110,6 +110,9 @@ class Log:
     def text(self) -> str:
         gap = f"\n[... {self._cut:,} bytes left out ...]\n".encode() if self._cut else b""
         return (self._head + gap + self._tail).decode(errors="replace")
+
+    def stdout(self) -> str:
+        return self._stdout.rstrip().decode(errors="replace")
 
     def last_line(self) -> str:
         return (self._stdout.rstrip().splitlines() or [b""])[-1].decode(errors="replace").strip()

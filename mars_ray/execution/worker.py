@@ -4,7 +4,7 @@ import os
 import secrets
 import socket
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,9 +16,10 @@ from mars_ray.execution import hub
 from mars_ray.execution.job import Job, Machine, Outcome, Progress
 from mars_ray.execution.outputs import list_outputs, read_output, remove
 from mars_ray.execution.probe import probe
-from mars_ray.execution.runner import Fetch, Input, JobResult, JobSpec
+from mars_ray.execution.runner import MODEL, Fetch, Input, JobResult, JobSpec, Step
 from mars_ray.execution.workspace import Workspace
 from mars_ray.settings import Settings
+from mars_ray.solution.files import Files
 
 MAX_RETURNED = 2 * 10**9
 SOLUTIONS_MEMORY = 0.8  # of a machine's; the rest is for the engine and the system
@@ -78,29 +79,43 @@ class Worker:
         should_stop: Callable[[], bool],
     ) -> Iterator[Progress | JobResult]:
         """Run a job, yielding its progress and then its result. Closing the iterator kills it."""
-        job = Job(spec.files, spec.command, spec.seconds, threads=share.threads, memory=share.memory)
-        job = replace(job, gpu_ids=gpu_ids)
-        for name in spec.inputs:
-            job = self.build(name, load)(job)
-        if spec.models:  # they are already there, unless this machine has just joined
-            hub.fetch(spec.models, self._scratch / "hub")
-            job = replace(job, hub_cache=self._scratch / "hub")
-        folder, result = self._scratch / "jobs" / secrets.token_hex(8), None
+
+        def start(
+            spec: JobSpec, model: Path | None, folder: Path, used: float
+        ) -> Generator[Progress, None, JobResult]:
+            job = Job(spec.files, spec.command, spec.seconds - used, _model_links(model, spec.files))
+            job = replace(job, threads=share.threads, memory=share.memory, gpu_ids=gpu_ids)
+            for name in spec.inputs:
+                job = self.build(name, load)(job)
+            if spec.models:  # they are already there, unless this machine has just joined
+                hub.fetch(spec.models, self._scratch / "hub")
+                job = replace(job, hub_cache=self._scratch / "hub")
+            return self._result(spec, job, folder, (yield from self._execute(job, folder, should_stop)))
+
+        folder, later = (self._scratch / "jobs" / secrets.token_hex(8) for _ in range(2))
+        is_kept = False
         try:
-            for update in self._execute(job, folder, should_stop):
-                if isinstance(update, Progress):
-                    yield update
-                else:
-                    result = self._result(spec, job, folder, update)
+            result = yield from start(spec, spec.model and self._fetch(spec.model), folder, 0)
+            model = folder / MODEL if any(name.startswith(f"{MODEL}/") for name in result.outputs) else None
+            for step in spec.then:
+                if result.problem:
+                    break
+                own = replace(
+                    spec, command=step.command, inputs=step.inputs, returns=step.returns, keep=False, then=()
+                )
+                result = _followed(result, step, (yield from start(own, model, later, result.seconds)))
+                remove(later)
+            is_kept = (
+                spec.keep and bool(result.outputs) and (not result.problem or result.outcome.end == "stopped")
+            )
         finally:
-            if not (result and result.outputs):
-                remove(folder)
-        assert result is not None
-        yield result
+            for path in [later] if is_kept else [later, folder]:
+                remove(path)
+        yield replace(result, folder=folder) if is_kept else replace(result, outputs=[])
 
     def _execute(
         self, job: Job, folder: Path, should_stop: Callable[[], bool]
-    ) -> Iterator[Progress | Outcome]:
+    ) -> Generator[Progress, None, Outcome]:
         """Run the sandbox in a thread, so that its limits are watched while a report is on its way."""
         updates: SimpleQueue[Progress | Future[Outcome]] = SimpleQueue()
         abandoned, due = threading.Event(), float(SHORTEST_PAUSE)
@@ -125,7 +140,7 @@ class Worker:
                     yield update
             finally:
                 abandoned.set()
-        yield update.result()
+        return update.result()
 
     def _result(self, spec: JobSpec, job: Job, folder: Path, outcome: Outcome) -> JobResult:
         problem, returned = self._failure(outcome, spec.seconds), b""
@@ -135,16 +150,15 @@ class Worker:
             except ValueError as error:
                 problem = str(error)
         problem = problem or _tampering(folder, job, spec.protected)
-        is_usable = not problem or outcome.end == "stopped"
-        outputs = _outputs(folder, job, spec) if spec.keep and is_usable else []
+        outputs = _outputs(folder, job, spec) if spec.keep or spec.then else {}
         return JobResult(
             outcome=outcome,
             problem=problem,
             returned=returned,
             machine=socket.gethostname(),
             gpu_ids=job.gpu_ids,
-            folder=folder if outputs else None,
-            outputs=outputs,
+            outputs=list(outputs),
+            model_bytes=sum(size for name, size in outputs.items() if name.startswith(f"{MODEL}/")),
         )
 
     def _failure(self, outcome: Outcome, seconds: float) -> str | None:
@@ -165,6 +179,28 @@ class Worker:
         return None
 
 
+def _model_links(model: Path | None, files: Files) -> dict[str, Path]:
+    """Link a trained model/ whole or, where the solution keeps code there too, file by file."""
+    if model is None or not any(name.startswith(f"{MODEL}/") for name in files):
+        return {MODEL: model} if model else {}
+    return {
+        f"{MODEL}/{name}": model / name
+        for name in list_outputs(model, Job({}, (), 0))
+        if f"{MODEL}/{name}" not in files
+    }
+
+
+def _followed(result: JobResult, step: Step, later: JobResult) -> JobResult:
+    """Return a job's result with that of one more step."""
+    before, script = result.outcome, step.command[-1]
+    log = "" if step.quiet and not later.problem else later.outcome.log
+    outcome = replace(
+        later.outcome, log=before.log + (log and f"\n[{script}]\n{log}"), started=before.started
+    )
+    problem = later.problem and f"{script} did not end well. {later.problem}"
+    return replace(result, outcome=outcome, problem=problem, steps=[*result.steps, later])
+
+
 def _required(folder: Path, name: str) -> bytes:
     if (content := read_output(folder, name, MAX_RETURNED)) is None:
         raise ValueError(f"It ended without writing {name} as a regular file in its working folder.")
@@ -183,13 +219,13 @@ def _tampering(folder: Path, job: Job, protected: Sequence[str]) -> str | None:
     return None
 
 
-def _outputs(folder: Path, job: Job, spec: JobSpec) -> list[str]:
-    """List the files that a job wrote, less any that would stand in the way of its own code in best/."""
+def _outputs(folder: Path, job: Job, spec: JobSpec) -> dict[str, int]:
+    """Return the size of each file that a job wrote, less any that would stand in the way of its code in best/."""
     code = {PurePosixPath(name) for name in spec.files}
     taken = code | {parent for path in code for parent in path.parents}
-    paths = [PurePosixPath(name) for name in list_outputs(folder, job)]
-    return [
-        str(path)
-        for path in paths
+    paths = {PurePosixPath(name): size for name, size in list_outputs(folder, job).items()}
+    return {
+        str(path): size
+        for path, size in paths.items()
         if path not in taken and code.isdisjoint(path.parents) and path.parts[0] not in spec.reserved
-    ]
+    }

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
-from statistics import median
+from statistics import median, stdev
 
 from mars_ray.operators.context import Brief, Failure, Parent, Result
+from mars_ray.problem.noise import is_noisy
 from mars_ray.prompts.request import Attempt
 from mars_ray.search.lessons import Lesson, Pool, window
 from mars_ray.solution.files import Files
@@ -75,7 +76,7 @@ def origins(state: State, expansion: Expansion) -> list[Node]:
     """Return the nodes whose code an expansion starts from."""
     assert state.task is not None
     if state.task.drafts_edit_given and not expansion.parents and expansion.operator != GIVEN:
-        return [state.nodes[1]]
+        return state.bests[:1]  # the user's own code, or its repair where that broke a limit
     return [state.last_node(parent) for parent in expansion.parents]
 
 
@@ -120,6 +121,8 @@ def _usual_seconds(state: State) -> float:
 def _noise(state: State) -> float | None:
     intervals = [event.parent_interval for event in islice(reversed(state.reflections.values()), 50)]
     half_widths = [(high - low) / 2 for low, high in filter(None, intervals)]
+    repeated = (node.runs for node in state.bests[-10:] if is_noisy(node.runs))
+    half_widths = half_widths or [2 * 2**0.5 * stdev(runs) for runs in repeated]
     return median(half_widths) if half_widths else None
 
 

@@ -159,7 +159,9 @@ class Driver:
             await self._record(answer)
         # Only the rerun's own inputs are left until they are needed, since most machines never need them.
         purposes: Sequence[Purpose] = () if self._limit else ("solution", "trial")
-        early = {name for purpose in purposes for job in problem.jobs(purpose, {}, 1) for name in job.inputs}
+        early = {
+            name for purpose in purposes for job in problem.jobs(purpose, {}, 1) for name in job.all_inputs
+        }
         await executor.provide(problem.inputs, sorted(early))
         context = Context(
             task=facts,

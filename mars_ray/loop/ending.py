@@ -1,4 +1,4 @@
-"""The ending: blend the leading nodes where that wins, then rerun the answer on all the labelled data."""
+"""The ending: blend the leading nodes where that wins, rerun the answer on all the labelled data, and assess it."""
 
 import asyncio
 import heapq
@@ -6,17 +6,20 @@ import math
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from mars_ray.errors import GaveUp
-from mars_ray.execution.runner import JobLost
+from mars_ray.execution.runner import JobLost, JobResult, JobSpec
 from mars_ray.loop.control import Group, is_disk_full, now
 from mars_ray.loop.measuring import run_jobs
 from mars_ray.loop.publishing import member_folder
 from mars_ray.loop.run import Run
 from mars_ray.loop.tree_actor import TreeActor
-from mars_ray.problem.protocol import Invalid
-from mars_ray.store.events import Answered, Node
+from mars_ray.operators.reading import models_of
+from mars_ray.problem.protocol import Invalid, Member
+from mars_ray.solution.files import Files
+from mars_ray.store.events import Answered, Assessed, Node
 
 MARGIN = 1.3  # on a measured time, beyond what the added rows explain
 OVERHEAD = 2.0  # seconds, for starting the reruns and writing the result
@@ -25,9 +28,10 @@ LARGEST_SHARE = 0.25  # of budget.time, for the ending of a blend
 
 def reserve(run: Run, leaders: list[Node]) -> float:
     """Return the seconds that the search must leave for the ending."""
-    if not run.problem.rerun_factor or not leaders:
-        return 0
-    return OVERHEAD + _seconds(run, _affordable(run, leaders, LARGEST_SHARE * run.settings.budget.time))
+    seconds = (
+        _seconds(run, _affordable(run, leaders, LARGEST_SHARE * run.settings.budget.time)) if leaders else 0
+    )
+    return seconds and OVERHEAD + seconds
 
 
 def _seconds(run: Run, members: list[Node]) -> float:
@@ -36,22 +40,43 @@ def _seconds(run: Run, members: list[Node]) -> float:
     Blending a node's predictions, and merging its rerun's, each cost about as much as scoring it did.
     """
     scoring = sum(node.scoring_seconds for node in members)
-    blending = scoring if len(members) > 1 else 0
-    if not run.settings.ending.rerun:
-        return MARGIN * blending
+    jobs = [
+        seconds for node in members for seconds in run.problem.assessment_seconds(_member(run, node, 1, {}))
+    ]
+    if run.settings.ending.rerun and run.problem.rerun_factor:
+        jobs += [node.seconds * run.problem.rerun_factor for node in members]
     slots = [0.0] * max(1, run.executor.slots.count)
-    for seconds in sorted((node.seconds for node in members), reverse=True):
-        heapq.heapreplace(slots, slots[0] + seconds * run.problem.rerun_factor)
-    return MARGIN * (blending + run.executor.input_seconds + max(slots) + scoring)
+    for seconds in sorted(jobs, reverse=True):
+        heapq.heapreplace(slots, slots[0] + seconds)
+    running = run.executor.input_seconds + max(slots) + scoring if jobs else 0
+    return MARGIN * (scoring * (len(members) > 1) + running)
+
+
+def _member(run: Run, node: Node, weight: float, files: Files) -> Member:
+    predictions, trained = run.folder.predictions(node.id), run.folder.trained(node.id)
+    return Member(files, weight, node.seconds, node.runs, node.numbers, predictions, trained)
 
 
 def _affordable(run: Run, leaders: list[Node], seconds: float) -> list[Node]:
     """Return the best node, and as many of the others as fit in this time or add little to its own."""
     members, limit = leaders[:1], max(seconds, 1.05 * _seconds(run, leaders[:1]))
     for node in leaders[1:]:
-        if _seconds(run, [*members, node]) <= limit:
+        if _seconds(run, [*members, node]) <= limit and _may_blend(run, [*members, node]):
             members.append(node)
     return members
+
+
+def _may_blend(run: Run, members: list[Node]) -> bool:
+    """Whether these nodes together keep the task's limits after their rerun, and are measured alike.
+
+    A node that has no costs has no model to ship, and would take the others' from the user.
+    """
+    growth = max(1, run.problem.rerun_factor * run.problem.facts.folds) if run.settings.ending.rerun else 1
+    limits = run.settings.task.at_most or {}
+    fits = all(
+        growth * sum(node.numbers.get(name, 0) for node in members) <= most for name, most in limits.items()
+    )
+    return fits and (not members[0].numbers or all(node.numbers for node in members))
 
 
 async def end(run: Run, deadline: float) -> None:
@@ -82,36 +107,83 @@ async def end(run: Run, deadline: float) -> None:
                 else:
                     await run.publisher.offer(blended, stage)
                 answer = blended
-    if run.settings.ending.rerun and run.problem.rerun_factor and not answer.rerun:
-        with _survived(run, "The rerun on all the labelled data failed, so the earlier submission stands."):
-            async with asyncio.timeout(None if math.isinf(deadline) else deadline - now() - OVERHEAD / 4):
-                answer, stage = await _rerun(run, answer, reference)
-            await run.publisher.offer(answer, stage)
+    needs_rerun = bool(run.settings.ending.rerun and run.problem.rerun_factor and not answer.rerun)
+    async with Group() as group:
+        if needs_rerun:  # the slots that it leaves free assess what it is about to make
+            group.start(assessing := asyncio.ensure_future(_assess(run, answer, True, deadline, after=0.05)))
+            with _survived(run, "The rerun on all the labelled data failed, so the earlier answer stands."):
+                async with _until(deadline):
+                    rerun, stage = await _rerun(run, answer, reference)
+                await run.publisher.offer(rerun, stage)
+            if (standing := run.publisher.standing) and standing.rerun and standing.weights == answer.weights:
+                await _record(run, await assessing)
+                return
+    if (standing := run.publisher.standing) and not await run.tree(TreeActor.is_assessed):
+        await _record(run, await _assess(run, standing, standing.rerun, deadline))
+
+
+def _until(deadline: float) -> asyncio.Timeout:
+    return asyncio.timeout(None if math.isinf(deadline) else deadline - now() - OVERHEAD / 4)
+
+
+async def _record(run: Run, assessed: Assessed | None) -> None:
+    if assessed:
+        await run.record(assessed)
+
+
+async def _assess(
+    run: Run, answer: Answered, is_rerun: bool, deadline: float, after: float = 0
+) -> Assessed | None:
+    """Measure an answer on rows or runs that played no part in choosing it. `after` lets other jobs queue first."""
+
+    async def member(number: int, weight: float) -> Member:
+        node = await run.tree(TreeActor.node, number)
+        return _member(run, node, weight, await run.tree(TreeActor.files, node))
+
+    async def execute(job: JobSpec) -> JobResult:
+        job = replace(job, models=models_of(run.context, job.files))
+        jobs.append(task := asyncio.ensure_future(run.executor.run([job], "final", None, urgent=False)))
+        if (result := (await task)[0]).problem:
+            raise Invalid(result.problem)
+        return result
+
+    await asyncio.sleep(after)
+    jobs: list[asyncio.Future[list[JobResult]]] = []
+    with _survived(run, "The answer has no final score."):
+        members, first = [await member(*each) for each in answer.weights.items()], await member(1, 0)
+        slot_seconds = (deadline - now() - OVERHEAD) * max(1, run.executor.slots.count)
+        try:
+            async with _until(deadline):
+                assessment = await run.problem.assess(members, first, is_rerun, execute, slot_seconds)
+        finally:
+            for task in jobs:
+                task.cancel()
+        if assessment:
+            return Assessed(weights=answer.weights, rerun=is_rerun, assessment=assessment)
+    return None
 
 
 async def _rerun(run: Run, answer: Answered, reference: Path) -> tuple[Answered, Path]:
     """Rerun an answer's nodes. Returns the new answer, and a stage with its trained files and submission."""
     stage, seconds = run.folder.new_stage(), 2 * run.settings.budget.node_seconds
-    folders = {node: member_folder(stage, answer.weights, node) for node in answer.weights}
+    outputs = run.folder.new_stage()  # several submissions may not fit in memory together
+    submissions = {node: outputs / str(node) for node in answer.weights}
 
     async def rerun(node: Node) -> None:
         ran = await run_jobs(run, "rerun", await run.tree(TreeActor.files, node), seconds, None, urgent=True)
-        if ran.problem:
+        if not (ran.scored and ran.scored.submission is not None):
             raise GaveUp(f"Node {node.id}: {ran.problem}")
-        await run.executor.runner.collect(ran.results[0], folders[node.id])
+        await run.blocking(submissions[node.id].write_bytes, ran.scored.submission)
+        await run.executor.runner.collect(ran.results[0], member_folder(stage, answer.weights, node.id))
 
     members = [await run.tree(TreeActor.node, node) for node in answer.weights]
     async with Group() as reruns:
         for node in sorted(members, key=lambda node: -node.seconds):
             reruns.start(rerun(node))
         await reruns.join()
-    await run.blocking(run.problem.merge, folders, answer.weights, reference, stage)
-    source = answer.source
-    # With no test rows, best/ gains the trained files and the predictions stay the search's.
-    if run.problem.facts.has_test:
-        source = "blend_rerun" if source == "blend" else "rerun"
-    fields = answer.model_dump(exclude={"key"}) | {"source": source, "rerun": True}
-    return Answered(**fields), stage
+    await run.blocking(run.problem.merge, submissions, answer.weights, reference, stage)
+    source = "blend_rerun" if answer.source == "blend" else "rerun"
+    return Answered(**answer.model_dump(exclude={"key"}) | {"source": source, "rerun": True}), stage
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 """Running a solution and measuring it: the one place where a score, or the reason for none, comes from."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import fmean
 
 from mars_ray.errors import GaveUp
 from mars_ray.execution.runner import JobLost, JobResult
@@ -10,8 +12,10 @@ from mars_ray.loop.executor import TRIES
 from mars_ray.loop.run import Run
 from mars_ray.loop.tree_actor import TreeActor
 from mars_ray.operators.reading import models_of
-from mars_ray.problem.protocol import Invalid, Purpose, Scored
+from mars_ray.problem.protocol import Invalid, OverLimit, Purpose, Scored
 from mars_ray.solution.files import Files
+
+REPEATS, REPEATS_SHARE = (2, 4), 0.02  # of a noisy new best: the fewest and the most; of budget.time
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,8 @@ class Measurement:
     trained: Path | None = None  # a stage with the files that the jobs wrote, where they are worth keeping
     slot_seconds: float = 0
     scoring_seconds: float = 0
+    numbers: Mapping[str, float] = field(default_factory=dict)  # also of a solution that breaks a limit
+    runs: Sequence[float] = ()
 
     @property
     def log(self) -> str:
@@ -38,12 +44,16 @@ async def run_jobs(
         return Measurement([])
     results = await run.executor.run(jobs, purpose, expansion, urgent)
     began, problem, scored = now(), results[-1].problem, None
+    numbers: Mapping[str, float] = {}
     if not problem:
         try:
             scored = await run.blocking(run.problem.score, purpose, results)
+            numbers = scored.numbers if scored else {}
         except Invalid as error:
-            problem = run.redact(str(error))
-    return Measurement(results, problem, scored, None, sum(each.seconds for each in results), now() - began)
+            problem, numbers = run.redact(str(error)), error.numbers if isinstance(error, OverLimit) else {}
+    return Measurement(
+        results, problem, scored, None, sum(each.seconds for each in results), now() - began, numbers
+    )
 
 
 async def try_out(
@@ -65,6 +75,8 @@ async def measure(run: Run, files: Files, expansion: int, expected: float, urgen
     for _ in range(TRIES):
         urgent = urgent or bool(trial.results)
         measured = await run_jobs(run, "solution", files, run.context.seconds, expansion, urgent)
+        if run.problem.is_noisy and measured.scored:
+            measured = await _confirmed(run, files, measured, measured.scored, expansion)
         try:
             measured = await _with_trained_files(run, measured, expansion)
         except JobLost as lost:  # a node is whole or it is not one
@@ -74,6 +86,31 @@ async def measure(run: Run, files: Files, expansion: int, expected: float, urgen
     raise GaveUp(reason)
 
 
+async def _confirmed(
+    run: Run, files: Files, measured: Measurement, first: Scored, expansion: int
+) -> Measurement:
+    """Run a solution again while it looks like a new best. The first run chose it, so only later ones count."""
+    affordable = int(REPEATS_SHARE * run.settings.budget.time / max(measured.slot_seconds, 0.001))
+    scores, seconds = list[float](), measured.slot_seconds
+    while len(scores) < min(max(REPEATS[0], affordable), REPEATS[1]) and scores != [first.score]:
+        if not await run.tree(TreeActor.would_be_best, fmean(scores or [first.score])):
+            break
+        again = await run_jobs(run, "repeat", files, run.context.seconds, expansion, urgent=True)
+        seconds += again.slot_seconds
+        if not again.scored:
+            problem = f"It worked once, and failed when it was run again. {again.problem}"
+            return replace(measured, problem=problem, scored=None, slot_seconds=seconds)
+        scores.append(again.scored.score)
+    if not scores:
+        return measured
+    return replace(
+        measured,
+        scored=replace(first, score=fmean(scores)),
+        runs=[first.score, *scores],
+        slot_seconds=seconds,
+    )
+
+
 async def _with_trained_files(run: Run, measured: Measurement, expansion: int) -> Measurement:
     """Collect the files of a solution that will lead, each fold's in a folder of its own. Discard any other's."""
     results, began, stage = measured.results, now(), None
@@ -81,6 +118,7 @@ async def _with_trained_files(run: Run, measured: Measurement, expansion: int) -
         return measured
     if measured.scored is not None and await run.tree(TreeActor.would_lead, expansion, measured.scored.score):
         stage = run.folder.new_stage()
+    results = [result for result in results if result.outputs]
     for number, result in enumerate(results, 1):
         await run.executor.runner.collect(
             result, stage / f"fold-{number}" if stage and results[1:] else stage

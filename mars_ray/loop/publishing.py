@@ -83,14 +83,15 @@ class Publisher:
             if not self.improves(answer):
                 return False
             with closing(Solutions(self._folder.solutions)) as solutions:
+                code = {node: solutions.files(f"node/{node}") for node in answer.weights}
                 for node in answer.weights:
                     member = member_folder(stage, answer.weights, node)
                     if not answer.rerun and self._folder.trained(node).is_dir():
                         link_tree(self._folder.trained(node), member)
-                    for name, text in solutions.files(f"node/{node}").items():
+                    for name, text in code[node].items():
                         (member / name).parent.mkdir(parents=True, exist_ok=True)
                         (member / name).write_bytes(text.encode())
-            self._problem.export(answer.weights, stage)
+            self._problem.export(answer.weights, code, stage)
             best.install(self._folder, stage, answer)
             self.standing = answer
             self._copy_out(answer)
@@ -99,7 +100,11 @@ class Publisher:
     def _copy_out(self, answer: Answered, with_submission: bool = True) -> None:
         """Write what follows from best/: submission.csv, best.patch and git's branch `best`."""
         folder, first = self._folder, next(iter(answer.weights))
-        if with_submission and folder.node_submission(first).exists():
+        if (
+            with_submission
+            and (folder.best / folder.submission.name).exists()
+            and folder.node_submission(first).exists()
+        ):
             write_atomically(folder.submission, folder.best / folder.submission.name)
         with closing(Solutions(folder.solutions)) as solutions:
             # The user's code is always the first node. A blend's patch leads to its first member.

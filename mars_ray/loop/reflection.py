@@ -25,6 +25,7 @@ from mars_ray.loop.prompts import (
 from mars_ray.loop.run import Run
 from mars_ray.loop.tree_actor import TreeActor
 from mars_ray.operators.context import Repair, Result
+from mars_ray.problem.noise import is_noisy, mean_interval
 from mars_ray.prompts import reading
 from mars_ray.prompts.rendering import gist
 from mars_ray.search.lessons import Lesson, Pool
@@ -109,6 +110,8 @@ class Reflection:
     async def _interval(self, new: Evidence, old: Evidence | None) -> Interval | None:
         if old is None:
             return None
+        if is_noisy(old.node.runs) or is_noisy(new.node.runs):
+            return mean_interval(*(each.node.runs[1:] or [each.node.score or 0] for each in (new, old)))
         run, predictions = self._run, self._run.folder.predictions
         return await run.blocking(run.problem.interval, predictions(new.node.id), predictions(old.node.id))
 

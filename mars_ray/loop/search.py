@@ -55,7 +55,14 @@ class Search:
             await self._expansions.wait(0)
         if self._nodes >= (self._run.settings.budget.nodes or math.inf):
             return Stop("nodes")
+        if self._lacks_origin and self._seconds_left > 0:
+            return self._halt or Stop("useless", "No repair brought your code within the task's limits.")
         return self._halt or Stop("time")
+
+    @property
+    def _lacks_origin(self) -> bool:
+        """Whether drafts must wait for the user's code to be brought within the task's limits."""
+        return self._run.problem.facts.drafts_edit_given and not self._leaders
 
     @property
     def _seconds_left(self) -> float:
@@ -72,7 +79,7 @@ class Search:
             assignment = None
             if self._waiting:
                 assignment = await run.tree(TreeActor.assignment, self._waiting.pop(0))
-            elif self._commitments.has_room():
+            elif self._commitments.has_room() and not self._lacks_origin:
                 slots = max(1, run.executor.slots.count)
                 assignment = await run.tree(TreeActor.ask, expansion, slots, self._seconds_left)
                 self._next_id += assignment is not None
@@ -176,8 +183,8 @@ class Search:
             self._waiting.append(expansion)
 
     def _require_working(self, first: Node, log: str) -> None:
-        """Refuse to go on where every solution would build on code that fails."""
-        if first.problem and self._run.problem.facts.drafts_edit_given:
+        """Refuse to go on where every solution would build on code that fails. Code that breaks a limit is repaired."""
+        if first.problem and not first.numbers and self._run.problem.facts.drafts_edit_given:
             raise InputError(
                 f"`{self._run.problem.rules.command}` fails on your own code, in the sandbox. {first.problem}\n"
                 f"Its output:\n{log[-4000:].rstrip()}"

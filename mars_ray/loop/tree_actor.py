@@ -116,6 +116,13 @@ class TreeActor:
         node = Node.model_construct(id=len(self.state.nodes) + 1, expansion=expansion, score=score)  # type: ignore[call-arg]
         return any(leader is node for leader in self.state.leaders_with(node))
 
+    def would_be_best(self, score: float) -> bool:
+        best, signed = self.state.best, self.state.tree.reward.signed
+        return best is None or signed(score) > signed(best.score or 0)
+
+    def is_assessed(self) -> bool:
+        return self.state.final is not None
+
     def tell(self, node: Node, artifacts: Artifacts) -> tuple[Node, list[Node]]:
         """Add a node, and back-propagate if it is valid. Returns it with its id, and the leaders."""
         state = self.state

@@ -55,7 +55,7 @@ COSTLY = (
 )  # fmt: skip
 NOT_TO_TUNE = re.compile(r"seed|random|verbos|axis|jobs|workers|version|indent|port|^_|^.$", re.IGNORECASE)
 OWN_CONSTANTS = ("MAX_ROWS", "LOG_TARGET", "CLIP_DEVIATIONS")  # every solution from the templates has these
-TRAINING_IMPORT = "from training import predict"
+TRAINING_IMPORT = "from training import fit"
 
 
 @dataclass(frozen=True)
@@ -254,7 +254,7 @@ def _models(files: Files) -> list[str]:
 
 
 def _is_own(files: Files, context: Context) -> bool:
-    if context.task.protected or not context.task.layout:
+    if context.task.protected or not context.task.layout or "predict.py" not in files:
         return False
     text = "".join(files.values())
     return all(f"\n{name} = " in text for name in OWN_CONSTANTS)

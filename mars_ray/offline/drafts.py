@@ -98,7 +98,7 @@ def write_main(request: WriteMain) -> str:
         if request.files
         else _joined(task, [*SHARED, *models, "main"], models, request.seed)
     )
-    return render(Write("main.py", text))
+    return render(Write("main.py", text)) + render(Write("predict.py", source(task, "predict")))
 
 
 def source(task: TaskFacts, name: str, models: Sequence[str] = (), seed: int = 0) -> str:
@@ -116,6 +116,7 @@ def source(task: TaskFacts, name: str, models: Sequence[str] = (), seed: int = 0
         "by_time": task.split == "time",
         "time": series and series.time,
         "time_format": series and series.time_format,
+        "window": series.window if series else 1,
         "series_columns": series.columns if series else [],
         "max_rows": 1_000_000 if series and series.horizon else 200_000,
         "seed": seed % 2**31,

@@ -1,4 +1,4 @@
-"""Draft: an idea, its modules one by one, a check of them, and main.py."""
+"""Draft: an idea, its modules one by one, a check of them, and main.py with predict.py."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -28,9 +28,11 @@ class Decomposition(BaseModel, frozen=True):
     @model_validator(mode="after")
     def _paths_are_free(self) -> Self:
         paths = [module.path for module in self.modules]
-        is_repeated = len({*paths, "main.py", "check.py"}) != len(paths) + 2
+        is_repeated = len({*paths, "main.py", "predict.py", "check.py"}) != len(paths) + 3
         if is_repeated or any(path.startswith("input/") for path in paths):
-            raise ValueError("each module needs a path of its own, and not main.py, check.py or under input/")
+            raise ValueError(
+                "each module needs a path of its own, and not main.py, predict.py, check.py or under input/"
+            )
         return self
 
 
@@ -76,7 +78,7 @@ class WriteCheck(Authoring):
 
 @dataclass(frozen=True)
 class WriteMain(Authoring):
-    """Reply: a FILE block for main.py. With no files, it is the whole solution."""
+    """Reply: FILE blocks for main.py and predict.py. With no files, they are the whole solution."""
 
     role = "main"
     idea: str

@@ -36,6 +36,7 @@ class Series(BaseModel):
     time_format: str | None  # for strptime, with %q for the quarter; None where times are numbers
     columns: list[str]  # that name a series; none where there is one
     horizon: int | None  # where the engine made the test rows, their periods
+    window: int = 1  # the periods that are predicted at once in the search
 
 
 class Layout(BaseModel):
@@ -52,10 +53,24 @@ class Layout(BaseModel):
     # probabilities: one output per class, in the order of classes.
     prediction: Literal["number", "label", "probability", "probabilities", "other"]
     classes: list[str] = []
+    train_only: list[str] = []  # columns that the rows to predict lack
     train_rows: int
     test_rows: int
     series: Series | None = None
     sides: dict[str, dict[str, str]] = {}  # each side table's columns that join, with the rows' own
+
+
+class Assessment(BaseModel):
+    """An answer's score on rows or runs that had no part in choosing it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    score: float
+    interval: tuple[float, float] | None  # 95%
+    method: str  # for people
+    baseline: float | None  # on the same rows, or in as many runs
+    baseline_name: str
+    gain_interval: tuple[float, float] | None  # of the score minus the baseline's
 
 
 class TaskFacts(BaseModel):
@@ -71,11 +86,13 @@ class TaskFacts(BaseModel):
     folds: int = 1
     validation_rows: int = 0
     baseline: float | None = None  # the score of a constant prediction
+    perfect: float | None = None  # the score of the true answers
     layout: Layout | None = None  # None with task.evaluate
-    command: str | None = None  # task.evaluate, whose last line of output is the score
+    command: str | None = None  # task.evaluate
     protected: list[str] = []  # files of the user's repository that may not change
-    has_test: bool = True  # False: the data has no test rows, so the submission holds the validation rows
+    has_test: bool = True  # False: the answer is the model alone, and there is no submission
     notes: list[str] = []  # for the user, at the start: rows and files that solutions do not get
+    warnings: list[str] = []  # reasons to doubt the scores
 
     @property
     def drafts_edit_given(self) -> bool:

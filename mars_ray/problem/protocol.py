@@ -1,23 +1,32 @@
 """The problem protocol: which jobs measure a solution, what they scored, and what the final answer is."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
 from mars_ray.execution.job import Machine
 from mars_ray.execution.runner import Input, JobResult, JobSpec
-from mars_ray.problem.facts import TaskFacts
+from mars_ray.problem.facts import Assessment, TaskFacts
 from mars_ray.prompts.request import Ask
 from mars_ray.solution.files import Files
 
 # solution: to be scored. check and explore: run check.py or explore.py. trial: briefly, on a sample.
-# rerun: once more for the answer, on all the labelled data.
-Purpose = Literal["solution", "check", "trial", "explore", "rerun"]
+# repeat: again, to confirm a score. rerun: on all the labelled data, for the answer. final: for its assessment.
+Purpose = Literal["solution", "check", "trial", "explore", "repeat", "rerun", "final"]
+RunJob = Callable[[JobSpec], Awaitable[JobResult]]  # in a slot. Raises Invalid unless it ends well.
 
 
 class Invalid(Exception):
     """What a job produced cannot be scored. The message is for its author, so it holds no label."""
+
+
+class OverLimit(Invalid):
+    """A solution works, but breaks task.at_most or task.at_least."""
+
+    def __init__(self, message: str, numbers: Mapping[str, float]) -> None:
+        super().__init__(message)
+        self.numbers = numbers
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,7 @@ class Rules:
     model_lists: Sequence[str]  # the files that name Hugging Face models; authors are told of the first
     angles: Sequence[str]  # where concurrent improvements of one node may each look
     families: Sequence[str] = ()  # the themes of drafts. With none, a model analyses the data and lists some.
+    locked_functions: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by file
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,21 @@ class Scored:
     score: float
     predictions: bytes | None = None  # kept for intervals and blends
     submission: bytes | None = None  # in the user's format
+    numbers: Mapping[str, float] = field(default_factory=dict)  # what else was measured, by name
+    label: str | None = None  # the score's own name, where the user's command gives it one
+
+
+@dataclass(frozen=True)
+class Member:
+    """A node of an answer."""
+
+    files: Files
+    weight: float
+    seconds: float
+    runs: Sequence[float]  # its scores in the search, where it ran more than once
+    numbers: Mapping[str, float]
+    predictions: Path
+    trained: Path  # the folder of what it wrote in the search, which may have gone
 
 
 @dataclass(frozen=True)
@@ -57,6 +82,15 @@ class Blend:
     rival_score: float  # of the best node, on those same rows
 
 
+@dataclass(frozen=True)
+class Predicted:
+    """What a file of predictions for new data holds."""
+
+    rows: int
+    keys: Sequence[bool]  # for each column, whether it names the rows
+    is_numeric: bool
+
+
 class Problem(Protocol):
     """Nothing changes once it is prepared, so any thread may call it."""
 
@@ -65,12 +99,13 @@ class Problem(Protocol):
     given: Given | None
     inputs: Mapping[str, Input]  # by the names that jobs use
     rerun_factor: float  # how many times a node's run time its rerun takes; 0 where there is no rerun
+    is_noisy: bool  # whether one run of a solution may flatter it, so that a new best must be confirmed
 
     def jobs(self, purpose: Purpose, files: Files, seconds: float) -> list[JobSpec]:
         """Return the jobs that serve a purpose, each limited to `seconds`: one for each fold, or none."""
 
     def score(self, purpose: Purpose, results: Sequence[JobResult]) -> Scored | None:
-        """Judge jobs that all ended well, or raise Invalid. Only a solution's jobs have a score."""
+        """Judge jobs that all ended well, or raise Invalid. A rerun's have only a submission."""
 
     def is_perfect(self, score: float) -> bool:
         """Whether nothing can beat this score."""
@@ -84,10 +119,21 @@ class Problem(Protocol):
     def merge(
         self, reruns: Mapping[int, Path], weights: Mapping[int, float], reference: Path, stage: Path
     ) -> None:
-        """Put the submission of these reruns' folders in `stage`. Raises Invalid if it is unlike `reference`."""
+        """Merge these reruns' submissions into `stage`. Raises Invalid if the result is unlike `reference`."""
 
-    def export(self, weights: Mapping[int, float], stage: Path) -> None:
-        """Add what it takes to run an answer again to `stage`, which holds its code and will be best/."""
+    def assessment_seconds(self, member: Member) -> list[float]:
+        """Estimate each job that `assess` needs for a node. Its files need not be given."""
+
+    async def assess(
+        self, members: Sequence[Member], first: Member, is_rerun: bool, run: RunJob, slot_seconds: float
+    ) -> Assessment | None:
+        """Measure an answer afresh, or return None where nothing allows that. Raises Invalid.
+
+        `first` is the run's first node. `is_rerun` says that the answer is trained on all the labelled data.
+        """
+
+    def export(self, weights: Mapping[int, float], code: Mapping[int, Files], stage: Path) -> None:
+        """Add what it takes to use an answer to `stage`, which holds its code and will be best/."""
 
     def export_inputs(self, destination: Path) -> None:
         """Write what best/ reads, once for the run. It can take as long as copying the data."""

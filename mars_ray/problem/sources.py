@@ -8,11 +8,12 @@ from mars_ray.errors import InputError
 from mars_ray.execution.job import Machine
 from mars_ray.execution.workspace import Workspace
 from mars_ray.problem.data import migration as data_migration
+from mars_ray.problem.data.deploy.sandboxed import predict_in_sandbox
 from mars_ray.problem.data.preparation import DataSource
 from mars_ray.problem.data.problem import RESERVED, DataProblem
 from mars_ray.problem.data.survey import survey
 from mars_ray.problem.data.task import Task
-from mars_ray.problem.protocol import Problem, Source
+from mars_ray.problem.protocol import Predicted, Problem, Source
 from mars_ray.problem.repository import migration as repository_migration
 from mars_ray.problem.repository.problem import RepositoryProblem, RepositorySource
 from mars_ray.problem.repository.snapshot import Repository, snapshot
@@ -40,6 +41,11 @@ def reopen_source(workspace: Workspace, folder: Path) -> Source:
         return _Prepared(RepositoryProblem(task, repository, folder), [])
     data = Task.load(folder, sandbox, workspace.scratch)
     return _Prepared(DataProblem(data, repository, workspace, folder), data.data_paths, data.changed_tables())
+
+
+def predict(workspace: Workspace, best: Path, data: Path, out: Path) -> Predicted:
+    """Write an answer's predictions for new data. Only a task with data has a model to do that."""
+    return predict_in_sandbox(workspace, best, data, out)
 
 
 def migrate_source(workspace: Workspace) -> list[str]:

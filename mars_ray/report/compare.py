@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -35,6 +35,11 @@ class Run:
     outcome: str
     summary: Summary
     curve: list[tuple[float, float]]
+    is_final: bool = False  # whether it is compared by its final score
+
+    @property
+    def score(self) -> float | None:
+        return self.summary.final_score if self.is_final else self.summary.best_score
 
 
 @dataclass(frozen=True)
@@ -105,7 +110,9 @@ def _gather(runs: list[Run], keys: Sequence[str]) -> list[list[Run]]:
 
 
 def _groups(runs: list[Run], differing: list[str]) -> list[Group]:
-    """Of one task, the best mean first."""
+    """Of one task, the best mean first. Final scores are compared where every run that has an answer has one."""
+    is_final = all(run.summary.final_score is not None for run in runs if run.score is not None)
+    runs = [replace(run, is_final=is_final) for run in runs]
     keys, sign = _differing(runs), -1 if runs[0].summary.higher_is_better else 1
     groups = []
     for alike in _gather(runs, keys):
@@ -116,7 +123,7 @@ def _groups(runs: list[Run], differing: list[str]) -> list[Group]:
 
 def _row(runs: list[Run], differing: list[str]) -> Row:
     summaries = [run.summary for run in runs]
-    scores = [summary.best_score for summary in summaries if summary.best_score is not None]
+    scores = [run.score for run in runs if run.score is not None]
     return {key: runs[0].settings.get(key) for key in differing} | {
         "model": runs[0].model,
         "metric": summaries[0].metric,
@@ -134,7 +141,8 @@ def _row(runs: list[Run], differing: list[str]) -> Row:
         },
         "run_dirs": [str(run.path) for run in runs],
         "seeds": [run.settings["seed"] for run in runs],
-        "scores": [summary.best_score for summary in summaries],
+        "score": "final" if runs[0].is_final else "validation",
+        "scores": [run.score for run in runs],
     }
 
 
@@ -144,6 +152,10 @@ def _section(groups: list[Group]) -> dict[str, Any]:
     task = Path(runs[0].settings["task.data"] or runs[0].settings["task.repo"])
     metric = f"{first.metric}, {text.direction(first.higher_is_better)}" if first.metric else "not prepared"
     notes = ["Written by " + "; ".join(dict.fromkeys(run.model for run in runs)) + "."]
+    if runs[0].is_final:
+        notes.append("These are final scores. The best of many is optimistic, as in a search.")
+    else:
+        notes.append("These are the searches' own best scores, since not every run has a final one.")
     if any(key.startswith("task.") for key in _differing(runs)):
         notes.append("Task settings differ, so these scores may not be measured alike.")
     if unscored := sum(run.summary.best_score is None for run in runs):
@@ -169,7 +181,7 @@ def _cells(row: Row) -> list[str]:
 
 def _plotted(group: Group) -> Row:
     runs = [
-        {"seed": run.settings["seed"], "curve": run.curve, "seconds": run.summary.seconds}
+        {"seed": run.settings["seed"], "score": run.score, "curve": run.curve, "seconds": run.summary.seconds}
         for run in group.runs
         if run.curve
     ]

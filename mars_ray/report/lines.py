@@ -2,6 +2,7 @@
 
 from mars_ray.report import overview, text
 from mars_ray.store import events as e
+from mars_ray.store.doubts import near_perfect
 from mars_ray.store.folder import RunFolder
 from mars_ray.store.state import State
 from mars_ray.store.summary import summarise
@@ -23,7 +24,7 @@ def describe(event: e.AnyEvent, state: State) -> list[str]:
         case e.Explored():
             return ["Model families to try: " + text.one_line("; ".join(event.families), 2 * WIDTH)]
         case e.NodeAdded():
-            return [_node(event.node, state)]
+            return [_node(event.node, state), *_first_doubt(event.node, state)]
         case e.ExpansionEnded():
             return [f"Expansion {event.expansion} gave no valid node: {text.one_line(event.reason, WIDTH)}"]
         case e.Reviewed() if event.kept:
@@ -62,9 +63,23 @@ def _node(node: e.Node, state: State) -> str:
     return f"{head} scored {text.score(node.score)}{best}: {text.one_line(node.plan, WIDTH)}"
 
 
+def _first_doubt(node: e.Node, state: State) -> list[str]:
+    """Warn of a score that is too good, at the first node that has one."""
+    if (
+        not state.task
+        or state.best is not node
+        or any(near_perfect(state.task, old.score) for old in state.bests[-2:-1])
+    ):
+        return []
+    return list(filter(None, [near_perfect(state.task, node.score)]))
+
+
 def headline(state: State) -> str:
     if not (state.task and state.best):
         return "No valid solution"
+    if state.final:
+        score, interval = overview.final_score(state.final)
+        return f"Final {state.task.metric}: {score}" + f" ({interval})" * bool(interval)
     return f"Best {state.task.metric}: {text.score(state.best.score)} (node {state.best.id})"
 
 
@@ -77,11 +92,19 @@ def closing(folder: RunFolder, state: State, status: overview.Status) -> list[tu
         spent += f" ({text.money(summary.cost_unanswered_usd)} of it estimated, for calls that were cut off)"
     rows: list[tuple[str, str | None]] = []
     if task and best:
-        baseline = f"{text.score(task.baseline)} for a constant prediction"
-        rows.append(("Baseline", None if task.baseline is None else baseline))
-        given = overview.given(state)
-        rows.append(("Unchanged", f"{text.score(given.score)} for your repository" if given else None))
-        rows += [("Measured", summary.score_note), ("Ending", overview.submission(state))]
+        given, final = overview.given(state), state.final
+        if final:
+            rows += [("Baseline", overview.final_baseline(final)), ("Measured", final.method)]
+        elif task.baseline is not None:
+            rows.append(("Baseline", f"{text.score(task.baseline)} for a constant prediction"))
+        rows += [("Warning", warning) for warning in summary.warnings]
+        own = f"Best {task.metric} {text.score(best.score)} (node {best.id}). " * bool(final)
+        own += f"Your repository, unchanged, scored {text.score(given.score)}. " if given else ""
+        rows += [
+            ("Validation" if final else "Measured", f"{own}{summary.score_note}"),
+            ("Ending", overview.submission(state)),
+        ]
+        rows.append(("Also", ", ".join(f"{name} {value:.3g}" for name, value in best.numbers.items())))
     elif state.nodes:
         last = state.nodes[len(state.nodes)]
         rows += [("Last fault", why_buggy(last)), ("Its log", str(folder.log(last.id)))]
@@ -93,6 +116,7 @@ def closing(folder: RunFolder, state: State, status: overview.Status) -> list[tu
     places = {"Submission": folder.submission, "Code": folder.best, "Patch": folder.patch}
     rows += [(label, str(path)) for label, path in places.items() if path.exists()]
     rows += [
+        ("Predict", overview.predict_command(folder, str(folder.path))),
         ("Reproduce", task.reproduce_command(str(folder.best)) if task and best else None),
         ("Finish", overview.finish_command(state, status, str(folder.path))),
         ("Resume", overview.resume_command(state, status, str(folder.path))),

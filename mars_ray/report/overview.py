@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from mars_ray.errors import CUT_SHORT, StopReason
+from mars_ray.problem.facts import Assessment
 from mars_ray.problem.protocol import Purpose
 from mars_ray.report import text
 from mars_ray.store.events import GIVEN, Node
@@ -150,8 +151,34 @@ def outcome(state: State, status: Status) -> str:
     )
 
 
+def final_score(final: Assessment) -> tuple[str, str]:
+    """Return the final score, and its interval in words."""
+    has_width = final.interval and final.interval[0] < final.interval[1]
+    words = f"95% interval {text.span(final.interval)}" if final.interval and has_width else ""
+    return text.rounded(final.score, final.interval), words
+
+
+def final_baseline(final: Assessment) -> str | None:
+    """Say what the baseline scored where the final score was measured, and how far the answer is from it."""
+    if final.baseline is None:
+        return None
+    gain, interval = final.score - final.baseline, final.gain_interval
+    words = f"{text.rounded(final.baseline, final.interval)} for {final.baseline_name}"
+    if gain:
+        words += f"; the answer differs by {'+' * (gain > 0)}{text.rounded(gain, interval)}"
+    return words + (f" ({text.span(interval)})" if gain and interval and interval[0] < interval[1] else "")
+
+
+def predict_command(folder: RunFolder, run: str) -> str | None:
+    return (
+        f"mars-ray predict {shlex.quote(run)} DATA OUT.csv"
+        if (folder.best / "deploy/bundle.json").exists()
+        else None
+    )
+
+
 def submission(state: State) -> str | None:
-    """What the ending did to the best node's submission."""
+    """What the ending made of the best node."""
     if not (answer := state.answered) or answer.source == "search":
         return None
     made = f"node {next(iter(answer.weights), '')}"
@@ -163,7 +190,7 @@ def submission(state: State) -> str | None:
         f" On the rows that did not choose its weights, the blend scored {text.score(answer.blend_score)}"
         f" and the best node {text.score(answer.blend_rival_score)}."
     )
-    return f"The submission is {made}{rerun}.{check if scored else ''}"
+    return f"The answer is {made}{rerun}.{check if scored else ''}"
 
 
 def finish_command(state: State, status: Status, run: str) -> str | None:

@@ -1,6 +1,7 @@
 """Numbers and outside text, as every view shows them."""
 
 import json
+import math
 import re
 
 from rich.text import Text
@@ -29,6 +30,18 @@ def score(value: float | None) -> str:
     if value is None:
         return "none"
     return f"{value:,.0f}" if 1e5 <= abs(value) < 1e12 else f"{value:.5g}"
+
+
+def rounded(value: float, interval: tuple[float, float] | None) -> str:
+    """Write a number to the digits that its interval leaves a meaning to."""
+    if not interval or not (half := (interval[1] - interval[0]) / 2) or half < 1e-7 * abs(value):
+        return score(value)
+    places = -math.floor(math.log10(half / 2))
+    return f"{round(value, places) + 0.0:,.{max(places, 0)}f}" if -12 < places < 9 else score(value)
+
+
+def span(interval: tuple[float, float]) -> str:
+    return " to ".join(rounded(end, interval) for end in interval)
 
 
 def change(value: float) -> str:

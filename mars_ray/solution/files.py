@@ -3,9 +3,13 @@
 import ast
 import difflib
 import hashlib
-from collections.abc import Mapping
+import re
+import warnings
+from collections.abc import Mapping, Sequence
 
 Files = Mapping[str, str]
+UNREADABLE = ast.Module([], [])
+SEED = re.compile(r"""((?:seed|random_?state|_rng|prngkey)["']? *(?:: *int *=|[=:(]) *)\d+""", re.IGNORECASE)
 
 
 def fingerprint(files: Files) -> str:
@@ -17,10 +21,56 @@ def fingerprint(files: Files) -> str:
 
 
 def _meaning(source: str) -> str:
+    tree = syntax_tree(source)
+    return source if tree is UNREADABLE else ast.dump(tree)
+
+
+def syntax_tree(source: str) -> ast.Module:
+    """Parse Python. Where that fails, the tree is empty."""
     try:
-        return ast.dump(ast.parse(source))
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return source
+        return UNREADABLE
+
+
+def imports(source: str) -> set[str]:
+    """Return the dotted names that a Python file imports, with each `a.b` of `from a import b`."""
+    found = set()
+    for node in ast.walk(syntax_tree(source)):
+        if isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            found |= {f"{node.module or ''}.{alias.name}".lstrip(".") for alias in node.names} | {
+                node.module or ""
+            }
+    return found - {""}
+
+
+def changed_functions(before: Files, after: Files, watched: Mapping[str, Sequence[str]]) -> list[str]:
+    """Return those of the watched functions, given by file, that are not defined as they were."""
+
+    def bindings(source: str, name: str) -> list[str]:
+        return [
+            ast.dump(statement)
+            for statement in syntax_tree(source).body
+            if getattr(statement, "name", None) == name
+            or any(getattr(target, "id", None) == name for target in getattr(statement, "targets", ()))
+            or any((alias.asname or alias.name) == name for alias in getattr(statement, "names", ()))
+        ]
+
+    return [
+        f"{name}() in {path}"
+        for path, names in watched.items()
+        for name in names
+        if bindings(before.get(path, ""), name) != bindings(after.get(path, ""), name)
+    ]
+
+
+def only_reseeds(before: Files, after: Files) -> bool:
+    """Whether two solutions differ, but only in the values of their random seeds."""
+    unseeded = [{path: SEED.sub(r"\1 0", text) for path, text in files.items()} for files in (before, after)]
+    return len({*map(fingerprint, unseeded)}) == 1 and fingerprint(before) != fingerprint(after)
 
 
 def diff(before: Files, after: Files) -> str:

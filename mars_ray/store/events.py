@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from mars_ray.errors import StopReason
 from mars_ray.execution.job import Machine
-from mars_ray.problem.facts import TaskFacts
+from mars_ray.problem.facts import Assessment, TaskFacts
 from mars_ray.problem.protocol import Purpose
 from mars_ray.search.lessons import Pool
 from mars_ray.settings import BudgetSettings
@@ -33,6 +33,11 @@ class Node(Record):
     cited: list[str] = []
     fingerprint: str
     score: float | None  # None unless it is valid
+    runs: list[
+        float
+    ] = []  # each score, where it was run again to confirm the first; `score` is the mean of the rest
+    numbers: dict[str, float] = {}  # what else was measured
+    label: str | None = None  # the name under which the user's command prints the score
     problem: str | None = None  # why it has no score
     pruned: bool = False  # the policy stopped it, so it is not debugged
     seconds: float  # of all its jobs
@@ -217,6 +222,15 @@ class Answered(Event):
     blend_rival_score: float | None = None
 
 
+class Assessed(Event):
+    """The final score of an answer. It never chooses between answers."""
+
+    event: Literal["assessed"] = "assessed"
+    weights: dict[int, float]
+    rerun: bool
+    assessment: Assessment
+
+
 class Stopped(Event):
     event: Literal["stopped"] = "stopped"
     reason: StopReason
@@ -226,6 +240,6 @@ class Stopped(Event):
 AnyEvent = (
     Started | Resumed | Tick | Notice | SlotsChanged | Prepared | Explored
     | ExpansionStarted | Planned | NodeAdded | ExpansionEnded | ExecutionStarted | Progressed
-    | ExecutionEnded | CallStarted | CallEnded | Reflected | Reviewed | Answered | Stopped
+    | ExecutionEnded | CallStarted | CallEnded | Reflected | Reviewed | Answered | Assessed | Stopped
 )  # fmt: skip
 EVENTS: TypeAdapter[AnyEvent] = TypeAdapter(Annotated[AnyEvent, Field(discriminator="event")])

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from mars_ray.execution.job import Machine
-from mars_ray.problem.facts import TaskFacts
+from mars_ray.problem.facts import Assessment, TaskFacts
 from mars_ray.problem.protocol import Purpose
 from mars_ray.search.lessons import Lesson, Pool
 from mars_ray.search.reward import Reward
@@ -75,6 +75,7 @@ class State:
         self.spending = Spending()
         self.notices: list[e.Notice] = []
         self.answered: e.Answered | None = None
+        self.assessed: list[e.Assessed] = []
         self.stopped: e.Stopped | None = None
         self.slots = 0
         self.slot_seconds = 0.0
@@ -96,6 +97,14 @@ class State:
     @property
     def best(self) -> Node | None:
         return self.bests[-1] if self.bests else None
+
+    @property
+    def final(self) -> Assessment | None:
+        """The final score of the answer that best/ holds, once it has one."""
+        answer = self.answered and (self.answered.weights, self.answered.rerun)
+        return next(
+            (each.assessment for each in self.assessed[::-1] if (each.weights, each.rerun) == answer), None
+        )
 
     def last_node(self, expansion: int) -> Node:
         return self.nodes[self.expansions[expansion].nodes[-1]]
@@ -167,6 +176,8 @@ class State:
                 self._review(event)
             case e.Answered():
                 self.answered = event
+            case e.Assessed():
+                self.assessed.append(event)
             case e.Stopped():
                 self._end_running()
                 self.stopped = event
@@ -191,6 +202,8 @@ class State:
             raise ValueError(f"node {len(self.nodes) + 1} is missing")
         expansion = self.expansions[node.expansion]
         self.nodes[node.id] = node
+        if node.label and self.task and not self.settings.task.metric:
+            self.task = self.task.model_copy(update={"metric": node.label})
         expansion.nodes.append(node.id)
         expansion.plan = expansion.plan or node.plan
         executions = self._unclaimed.pop(expansion.id, [])

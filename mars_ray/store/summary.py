@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from mars_ray.errors import StopReason
 from mars_ray.problem.protocol import Purpose
+from mars_ray.store.doubts import warnings
 from mars_ray.store.folder import RunFolder, write_atomically
 from mars_ray.store.state import State
 
@@ -17,7 +18,7 @@ NODES = pa.schema({
     "id": INT, "parent": INT, "expansion": INT, "branch": INT, "action": TEXT, "status": TEXT,
     "score": FLOAT, "reward": FLOAT, "seconds": FLOAT, "exec_start": FLOAT, "exec_end": FLOAT,
     "machine": TEXT, "gpu_ids": pa.list_(TEXT), "commit": TEXT, "plan": TEXT, "problem": TEXT,
-    "cited": pa.list_(TEXT), "parents": pa.list_(INT),
+    "cited": pa.list_(TEXT), "parents": pa.list_(INT), "numbers": pa.map_(TEXT, FLOAT),
 })  # fmt: skip
 LESSONS = pa.schema(
     {"id": TEXT, "pool": TEXT, "text": TEXT, "node": INT, "expansion": INT, "branch": INT, "citations": INT}
@@ -29,8 +30,15 @@ class Summary(BaseModel):
 
     metric: str | None
     higher_is_better: bool | None
+    final_score: float | None
+    final_interval: tuple[float, float] | None
+    final_baseline_score: float | None
+    final_gain_interval: tuple[float, float] | None
+    final_note: str | None
+    warnings: list[str]
     best_node: int | None
     best_score: float | None
+    best_numbers: dict[str, float]
     baseline_score: float | None
     score_note: str | None
     submission_source: str | None
@@ -53,13 +61,21 @@ class Summary(BaseModel):
 
 def summarise(state: State) -> Summary:
     task, best, answered, spending = state.task, state.best, state.answered, state.spending
+    final = state.final
     characters = sum(usage.characters for usage in spending.by_role.values())
     stable = sum(usage.stable_characters for usage in spending.by_role.values())
     return Summary(
         metric=task.metric if task else None,
         higher_is_better=task.higher_is_better if task else None,
+        final_score=final.score if final else None,
+        final_interval=final.interval if final else None,
+        final_baseline_score=final.baseline if final else None,
+        final_gain_interval=final.gain_interval if final else None,
+        final_note=f"{final.method} The baseline is {final.baseline_name}." if final else None,
+        warnings=warnings(state),
         best_node=best.id if best else None,
         best_score=best.score if best else None,
+        best_numbers=best.numbers if best else {},
         baseline_score=task.baseline if task else None,
         score_note=_score_note(state),
         submission_source=answered.source if answered else "search" if best else None,
@@ -74,7 +90,7 @@ def summarise(state: State) -> Summary:
         cost_unexecuted_usd=spending.unexecuted_usd,
         unpriced_tokens=spending.unpriced_tokens,
         cacheable_share=stable / characters if characters else None,
-        slot_busy_share=_slot_share(state, "solution", "rerun"),
+        slot_busy_share=_slot_share(state, "solution", "repeat", "rerun", "final"),
         slot_check_share=_slot_share(state, "check", "trial", "explore"),
         stop_reason=state.stopped.reason if state.stopped else None,
         stop_detail=state.stopped.detail if state.stopped else None,
@@ -84,13 +100,11 @@ def summarise(state: State) -> Summary:
 def _score_note(state: State) -> str | None:
     if not (state.task and state.best):
         return None
-    note = [state.task.measured, "The best of many scores is optimistic: expect a little worse on new data."]
-    if state.answered and "rerun" in state.answered.source:
-        note.append("The score was measured before the rerun on all labelled data, which cannot be scored.")
+    note = [state.task.measured, "The best of many scores is optimistic."]
     if state.answered and "blend" in state.answered.source:
-        note.append("It is the best single node's score; the submission blends several nodes.")
+        note.append("It is the best single node's score; the answer blends several nodes.")
     elif state.answered and state.best.id not in state.answered.weights:
-        note.append("The submission is not this node's yet: `mars-ray finish` brings it up to date.")
+        note.append("The answer is not this node's yet: `mars-ray finish` brings it up to date.")
     return " ".join(note)
 
 

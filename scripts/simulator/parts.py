@@ -95,13 +95,16 @@ class Problem:
     """A score is 100 * (1 - loss). There is no trial and no ending."""
 
     facts = TaskFacts(goal="", metric="score", higher_is_better=True, measured="", baseline=0)
-    given, rerun_factor = None, 0
+    given, rerun_factor, is_noisy = None, 0, False
 
     def jobs(self, purpose, files, seconds) -> list[JobSpec]:
         return [JobSpec(files, (purpose,), seconds)] if purpose in ("solution", "check") else []
 
     def score(self, purpose, results) -> Scored | None:
         return Scored(float(results[0].outcome.last_line)) if purpose == "solution" else None
+
+    def assessment_seconds(self, member) -> list[float]:
+        return []
 
     def is_perfect(self, score: float) -> bool:
         return False

@@ -12,7 +12,7 @@ from mars_ray.prompts.request import Attempt, Request
 from mars_ray.search.lessons import Lesson
 from mars_ray.solution.files import Files
 
-Interval = tuple[float, float]  # 95%, by a paired bootstrap
+Interval = tuple[float, float]  # 95%
 
 
 @dataclass(frozen=True)

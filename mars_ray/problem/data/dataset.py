@@ -33,6 +33,13 @@ class Side(BaseModel):
     joins: dict[str, str] = {}  # its column -> the id or a feature
     references: list[str] = []  # its columns that hold ids of rows
     owner: str | None = None  # the one of those that says which row it is about
+    is_lookup: bool = False  # it holds for new rows too, so best/ keeps it
+    snapshot: str | None = None  # its column of times, where it was cut at each row's own time
+    keeps_snapshot_time: bool = False  # events at that very time were kept
+    # Under a split by time, its column of times, and how far past a window's start or end that may reach.
+    time: str | None = None
+    lead: float | None = None  # None: only up to the start, and not including it
+    from_end: bool = False
 
 
 class Schema(BaseModel):
@@ -45,6 +52,9 @@ class Schema(BaseModel):
     fold_column: str | None = None
     features: list[str] = []  # but for those that name files
     train_only: list[str] = []
+    excluded: list[str] = []  # by task.exclude
+    snapshot: str | None = None  # the column that says when each row's prediction is made
+    marks: dict[str, str] = {}  # the decimal mark in the user's tables, by their separator
     header: list[
         tuple[str, str | None]
     ] = []  # the sample's columns, each with its key, or None for an output

@@ -42,7 +42,9 @@ class DataSource:
         guess = self.survey.guess
         column = f" on {guess.split_column}" if guess.split_column else ""
         column += f", forecasting {guess.horizon:,} periods" if guess.horizon else ""
-        return f"{guess.metric} and a {guess.split} split{column}, before the model's review"
+        return f"{guess.metric} and a {guess.split} split{column}, before the model's review" + "".join(
+            f"\n{text}" for text in self.survey.warnings
+        )
 
     def snapshot(self, folder: Path) -> None:
         if self.repository:
@@ -51,6 +53,8 @@ class DataSource:
     async def prepare(
         self, folder: Path, machine: Machine, ask: Ask, notice: Callable[[str], Awaitable[None]]
     ) -> Problem:
+        for warning in self.survey.warnings:  # before the first call is paid for
+            await notice(warning)
         survey, decisions = await _decide(self.survey, ask, notice)
         task = await _split(self, survey, decisions, ask, machine)
         await in_thread(task.save, folder)

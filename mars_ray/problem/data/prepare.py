@@ -1,39 +1,40 @@
 """From a survey and its decisions to a task: the split, the views and the baseline."""
 
 import uuid
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow.compute as pc
 
 from mars_ray.errors import InputError
 from mars_ray.execution.sandbox import Sandbox
+from mars_ray.problem.data.copies import find_copies
 from mars_ray.problem.data.dataset import Dataset
 from mars_ray.problem.data.decide.horizon import panel_of
 from mars_ray.problem.data.decide.reconcile import built_in, reconcile
 from mars_ray.problem.data.decide.targets import form_for
 from mars_ray.problem.data.layout.discover import Found, discover
+from mars_ray.problem.data.layout.exclude import excluded_columns, without_columns
 from mars_ray.problem.data.layout.ids import with_safe_ids
 from mars_ray.problem.data.layout.series import Panel, with_future
 from mars_ray.problem.data.layout.sides import with_sides
 from mars_ray.problem.data.layout.sources import UnknownLayout
 from mars_ray.problem.data.layout.vetting import shared_files, vet
+from mars_ray.problem.data.partition import Partition
 from mars_ray.problem.data.read.files import MADE, DataFiles
 from mars_ray.problem.data.read.names import is_document, listed
 from mars_ray.problem.data.saved import Manifest, SavedTask
 from mars_ray.problem.data.score.submission import SubmissionFormat
 from mars_ray.problem.data.scripts import ScorerFailed, ScriptRejected, run_splitter
-from mars_ray.problem.data.split import Partition, choose_rows
+from mars_ray.problem.data.split import choose_rows
 from mars_ray.problem.data.survey import Survey
 from mars_ray.problem.data.task import Task
 from mars_ray.problem.data.views.contents import contents
 from mars_ray.problem.facts import Decisions, Layout, Series, TaskFacts
 from mars_ray.settings import TaskSettings
-
-AUTO_FOLDS = 5
-FOLDS_BELOW_ROWS = 5000
-FOLDS_FROM_SECONDS = 300
 
 
 def settle(survey: Survey, proposed: Decisions) -> Decisions:
@@ -74,18 +75,32 @@ def prepare(
         raise ScriptRejected("scorer", f"{decisions.metric} is not built in, and no scorer was given")
 
     form = form_for(found, decisions, built_in(settings, decisions), survey.goal)
-    partition = _partition(settings, found.dataset, decisions, form, node_seconds)
-    found, panel = _completed(found, settings, decisions)
+    excluded = excluded_columns(found, settings.exclude)
+    copies = None if decisions.split_column else find_copies(found.dataset, excluded)
+    partition = choose_rows(settings, found.dataset, decisions, form, node_seconds, copies)
+    tables = (
+        []
+        if found.dataset.files.made
+        else [table.name for table in (*found.sources.main.values(), *found.others)]
+    )
+    found, panel = _completed(found, settings, decisions, excluded)
     dataset, files = found.dataset, found.dataset.files
     facts = _facts(survey.goal, dataset, decisions, form, partition, panel)
-    tables = [] if files.made else [table.name for table in (*found.sources.main.values(), *found.others)]
+    warnings = list(survey.warnings)
+    if not partition.sealed and settings.sealed_share is None:
+        warnings.append(
+            "There are too few rows to seal any, so the only score is the search's own, which is optimistic."
+        )
     manifest = Manifest(
         fingerprint=files.fingerprint(dataset.linked_files()),
         labels=dataset.digest(),
         tables={name: files.fingerprint([name]) for name in tables},
-        facts=facts.model_copy(update={"notes": [*found.notes, *_left_out(dataset, tables)]}),
+        facts=facts.model_copy(
+            update={"notes": [*found.notes, *_left_out(dataset, tables)], "warnings": warnings}
+        ),
         form=form,
         forward=partition.forward,
+        sealed_folds=partition.sealed,
         by_fold=partition.count > 1 and form.ranks_rows,
         sample=_constant(found, form, partition),
         scorer=scorer,
@@ -95,6 +110,7 @@ def prepare(
     task = Task(SavedTask(manifest, partition, data), dataset, sandbox, scratch)
     measured = {
         "baseline": _baseline(task, settings, has_scorer=bool(scorer)),
+        "perfect": task.validation.perfect,
         "contents": contents(dataset, task.views[0], form),
     }
     task.facts = manifest.facts.model_copy(update=measured)
@@ -118,37 +134,25 @@ def _from_splitter(
         raise ScriptRejected("splitter", str(error).replace(f"{MADE}/", "out/")) from None
 
 
-def _partition(
-    settings: TaskSettings,
-    dataset: Dataset,
-    decisions: Decisions,
-    form: SubmissionFormat,
-    node_seconds: float,
-) -> Partition:
-    # Models of images or sound are never cheap, however few the rows.
-    is_cheap = (
-        len(dataset.labelled) < FOLDS_BELOW_ROWS and node_seconds >= FOLDS_FROM_SECONDS and not dataset.paths
-    )
-    if is_cheap and not settings.folds and not settings.validation_share:
-        with suppress(ValueError):
-            return choose_rows(settings, dataset, decisions, form, AUTO_FOLDS)
-    return choose_rows(settings, dataset, decisions, form, settings.folds or 1)
-
-
-def _completed(found: Found, settings: TaskSettings, decisions: Decisions) -> tuple[Found, Panel | None]:
+def _completed(
+    found: Found, settings: TaskSettings, decisions: Decisions, excluded: Sequence[str]
+) -> tuple[Found, Panel | None]:
     """Add what follows from the decisions: a forecast's future rows, the side tables and safe ids."""
     dataset, panel, notes = found.dataset, None, list[str]()
-    if decisions.split == "time" and decisions.split_column in (
-        dataset.schema.id_column,
-        *dataset.schema.features,
-    ):
+    time = decisions.split_column if decisions.split == "time" else None
+    if time in (dataset.schema.id_column, *dataset.schema.features):
         with suppress(ValueError):
-            panel = panel_of(dataset, settings, decisions.split_column)
+            panel = panel_of(dataset, settings, time)
+    if panel and {time, *panel.series}.intersection(excluded):
+        if decisions.horizon:
+            raise InputError("task.exclude: a forecast needs its columns of times and series")
+        panel = None
+    dataset, others = without_columns(dataset, found.others, excluded)
     if panel and decisions.horizon:
-        dataset, notes = with_future(dataset, panel, decisions.horizon, found.others)
+        dataset, notes = with_future(dataset, panel, decisions.horizon, others)
     elif panel and not dataset.test:
         notes = ["No horizon is known, so no future rows are forecast. For those, set task.horizon."]
-    dataset, withheld = with_sides(dataset, found.others)
+    dataset, withheld = with_sides(dataset, others, time)
     dataset, renamed = with_safe_ids(dataset, decisions.split_column)
     return replace(found, dataset=dataset, notes=[*found.notes, *notes, *withheld, *renamed]), panel
 
@@ -186,19 +190,29 @@ def _facts(
     partition: Partition,
     panel: Panel | None,
 ) -> TaskFacts:
-    held, total = int((partition.folds >= 0).sum()), len(dataset.labelled)
+    held, total = int(partition.is_validation.sum()), len(dataset.labelled)
     rows = f"{held:,} of the {total:,} labelled rows" if held < total else f"all {total:,} labelled rows"
     folds = f", {'averaged' if form.ranks_rows else 'pooled'} over {partition.count} folds" * (
         partition.count > 1
     )
     measured = f"Scored on {rows}, withheld from solutions{folds}: {partition.how}."
+    measured += f" Another {partition.is_sealed.sum():,} are sealed for the final score." * bool(
+        partition.sealed
+    )
     if form.positive and (form.kind != "label" or not form.built_in or form.built_in.binary):
         measured += f" The positive class is {form.positive!r}."
     series = None
     if panel:
         calendar, horizon = panel.calendar, decisions.horizon
+        window = pc.count_distinct(
+            dataset.train.column(calendar.column).take(dataset.labelled[partition.folds == 0])
+        ).as_py()
         series = Series(
-            time=calendar.column, columns=panel.series, time_format=calendar.form, horizon=horizon
+            time=calendar.column,
+            columns=panel.series,
+            time_format=calendar.form,
+            horizon=horizon,
+            window=window,
         )
         if horizon:
             first, *_, last = calendar.following(horizon) * 2
@@ -218,8 +232,9 @@ def _facts(
         outputs=form.outputs,
         prediction=form.kind,
         classes=form.classes,
+        train_only=dataset.schema.train_only,
         train_rows=int(partition.training(0).sum()),
-        test_rows=int((partition.folds == 0).sum()) + len(dataset.test_rows),
+        test_rows=int((partition.folds == 0).sum()) + len(dataset.test_rows) * (not partition.forward),
         series=series,
         sides={name: side.joins for name, side in dataset.schema.sides.items()},
     )

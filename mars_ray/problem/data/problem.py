@@ -1,22 +1,33 @@
 """A prepared task as the search's problem: solutions predict withheld rows, and the engine scores them."""
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mars_ray.execution.job import Job
-from mars_ray.execution.runner import Fetch, Input, JobResult, JobSpec
+from mars_ray.execution.runner import Fetch, Input, JobResult, JobSpec, Step
 from mars_ray.execution.workspace import Workspace
+from mars_ray.problem.data.deploy.bundle import DEPLOY
+from mars_ray.problem.data.deploy.export import Exporter, model_folders
+from mars_ray.problem.data.sealed import Sealed
+from mars_ray.problem.data.steps import PREDICT, TRAIN, scripts_of
 from mars_ray.problem.data.task import BadSubmission, Task
-from mars_ray.problem.data.views.view import View
-from mars_ray.problem.protocol import Blend, Given, Invalid, Purpose, Rules, Scored
+from mars_ray.problem.data.views.view import PARTS, View, step_links
+from mars_ray.problem.facts import Assessment
+from mars_ray.problem.limits import check_limits, limits, limits_rule
+from mars_ray.problem.protocol import Blend, Given, Invalid, Member, Purpose, Rules, RunJob, Scored
 from mars_ray.problem.repository.problem import Assets, model_lists
 from mars_ray.problem.repository.snapshot import Repository
 from mars_ray.solution.files import Files
+from mars_ray.threads import in_thread
 
 SUBMISSION = "submission.csv"
-RESERVED = ("input", SUBMISSION, "reproduce.py", "members")  # the engine's own names in best/
-MAIN = ("python", "main.py")
+RESERVED = ("input", SUBMISSION, "reproduce.py", "members", DEPLOY)  # the engine's own names in best/
+CHEAP_SECONDS = 60  # a node that ran no longer is refitted for the sealed rows
+COSTS_RULE = (
+    " Those are the seconds of one run of `predict.py`, imports included, and the megabytes in `model/`."
+)
 ANGLES = (
     "the inputs: features, cleaning, encoding or augmentation",
     "the model's structure, capacity or regularisation",
@@ -26,66 +37,116 @@ ANGLES = (
 
 @dataclass(frozen=True)
 class ViewInput:
-    """The input that gives a job one view as its input/ folder."""
+    """The input that gives a job a view as its input/ folder: all of it, or the part for one step."""
 
     view: View
+    part: str | None
 
     def build(self, scratch: Path, fetch: Fetch) -> Callable[[Job], Job]:
         folder = self.view.build(scratch, fetch)
-        return lambda job: replace(job, links={**job.links, "input": folder})
+        links = step_links(folder, self.part) if self.part else {"input": folder}
+        return lambda job: replace(job, links={**job.links, **links})
 
 
 class DataProblem:
+    is_noisy = False  # the sealed rows measure what luck in the search is worth
+
     def __init__(self, task: Task, repository: Repository | None, workspace: Workspace, folder: Path) -> None:
         """`repository` is the user's own solution, if they brought one. `folder` is the run's task folder."""
-        self._task, self._scratch = task, workspace.scratch
+        self._task, self._scratch, self._settings = task, workspace.scratch, workspace.settings
         self.facts = task.facts.model_copy(update={"protected": repository.protected if repository else []})
+        self._is_limited = bool(limits(self._settings.task))
+        text = (Path(__file__).parent / "prompts/rules.txt").read_text("utf-8").strip()
         self.rules = Rules(
-            text=(Path(__file__).parent / "prompts/rules.txt").read_text("utf-8").strip(),
+            text=text + f"\n-{limits_rule(self._settings.task)}{COSTS_RULE}" * self._is_limited,
             contents_title="What input/ holds",
-            command="main.py",
-            script="main.py",
+            command=TRAIN,
+            script=TRAIN,
             locked=[*self.facts.protected, *(repository.assets if repository else ()), *RESERVED],
             model_lists=model_lists(repository),
             angles=ANGLES,
         )
         self.given = Given(repository.files, repository.patch_prefix) if repository else None
+        self._sealed, self._exporter = Sealed(task), Exporter(task, workspace, self.rules.model_lists)
         self._code: dict[str, Input] = {"repository": Assets(repository, folder)} if repository else {}
-        views = [*task.views, *filter(None, [task.trial]), task.full]
-        self.inputs: Mapping[str, Input] = self._code | {view.name: ViewInput(view) for view in views}
-        self.rerun_factor = len(task.full.train_rows) / sum(len(view.train_rows) for view in task.views)
+        views = [
+            *task.views,
+            task.ahead,
+            task.trial,
+            task.full,
+            *self._sealed.refit_views,
+            *self._sealed.search_views,
+        ]
+        self.inputs: Mapping[str, Input] = self._code | {
+            self._inputs(view, part)[-1]: ViewInput(view, part)
+            for view in views
+            if view
+            for part in (None, *PARTS)
+        }
+        self._trained_rows = sum(len(view.train_rows) for view in task.views)
+        self.rerun_factor = len(task.full.train_rows) / self._trained_rows
+
+    def _inputs(self, view: View, part: str | None = None) -> list[str]:
+        return [*self._code, f"{view.name}/{part}" if part else view.name]
+
+    def _fit(self, files: Files, seconds: float, view: View, ahead: View | None = None) -> list[JobSpec]:
+        """Return the jobs that train on a view and predict its rows, and also those of `ahead`."""
+        job = JobSpec(files, ("python", TRAIN), seconds, protected=self.facts.protected, reserved=RESERVED)
+        views = [view, *filter(None, [ahead])]
+        if PREDICT not in scripts_of(files):
+            return [replace(job, inputs=self._inputs(each), returns=SUBMISSION) for each in views]
+        steps = [
+            Step(("python", PREDICT), self._inputs(each, "test"), SUBMISSION, each is ahead) for each in views
+        ]
+        return [replace(job, inputs=self._inputs(view, "train"), then=steps)]
 
     def jobs(self, purpose: Purpose, files: Files, seconds: float) -> list[JobSpec]:
-        def on(view: View, command: tuple[str, ...] = MAIN) -> JobSpec:
-            return JobSpec(files, command, seconds, [*self._code, view.name])
-
         task = self._task
         match purpose:
             case "solution":
-                protected = self.facts.protected
-                return [
-                    replace(on(view), returns=SUBMISSION, protected=protected, keep=True, reserved=RESERVED)
-                    for view in task.views
-                ]
-            case "trial":
-                return [replace(on(task.trial), returns=SUBMISSION)] if task.trial else []
+                jobs = [job for view in task.views[:-1] for job in self._fit(files, seconds, view)]
+                last, *ahead = self._fit(files, seconds, task.views[-1], task.ahead)
+                # The last job's log is shown to authors, so that of the test rows goes first.
+                return [*ahead, *(replace(job, keep=True) for job in (*jobs, last))]
+            case "trial" if task.trial:
+                return self._fit(files, seconds, task.trial)
             case "check":
-                return [on(task.trial or task.views[0], ("python", "check.py"))]
+                return [
+                    JobSpec(files, ("python", "check.py"), seconds, self._inputs(task.trial or task.views[0]))
+                ]
             case "explore":  # it sees what solutions see, so no withheld label reaches a prompt through it
-                return [on(task.views[0], ("python", "explore.py"))]
-            case "rerun":  # its submission is collected as a file: several may not fit in memory together
-                reserved = [name for name in RESERVED if name != SUBMISSION]
-                return [replace(on(task.full), keep=True, reserved=reserved)]
+                return [JobSpec(files, ("python", "explore.py"), seconds, self._inputs(task.views[0]))]
+            case "rerun":
+                return [replace(job, keep=True) for job in self._fit(files, seconds, task.full)]
+        return []
 
     def score(self, purpose: Purpose, results: Sequence[JobResult]) -> Scored | None:
+        if purpose in ("check", "explore"):
+            return None
+        submissions = [each.returned for result in results for each in result.steps or [result]]
+        if len(results) > len(self._task.views):
+            submissions.append(submissions.pop(0))
         try:
             if purpose == "trial" and self._task.trial:
-                self._task.check(self._task.trial, results[0].returned)
-            return (
-                self._task.score([result.returned for result in results]) if purpose == "solution" else None
+                self._task.read(self._task.trial, submissions[0])
+                return None
+            scored = (
+                self._task.score(submissions)
+                if purpose == "solution"
+                else Scored(0, submission=submissions[0])
             )
         except BadSubmission as error:
             raise Invalid(f"Its submission.csv was refused: {error}") from None
+        if not results[0].steps:
+            if self._is_limited:
+                raise Invalid(f"The task limits the model, so it needs two steps: {TRAIN} and {PREDICT}.")
+            return scored
+        numbers = {
+            "predict_seconds": max(result.steps[0].seconds for result in results),
+            "model_mb": max(result.model_bytes for result in results) / 1e6,
+        }
+        check_limits(self._settings.task, numbers)
+        return replace(scored, numbers=numbers)
 
     def is_perfect(self, score: float) -> bool:
         return self._task.is_perfect(score)
@@ -99,21 +160,65 @@ class DataProblem:
     def merge(
         self, reruns: Mapping[int, Path], weights: Mapping[int, float], reference: Path, stage: Path
     ) -> None:
-        submissions = {node: folder / SUBMISSION for node, folder in reruns.items()}
-        if missing := [node for node, path in submissions.items() if not path.is_file()]:
-            raise Invalid(f"Node {missing[0]} ended without writing {SUBMISSION}.")
-        merged = stage / ".merged.csv"  # a lone member's own submission has the final one's name
         try:
-            self._task.finish(submissions, weights, reference, merged)
+            self._task.finish(reruns, weights, reference, stage / SUBMISSION)
         except BadSubmission as error:
             raise Invalid(f"Its submission.csv was refused: {error}") from None
-        for path in submissions.values():
-            path.unlink()
-        merged.rename(stage / SUBMISSION)
 
-    def export(self, weights: Mapping[int, float], stage: Path) -> None:
-        (stage / "reproduce.py").write_text(self._task.reproducer(weights), "utf-8")
+    def _search_models(self, member: Member, is_rerun: bool) -> list[Path | None]:
+        """Return the search's own models where those should predict the sealed rows, and otherwise none."""
+        task, is_supplied = self._task, self._task.saved.partition.is_supplied
+        is_costly = len(task.views) == 1 and not task.forward and member.seconds > CHEAP_SECONDS
+        if not member.numbers or not member.trained.is_dir() or (is_supplied and task.views[1:]):
+            return []
+        return (
+            model_folders(member.trained, task.forward or self._is_limited)
+            if is_costly or not is_rerun
+            else []
+        )
+
+    def assessment_seconds(self, member: Member) -> list[float]:
+        if models := self._search_models(member, self._settings.ending.rerun):
+            return [member.seconds / len(self._task.views) / 4] * len(models) * len(self._sealed.refit_views)
+        return [
+            member.seconds * len(view.train_rows) / self._trained_rows for view in self._sealed.refit_views
+        ]
+
+    async def assess(
+        self, members: Sequence[Member], first: Member, is_rerun: bool, run: RunJob, slot_seconds: float
+    ) -> Assessment | None:
+        sealed, seconds = self._sealed, 2 * self._settings.budget.node_seconds
+        views = sealed.search_views if self._task.forward and not is_rerun else sealed.refit_views
+        if not views:
+            return None
+
+        async def predict(member: Member, view: View) -> list[bytes]:
+            job = JobSpec(
+                member.files, ("python", PREDICT), seconds, self._inputs(view, "test"), returns=SUBMISSION
+            )
+            jobs = [replace(job, model=model) for model in self._search_models(member, is_rerun)]
+            results = await asyncio.gather(*map(run, jobs or self._fit(member.files, seconds, view)))
+            return [(result.steps or [result])[0].returned for result in results]
+
+        submissions = await asyncio.gather(
+            *(asyncio.gather(*(predict(m, view) for view in views)) for m in members)
+        )
+        is_own = views is sealed.search_views or self._search_models(members[0], is_rerun)
+        how = "as the search trained it" if is_own else "after a refit without them"
+        weights = [member.weight for member in members]
+        try:
+            return await in_thread(sealed.assess, submissions, weights, members[0].predictions, how)
+        except BadSubmission as error:
+            raise Invalid(f"Its submission.csv was refused: {error}") from None
+
+    def export(self, weights: Mapping[int, float], code: Mapping[int, Files], stage: Path) -> None:
+        folders = {node: f"members/{node}" if len(weights) > 1 else "." for node in weights}
+        members = {folders[node]: (float(weight), scripts_of(code[node])) for node, weight in weights.items()}
+        (stage / "reproduce.py").write_text(self._task.final.reproducer(members), "utf-8")
         (stage / "input").symlink_to("../input")
+        if all(PREDICT in scripts for _, scripts in members.values()):
+            answer = [(folders[node], weight, code[node]) for node, weight in weights.items()]
+            self._exporter.export(answer, self._task.forward or self._is_limited, stage)
 
     def export_inputs(self, destination: Path) -> None:
         self._task.full.export(destination, self._scratch)

@@ -118,13 +118,14 @@ def combine(
             file.write((",".join([cells[place] for place in places]) or '""') + "\n")
 
 
-def reproduce(here: Path, spec: Spec, weights: Mapping[str, float]) -> None:
-    submissions = []
-    for name in weights:
+def reproduce(here: Path, spec: Spec, members: Mapping[str, tuple[float, Sequence[str]]]) -> None:
+    submissions, weights = [], [weight for weight, _ in members.values()]
+    for name, (_, scripts) in members.items():
         folder = here / name
         if not (folder / "input").exists():
             (folder / "input").symlink_to("../../input")
         (folder / "submission.csv").unlink(missing_ok=True)
-        subprocess.run([sys.executable, "main.py"], cwd=folder, check=True)
+        for script in scripts:
+            subprocess.run([sys.executable, script], cwd=folder, check=True)
         submissions.append(folder / "submission.csv")
-    combine(spec, here / "input/test.csv", submissions, list(weights.values()), here / "submission.csv")
+    combine(spec, here / "input/test.csv", submissions, weights, here / "submission.csv")

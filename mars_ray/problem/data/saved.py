@@ -1,7 +1,7 @@
 """A prepared task's folder, in plain formats that a later release can still load.
 
 task.json       the Manifest
-split.parquet   each labelled row's fold, and its unit where rows are not independent
+split.parquet   each labelled row's fold and, where the split has them, its unit and era (partition.py)
 data/           the dataset (dataset.py)
 """
 
@@ -15,10 +15,10 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel, ConfigDict
 
 from mars_ray.errors import InputError
+from mars_ray.problem.data.partition import Partition
 from mars_ray.problem.data.read.cells import to_numpy
 from mars_ray.problem.data.read.files import link_or_copy
 from mars_ray.problem.data.score.submission import SubmissionFormat
-from mars_ray.problem.data.split import Partition
 from mars_ray.problem.facts import TaskFacts
 
 FORMAT, DATA = 2, "data"
@@ -34,6 +34,7 @@ class Manifest(BaseModel):
     facts: TaskFacts
     form: SubmissionFormat
     forward: bool  # see Partition
+    sealed_folds: int = 0
     by_fold: bool = False  # the score is the mean of the folds' own, and not that of their pooled predictions
     sample: dict[str, str]  # output -> the constant that fills the sample submission of each view
     scorer: str | None = None
@@ -51,7 +52,11 @@ class SavedTask:
         if self.data != folder / DATA:
             shutil.rmtree(folder / DATA, ignore_errors=True)
             shutil.copytree(self.data, folder / DATA, copy_function=link_or_copy)
-            columns = {"fold": self.partition.folds.astype(np.int8), "unit": self.partition.units}
+            columns = {
+                "fold": self.partition.folds.astype(np.int32),
+                "unit": self.partition.units,
+                "era": self.partition.eras,
+            }
             pq.write_table(
                 pa.table({k: v for k, v in columns.items() if v is not None}), folder / "split.parquet"
             )
@@ -68,9 +73,10 @@ class SavedTask:
             raise InputError(f"the saved task in {folder} cannot be read: {str(error)[:200]}") from None
         if manifest.format > FORMAT:
             raise InputError(f"{folder} was written by a newer mars-ray: upgrade to resume it")
-        units = to_numpy(table["unit"]) if "unit" in table.column_names else None
-        return cls(
-            manifest,
-            Partition(to_numpy(table["fold"]).astype(int), units, manifest.forward, ""),
-            folder / DATA,
+        columns = {name: to_numpy(table[name]).astype(int) for name in table.column_names}
+        eras = columns.get("era", columns["fold"]) if manifest.forward else None
+        is_supplied = manifest.facts.split is None
+        partition = Partition(
+            columns["fold"], columns.get("unit"), "", manifest.sealed_folds, eras, is_supplied
         )
+        return cls(manifest, partition, folder / DATA)

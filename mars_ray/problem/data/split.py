@@ -1,6 +1,7 @@
-"""Stage 4: choosing the validation rows."""
+"""Stage 4: choosing the validation rows and the sealed rows."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,41 +9,28 @@ from mars_ray.errors import InputError
 from mars_ray.problem.data.dataset import Dataset
 from mars_ray.problem.data.layout.columns import FLAG_NAMES, FOLD_NAMES
 from mars_ray.problem.data.metrics import ranks
+from mars_ray.problem.data.partition import NEVER, SEALED_SHARE, VALIDATION_SHARE, Partition
 from mars_ray.problem.data.read.cells import Array, codes, random_keys, to_numpy
-from mars_ray.problem.data.read.dates import times
 from mars_ray.problem.data.read.names import PART_WORDS, name_key
 from mars_ray.problem.data.reproduce import canonical
 from mars_ray.problem.data.score.submission import SubmissionFormat
+from mars_ray.problem.data.windows import Wanted, by_time
 from mars_ray.problem.facts import Decisions
 from mars_ray.settings import TaskSettings
 
-NEVER = -1  # the fold of a row that is always trained on
-TIME_BLOCKS, SHARE, MIN_WINDOW_ROWS = 20, 0.2, 20
-
-
-@dataclass(frozen=True)
-class Partition:
-    """Each array has one entry per labelled row."""
-
-    folds: Array  # the fold that scores the row, or NEVER
-    units: Array | None  # rows of one unit are not independent: a group, or a block of time
-    forward: bool  # a fold trains on earlier folds only
-    how: str
-    is_supplied: bool = False
-
-    @property
-    def count(self) -> int:
-        return int(self.folds.max()) + 1
-
-    def training(self, number: int) -> Array:
-        return np.asarray(self.folds < number if self.forward else self.folds != number)
+AUTO_FOLDS, FOLDS_BELOW_ROWS, FOLDS_FROM_SECONDS = 5, 5000, 300
+SEALED_ROWS = 10, 50_000  # the fewest that are worth sealing, and the most that are needed
 
 
 def choose_rows(
-    settings: TaskSettings, dataset: Dataset, decisions: Decisions, form: SubmissionFormat, folds: int
+    settings: TaskSettings,
+    dataset: Dataset,
+    decisions: Decisions,
+    form: SubmissionFormat,
+    node_seconds: float = 0,
+    copies: Array | None = None,
 ) -> Partition:
-    truth = form.truth(dataset.answers)
-    strata = strata_of(form, truth)
+    """Return the fullest split that these rows allow. Raises ValueError where the settings cannot be followed."""
     own = None if settings.split or settings.split_column else _supplied(dataset)
     if own and settings.folds == 1:
         own = replace(own, folds=np.where(own.folds == 0, 0, NEVER))
@@ -52,23 +40,70 @@ def choose_rows(
             f"task.{name} is set, but the data names its own validation rows ({own.how}). "
             "Leave it unset, or set task.split to split afresh"
         )
-    if (settings.validation_share or 0) * folds > 1:
+    if (settings.validation_share or 0) * (settings.folds or 1) > 1:
         raise InputError(
-            f"task.folds={folds} cannot each hold task.validation_share={settings.validation_share}"
+            f"task.folds={settings.folds} cannot each hold task.validation_share={settings.validation_share}"
         )
-    # A draw of groups may miss a rare class, and another draw may not.
-    for attempt in range(20 if decisions.split == "group" and not own else 1):
-        seed = settings.split_seed + attempt * 2**32
-        chosen = own or _draw(dataset, decisions, strata, settings.validation_share, folds, seed)
-        if settings.folds not in (None, chosen.count):
-            raise ValueError(f"task.folds={folds}, but these rows make only {chosen.count} ({chosen.how})")
-        held, by_fold = truth[chosen.folds >= 0], chosen.folds[chosen.folds >= 0] if form.ranks_rows else None
-        if len(held) and (not form.built_in or np.isfinite(form.measure(held, held, folds=by_fold)).all()):
-            return chosen
-    raise ValueError(
-        f"{decisions.metric} is undefined on the {len(held)} validation rows ({chosen.how}), which hold "
-        "too few different labels. Change task.metric, task.split, task.folds or task.validation_share"
+    truth, fault = form.truth(dataset.answers), ValueError()
+    strata, column = strata_of(form, truth), decisions.split_column
+    groups = _groups(dataset, column) if decisions.split == "group" and column and not own else None
+    for wanted in _choices(settings, dataset, node_seconds):
+        # A draw of groups or a short window may miss a rare class, and another may not.
+        for attempt in range(1 if own or not column else 20 if groups is not None else 8):
+            seed = settings.split_seed + attempt * 2**32
+            try:
+                if own:
+                    chosen = _seal_supplied(own, strata, wanted, seed)
+                elif groups is not None:
+                    chosen = _by_groups(groups, str(column), wanted, seed)
+                elif decisions.split == "time" and column:
+                    chosen = by_time(dataset, column, decisions.horizon, wanted, 2**attempt)
+                else:
+                    chosen = _by_rows(
+                        strata if decisions.split == "stratified" else None, copies, len(truth), wanted, seed
+                    )
+                _check(chosen, settings, decisions.metric, form, truth)
+            except ValueError as error:
+                fault = error
+            else:
+                return chosen
+    raise fault
+
+
+def _choices(settings: TaskSettings, dataset: Dataset, node_seconds: float) -> Iterator[Wanted]:
+    """Yield what to ask for: the best first, and then less of what the user has not set."""
+    # Models of images or sound are never cheap, however few the rows.
+    is_cheap = (
+        len(dataset.labelled) < FOLDS_BELOW_ROWS and node_seconds >= FOLDS_FROM_SECONDS and not dataset.paths
     )
+    is_free = is_cheap and not settings.folds and not settings.validation_share
+    for sealed_share in [None, 0] if settings.sealed_share is None else [settings.sealed_share]:
+        for usual in [AUTO_FOLDS, 1] if is_free else [1]:
+            yield Wanted(settings.folds, settings.validation_share, sealed_share, node_seconds, usual)
+
+
+def _check(
+    chosen: Partition, settings: TaskSettings, metric: str, form: SubmissionFormat, truth: Array
+) -> None:
+    if settings.folds not in (None, chosen.count):
+        raise ValueError(
+            f"task.folds={settings.folds}, but these rows make only {chosen.count} ({chosen.how})"
+        )
+    if settings.sealed_share and not chosen.sealed:
+        raise ValueError(
+            f"task.sealed_share: no rows can be sealed beside the validation rows ({chosen.how})"
+        )
+    for name, rows in {"validation": chosen.is_validation, "sealed": chosen.is_sealed}.items():
+        held, by_fold = truth[rows], chosen.folds[rows] if form.ranks_rows else None
+        is_defined = len(held) and (
+            not form.built_in or np.isfinite(form.measure(held, held, folds=by_fold)).all()
+        )
+        if not is_defined and (name == "validation" or chosen.sealed):
+            setting = "task.validation_share" if name == "validation" else "task.sealed_share"
+            raise ValueError(
+                f"{metric} is undefined on the {len(held)} {name} rows ({chosen.how}), which hold "
+                f"too few different labels. Change task.metric, task.split, task.folds or {setting}"
+            )
 
 
 def strata_of(form: SubmissionFormat, truth: Array) -> Array | None:
@@ -103,32 +138,79 @@ def _supplied(dataset: Dataset) -> Partition | None:
     how = (
         f"as column {column!r} gives them" if max(numbered) else "the validation set that came with the data"
     )
-    return Partition(np.array(numbered)[to_numpy(encoded.indices)], None, False, how, True)
+    return Partition(np.array(numbered)[to_numpy(encoded.indices)], None, how, is_supplied=True)
 
 
-def _draw(
-    dataset: Dataset, decisions: Decisions, strata: Array | None, share: float | None, folds: int, seed: int
-) -> Partition:
-    """Draw the validation rows, `share` of all for each fold. Raises ValueError where that cannot be done."""
-    split, column = decisions.split, decisions.split_column
+def _sealed_share(wanted: Wanted, rows: int) -> float:
+    if wanted.sealed_share is not None:
+        return wanted.sealed_share
+    return min(SEALED_SHARE, SEALED_ROWS[1] / rows) if SEALED_SHARE * rows >= SEALED_ROWS[0] else 0
+
+
+def _seal_supplied(own: Partition, strata: Array | None, wanted: Wanted, seed: int) -> Partition:
+    """Seal up to half of the user's first fold, since only they know what keeps it apart from the rest."""
+    rows = np.flatnonzero(own.folds == 0)
+    share = min(0.5, _sealed_share(wanted, len(own.folds)) * len(own.folds) / len(rows))
+    if not share or (wanted.sealed_share is None and share * len(rows) < SEALED_ROWS[0]):
+        return own
+    folds, keys = own.folds.copy(), random_keys(len(rows), seed)
+    folds[rows[_by_row(None if strata is None else strata[rows], keys, share, 1) == 0]] = own.count
+    return replace(own, folds=folds, sealed=int(folds.max() == own.count))
+
+
+def _dealt(
+    deal: Callable[[Array, float, int], Array], count: int, sealed_share: float, wanted: Wanted
+) -> tuple[Array, int]:
+    """Seal some of `count` items, and divide the rest. Returns their folds, and how many folds are sealed.
+
+    `deal` takes some items, a share and a number of parts, and gives each item's part.
+    """
+    folds, share, items = wanted.folds or wanted.usual_folds, wanted.share, np.arange(count)
     parts = max(folds, round(1 / share)) if share and folds > 1 else folds  # the folds are the first of them
-    if split in ("random", "stratified") or column is None:
-        stratify = split == "stratified" and strata is not None and np.bincount(strata).max() > 1
-        chosen = _by_row(
-            strata if stratify else None, random_keys(len(dataset.labelled), seed), share or SHARE, parts
-        )
-        how = "drawn at random, stratified by the target" if stratify else "drawn at random"
-        return Partition(np.where(chosen < folds, chosen, NEVER), None, False, how)
-    cells = dataset.train.column(column).take(dataset.labelled)
-    if split == "time":
-        return _by_time(times(cells, column), column, share, folds, decisions.horizon)
-    groups = codes(cells)
-    if not groups.max():
+    rest = items[deal(items, sealed_share, 1) == NEVER] if sealed_share else items
+    own = deal(rest, share or VALIDATION_SHARE, parts)
+    own[own >= folds] = NEVER
+    chosen = np.full(count, own.max() + 1)
+    chosen[rest] = own
+    return chosen, int(len(rest) < count)
+
+
+def _by_rows(strata: Array | None, copies: Array | None, count: int, wanted: Wanted, seed: int) -> Partition:
+    first = (
+        np.arange(count) if copies is None else np.unique(copies, return_index=True)[1]
+    )  # stands for its copies
+    strata = strata[first] if strata is not None and np.bincount(strata[first]).max() > 1 else None
+
+    def deal(items: Array, share: float, parts: int) -> Array:
+        return _by_row(None if strata is None else strata[items], random_keys(len(items), seed), share, parts)
+
+    chosen, sealed = _dealt(deal, len(first), _sealed_share(wanted, len(first)), wanted)
+    how = "drawn at random" + ", stratified by the target" * (strata is not None)
+    if copies is None:
+        return Partition(chosen, None, how, sealed)
+    return Partition(
+        chosen[copies],
+        copies,
+        f"{how}, with the {count - len(first):,} copies beside their originals",
+        sealed,
+    )
+
+
+def _groups(dataset: Dataset, column: str) -> Array:
+    if not (groups := codes(dataset.train.column(column).take(dataset.labelled))).max():
         raise ValueError(f"column {column!r} holds one value, so it cannot keep groups apart")
-    chosen = _by_group(groups, seed, share or SHARE, parts)
-    chosen[chosen >= folds] = NEVER
-    counts = f"{len(np.unique(groups[chosen >= 0])):,} of the {groups.max() + 1:,}"
-    return Partition(chosen, groups, False, f"whole groups of {column!r}, {counts}")
+    return groups
+
+
+def _by_groups(groups: Array, column: str, wanted: Wanted, seed: int) -> Partition:
+    sizes = np.bincount(groups)
+    sealed_share = _sealed_share(wanted, len(groups)) * (len(sizes) > 2)
+    chosen, sealed = _dealt(
+        lambda items, *more: _by_size(sizes[items], seed, *more), len(sizes), sealed_share, wanted
+    )
+    partition = Partition(chosen[groups], groups, "", sealed)
+    held = len(np.unique(groups[partition.is_validation]))
+    return replace(partition, how=f"whole groups of {column!r}, {held:,} of the {len(sizes):,}")
 
 
 def _by_row(strata: Array | None, keys: Array, share: float, folds: int) -> Array:
@@ -150,8 +232,8 @@ def _by_row(strata: Array | None, keys: Array, share: float, folds: int) -> Arra
     return result
 
 
-def _by_group(groups: Array, seed: int, share: float, folds: int) -> Array:
-    sizes = np.bincount(groups)
+def _by_size(sizes: Array, seed: int, share: float, folds: int) -> Array:
+    """Deal out groups of these sizes."""
     order = np.argsort(random_keys(len(sizes), seed))
     result = np.full(len(sizes), NEVER)
     if folds > 1:
@@ -159,27 +241,7 @@ def _by_group(groups: Array, seed: int, share: float, folds: int) -> Array:
         turn = np.arange(len(sizes)) % (2 * folds)
         result[by_size] = np.minimum(turn, 2 * folds - 1 - turn)  # back and forth, to even the folds out
     else:
-        order = order[sizes[order] <= max(len(groups) / 2, sizes.min())]
-        taken = 1 + abs(sizes[order].cumsum() - share * len(groups)).argmin()
+        order = order[sizes[order] <= max(sizes.sum() / 2, sizes.min())]
+        taken = 1 + abs(sizes[order].cumsum() - share * sizes.sum()).argmin()
         result[order[: min(taken, len(sizes) - 1)]] = 0
-    return np.asarray(result[groups])
-
-
-def _by_time(moments: Array, column: str, share: float | None, folds: int, horizon: int | None) -> Partition:
-    """The latest rows. One moment is never on both sides, and rows without a time are trained on."""
-    known = np.sort(moments[~np.isnan(moments)])
-    if not len(known) or known[0] == known[-1]:
-        raise ValueError(f"column {column!r} holds fewer than two different times")
-    held = min(0.5, (share or SHARE) * folds)
-    starts = known[(len(known) * (1 - held + held * np.arange(folds) / folds)).astype(int)]
-    if horizon and not share:  # each fold is as long as the forecast
-        moments_known = np.unique(known)
-        most = max(1, len(moments_known) // 2)
-        window = min(most, max(horizon, MIN_WINDOW_ROWS * len(moments_known) // len(known)))
-        starts = moments_known[-window * np.arange(1, min(folds, most // window) + 1)]
-    starts = np.unique(np.maximum(starts, known[known > known[0]][0]))
-    moments = np.nan_to_num(moments, nan=known[0])
-    scored = known[known >= starts[0]]
-    edges = scored[len(scored) * np.arange(TIME_BLOCKS) // TIME_BLOCKS]
-    blocks = np.searchsorted(edges, moments, "right")
-    return Partition(np.searchsorted(starts, moments, "right") - 1, blocks, True, f"the latest by {column!r}")
+    return result

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from mars_ray.problem.data.decide.preview import preview, preview_unknown
 from mars_ray.problem.data.decide.reconcile import reconcile
 from mars_ray.problem.data.goal import NamedMetric, named_metric
 from mars_ray.problem.data.layout.discover import Found, discover
+from mars_ray.problem.data.layout.exclude import excluded_columns, leak_warnings
 from mars_ray.problem.data.layout.sources import UnknownLayout
 from mars_ray.problem.data.metrics import find_metric, nearest_metric
 from mars_ray.problem.data.read.archives import is_archive
@@ -32,6 +34,7 @@ class Survey:
     guess: Decisions
     files: DataFiles
     found: Found | None
+    warnings: Sequence[str] = ()
 
     @property
     def needs_splitter(self) -> bool:
@@ -86,7 +89,9 @@ def _look(settings: TaskSettings, files: DataFiles) -> Survey:
             ) from None
         return unknown_layout(settings, goal, files, str(why))
     goal = goal or f"Predict {listed(found.dataset.schema.targets)}."
-    return Survey(settings, goal, preview(found), guess(found, settings, goal), files, found)
+    excluded, guessed = excluded_columns(found, settings.exclude), guess(found, settings, goal)
+    warnings = leak_warnings(found.dataset, [*excluded, guessed.split_column])
+    return Survey(settings, goal, preview(found, excluded), guessed, files, found, warnings)
 
 
 def _description(files: DataFiles) -> str:

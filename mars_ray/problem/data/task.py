@@ -1,11 +1,9 @@
 """A prepared task. It holds the withheld labels, so it stays on the driver's machine."""
 
 import io
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,21 +13,24 @@ from mars_ray.errors import InputError
 from mars_ray.execution.sandbox import Sandbox
 from mars_ray.problem.cache import digest
 from mars_ray.problem.data.dataset import Dataset
+from mars_ray.problem.data.layout.timeline import window_cuts
 from mars_ray.problem.data.read.cells import Array
 from mars_ray.problem.data.saved import SavedTask
 from mars_ray.problem.data.score.blend import halves, select_weights
 from mars_ray.problem.data.score.final import FinalSubmission, check_rerun
-from mars_ray.problem.data.score.interval import bootstrap_interval
 from mars_ray.problem.data.score.predictions import from_parquet, to_parquet
 from mars_ray.problem.data.score.submission import BadSubmission
-from mars_ray.problem.data.scripts import Scorer, ScorerFailed
+from mars_ray.problem.data.score.withheld import Withheld
+from mars_ray.problem.data.scripts import Scorer
 from mars_ray.problem.data.split import strata_of
 from mars_ray.problem.data.views.arrange import TRIAL_ABOVE, mixed_rows, trial_rows
 from mars_ray.problem.data.views.view import View, pack_rows
-from mars_ray.problem.data.write_csv import to_csv
 from mars_ray.problem.protocol import Blend, Scored
 
 __all__ = ["BadSubmission", "Task"]
+
+
+MIN_PERFECT_ROWS = 1000  # on fewer, a perfect score may be luck
 
 
 class Task:
@@ -37,40 +38,53 @@ class Task:
 
     def __init__(self, saved: SavedTask, dataset: Dataset, sandbox: Sandbox, scratch: Path) -> None:
         manifest, partition = saved.manifest, saved.partition
-        self.facts, self._saved, self._dataset, self._form = manifest.facts, saved, dataset, manifest.form
+        self.facts, self.saved, self.dataset, self.form = manifest.facts, saved, dataset, manifest.form
+        self.sandbox, self.forward = sandbox, partition.forward
         self._scorer = Scorer(manifest.scorer, sandbox, scratch) if manifest.scorer else None
-        truth, scored = self._form.truth(dataset.answers), partition.folds >= 0
-        self._truth, self._held = truth[scored], dataset.labelled[scored]
-        self._units = None if partition.units is None else partition.units[scored]
-        self._folds = partition.folds[scored] if manifest.by_fold else None
-        self._rows = np.concatenate([self._held, dataset.test_rows])  # of Scored.predictions
-        submitted = dataset.test_rows if dataset.test else self._held
+        self.validation = self.withheld(partition.is_validation, manifest.by_fold)
+        self._rows = np.concatenate([self.validation.rows, dataset.test_rows])  # of Scored.predictions
+        self._submitted = slice(len(self.validation.rows), len(self._rows))  # among those rows
+        self._ids: dict[str, pa.Array] = {}
 
-        self.views, shuffle = [], dataset.schema.shuffle_ids
-        for number in range(partition.count):
-            # Salted with the labels, so that knowing the seed does not undo the shuffle.
-            salt = int(manifest.labels, 16) + number
-            test = mixed_rows(dataset, dataset.labelled[partition.folds == number], self.facts, salt)
-            train = dataset.labelled[partition.training(number)]
-            self.views.append(self._view(f"fold-{number}", train, test, shuffle))
+        # Later rows may hold earlier labels, so by time each window, and the test rows, are predicted apart.
+        beside = dataset.test_rows[: 0 if self.forward else None]
+        self.views = [
+            self.fold_view(f"fold-{number}", number, number, beside) for number in range(partition.count)
+        ]
+        last = self.views[-1].train_rows
+        self.ahead = self._view("test", last, dataset.test_rows) if self.forward and dataset.test else None
         self.trial: View | None = None  # a few rows, for trial runs
         if len(dataset.labelled) > TRIAL_ABOVE:
-            classes = strata_of(self._form, truth[partition.training(0)]) if self._form.classes else None
-            train, test = trial_rows(
-                dataset, self.views[0].train_rows, self.views[0].test_rows, classes, self.facts
+            first, training = self.views[0], partition.training(0)
+            classes = (
+                strata_of(self.form, self.form.truth(dataset.answers)[training])
+                if self.form.classes
+                else None
             )
-            if len(test) and len(train) <= 0.75 * partition.training(0).sum():
-                self.trial = self._view("trial", train, test, shuffle)
-        # Without test rows, the validation rows stand in, under their own ids, so that solutions still run.
-        self.full = self._view("full", dataset.labelled, submitted, False)
-        views = [*self.views, self.full, *filter(None, [self.trial])]
-        self._ids = {view.name: dataset.ids.take(view.namesakes(dataset)[view.test_rows]) for view in views}
-        self._submitted = slice(len(self._rows) - len(submitted), len(self._rows))  # among those rows
-        self._places = [np.searchsorted(self._rows, view.test_rows) for view in self.views]
-        self._final = FinalSubmission(dataset, self._form, submitted)
+            train, test = trial_rows(dataset, first.train_rows, first.test_rows, classes, self.facts)
+            if len(test) and len(train) <= 0.75 * training.sum():
+                self.trial = self._view("trial", train, test, first.shuffle_ids, first.cuts)
+        # Without test rows, some labelled ones stand in, to show that the answer can predict.
+        predicted = dataset.test_rows if dataset.test else self.validation.rows
+        self.full = self._view("full", dataset.labelled, predicted)
+        self.final = FinalSubmission(dataset, self.form, predicted)
+
+    def withheld(self, chosen: Array, by_fold: bool) -> Withheld:
+        return Withheld(self.dataset, self.form, self.saved.partition, chosen, by_fold, self._scorer)
+
+    def fold_view(self, name: str, trained: int, predicted: int, beside: Array) -> View:
+        """Return a view with the training rows of one fold. It asks for the rows of another, mixed with `beside`."""
+        dataset, partition = self.dataset, self.saved.partition
+        held = dataset.labelled[partition.folds == predicted]
+        # Salted with the labels, so that knowing the seed does not undo the shuffle.
+        test = mixed_rows(dataset, held, beside, self.facts, int(self.saved.manifest.labels, 16) + predicted)
+        cuts = window_cuts(dataset, self.facts.split_column, held) if self.forward else {}
+        return self._view(
+            name, dataset.labelled[partition.training(trained)], test, dataset.schema.shuffle_ids, cuts
+        )
 
     def save(self, folder: Path) -> None:
-        replace(self._saved, manifest=self._saved.manifest.model_copy(update={"facts": self.facts})).save(
+        replace(self.saved, manifest=self.saved.manifest.model_copy(update={"facts": self.facts})).save(
             folder
         )
 
@@ -97,158 +111,131 @@ class Task:
     @property
     def data_paths(self) -> list[Path]:
         """The paths that every machine must be able to read itself."""
-        data = self._dataset.files.data
-        return [data] if self._dataset.has_files and not data.is_relative_to(self._saved.data) else []
+        data = self.dataset.files.data
+        return [data] if self.dataset.has_files and not data.is_relative_to(self.saved.data) else []
 
     def changed_tables(self) -> list[str]:
         """Return the user's tables that are still there, but are no longer what the run read."""
         changed = []
-        for name, fingerprint in self._saved.manifest.tables.items():
+        for name, fingerprint in self.saved.manifest.tables.items():
             with suppress(OSError, InputError):
-                changed += [name] * (self._dataset.files.fingerprint([name]) != fingerprint)
+                changed += [name] * (self.dataset.files.fingerprint([name]) != fingerprint)
         return changed
 
-    def check(self, view: View, submission: bytes) -> None:
-        self._form.read(submission, self._ids[view.name])
+    def read(self, view: View, submission: bytes | Path) -> Array:
+        """Check a submission for a view, and return its values in the order of the view's rows."""
+        if view.name not in self._ids:
+            self._ids[view.name] = self.dataset.ids.take(view.namesakes(self.dataset)[view.test_rows])
+        return self.form.read(submission, self._ids[view.name])
 
     def score(self, submissions: Sequence[bytes]) -> Scored:
-        """Score a solution from its submission for each of `views`. Folds are merged on the test rows."""
-        assert len(submissions) == len(self.views)
-        held = len(self._held)
-        values = np.empty((len(self._rows), len(self._form.outputs)), self._truth.dtype, order="F")
+        """Score a solution from its submission for each of `views`, then `ahead`. Folds are merged on the test rows."""
+        views, held = [*self.views, *filter(None, [self.ahead])], len(self.validation.rows)
+        values = np.empty((len(self._rows), len(self.form.outputs)), self.validation.truth.dtype, order="F")
 
         def test_parts() -> Iterator[Array]:
-            for view, places, submission in zip(self.views, self._places, submissions, strict=True):
-                values[places] = self._form.read(submission, self._ids[view.name])
-                yield values[held:].copy(order="F") if len(self.views) > 1 else values[held:]
+            for view, submission in zip(views, submissions, strict=True):
+                values[np.searchsorted(self._rows, view.test_rows)] = self.read(view, submission)
+                if view is views[-1] or not self.forward:
+                    yield values[held:] if view is views[-1] else values[held:].copy(order="F")
 
-        values[held:] = self._form.merge(test_parts(), [1] * len(self.views))
-        score = self._measure(values[:held])
-        predictions = to_parquet(self._form, self.prediction_ids, values, held)
-        self._final.write(values[self._submitted], file := io.BytesIO())
+        values[held:] = self.form.merge(test_parts(), [1] * (1 if self.forward else len(views)))
+        score = self.validation.score(values[:held])
+        predictions = to_parquet(self.form, self.prediction_ids, values, held)
+        if not self.dataset.test:
+            return Scored(score, predictions)
+        self.final.write(values[held:], file := io.BytesIO())
         return Scored(score, predictions, file.getvalue())
 
     def rescore(self, predictions: Path) -> float:
         """The score of a stored predictions.parquet."""
-        return self._measure(self._validation_values(predictions))
+        return self.validation.score(self.validation_values(predictions))
 
     @property
     def prediction_ids(self) -> pa.Array:
         """The user's id for each row of predictions.parquet."""
-        return self._dataset.own_ids.take(self._rows)
+        return self.dataset.own_ids.take(self._rows)
 
     def extremes(self) -> tuple[float, float]:
         """The scores of the true answers and of the constant prediction. A scorer may raise ScorerFailed."""
-        constant = self._form.values(
-            [pa.repeat(v, len(self._held)) for v in self._saved.manifest.sample.values()]
-        )
-        return self._true_score, self._raw_score(constant, None)
+        cells = [pa.repeat(value, len(self.validation.rows)) for value in self.saved.manifest.sample.values()]
+        return self.validation.perfect, self.validation.raw_score(self.form.values(cells))
 
     def is_perfect(self, score: float | None) -> bool:
-        """Whether nothing can beat it. A scorer script's best score is not known."""
-        return not self._scorer and score == self._true_score
-
-    @cached_property
-    def _true_score(self) -> float:
-        return self._raw_score(self._truth, None)
+        """Whether nothing can beat it, on enough rows to be sure. A scorer script's best score is not known."""
+        return (
+            not self._scorer
+            and len(self.validation.rows) >= MIN_PERFECT_ROWS
+            and score == self.validation.perfect
+        )
 
     def interval(self, new: bytes, old: bytes) -> tuple[float, float] | None:
         if self._scorer:
             return None
-        ours, theirs = map(self._validation_values, (new, old))
-        return bootstrap_interval(self._form, self._truth, ours, theirs, self._units, self._folds)
+        ours, theirs = map(self.validation_values, (new, old))
+        if (half := self.validation.half_width(ours, theirs)) is None:
+            return None
+        gain = self.validation.raw_score(ours) - self.validation.raw_score(theirs)
+        return gain - half, gain + half
 
     def blend(self, candidates: Mapping[int, Path], destination: Path) -> Blend | None:
         """Blend nodes' predictions.parquet, best first, and write the submission. None unless it beats the best."""
-        if len(candidates) < 2 or len(self._held) < 20:
+        held = self.validation
+        if len(candidates) < 2 or len(held.rows) < 20:
             return None
-        nodes, members = list(candidates), list(map(self._validation_values, candidates.values()))
+        nodes, members = list(candidates), list(map(self.validation_values, candidates.values()))
         sign = 1 if self.facts.higher_is_better else -1
         # A process per score is too slow to search with: equal weights, then, judged on all rows.
         if self._scorer:
-            weights, judging = dict.fromkeys(range(len(nodes)), 1 / len(nodes)), np.arange(len(self._held))
+            weights, judging = dict.fromkeys(range(len(nodes)), 1 / len(nodes)), np.arange(len(held.rows))
         else:
-            choosing, judging = halves(self._units, len(self._held))
+            choosing, judging = halves(held.units, len(held.rows))
             parts = [member[choosing] for member in members]
-            weights = select_weights(
-                self._form, parts, lambda values: sign * self._raw_score(values, choosing)
-            )
+            weights = select_weights(self.form, parts, lambda values: sign * held.raw_score(values, choosing))
         if len(weights) < 2:
             return None
-        merged = self._form.merge([members[index] for index in weights], list(weights.values()))
+        merged = self.form.merge([members[index] for index in weights], list(weights.values()))
         try:
-            held_out, rival = (self._measure(values[judging], judging) for values in (merged, members[0]))
+            held_out, rival = (held.score(values[judging], judging) for values in (merged, members[0]))
             if sign * (held_out - rival) <= 1e-12 * abs(rival):
                 return None
-            score = held_out if self._scorer else self._measure(merged)
+            score = held_out if self._scorer else held.score(merged)
         except BadSubmission:
             return None
         chosen, rows = {nodes[index]: weight for index, weight in weights.items()}, self._submitted
-        submitted = (from_parquet(self._form, candidates[node], rows.start, rows.stop) for node in chosen)
-        merged = self._form.merge(submitted, list(chosen.values()))
-        with open(destination, "wb") as file:
-            self._final.write(merged, file)
+        if self.dataset.test:
+            submitted = (from_parquet(self.form, candidates[node], rows.start, rows.stop) for node in chosen)
+            merged = self.form.merge(submitted, list(chosen.values()))
+            with open(destination, "wb") as file:
+                self.final.write(merged, file)
         return Blend(chosen, score, held_out, rival)
 
     def finish(
         self, reruns: Mapping[int, Path], weights: Mapping[int, float], reference: Path, destination: Path
     ) -> None:
-        """Write the user's submission from the reruns on the full view. `reference` is the search's own."""
-        members = (self._form.read(reruns[node], self._ids[self.full.name]) for node in weights)
-        values = self._form.merge(members, list(weights.values()))
-        if not self.facts.has_test:  # the rerun trained on the rows that it predicts
-            shutil.copyfile(reference, destination)
-            return
-        # A forecast from the latest rows rightly differs from one that was made without them.
-        if not (self.facts.layout and self.facts.layout.series and self.facts.layout.series.horizon):
-            rows, validated = self._final.sample(reference)
-            check_rerun(self._form, values[rows], validated, self._truth)
-        with open(destination, "wb") as file:
-            self._final.write(values, file)
+        """Check the reruns on the full view, and write the user's submission. `reference` is the search's own."""
+        values = self.form.merge(
+            (self.read(self.full, reruns[node]) for node in weights), list(weights.values())
+        )
+        if self.dataset.test:
+            rows, validated = self.final.sample(reference)
+            check_rerun(self.form, values[rows], validated, self.validation.truth, self.forward)
+            with open(destination, "wb") as file:
+                self.final.write(values, file)
 
-    def reproducer(self, weights: Mapping[int, float]) -> str:
-        return self._final.reproducer(weights)
+    def validation_values(self, predictions: bytes | Path) -> Array:
+        return from_parquet(self.form, predictions, 0, len(self.validation.rows))
 
-    def _view(self, name: str, train: Array, test: Array, shuffle_ids: bool) -> View:
-        manifest, schema = self._saved.manifest, self._dataset.schema
-        source = self._saved.data, digest(manifest.labels, manifest.tables, schema), manifest.fingerprint
-        return View(name, *source, pack_rows(train), pack_rows(test), shuffle_ids, manifest.sample)
-
-    def _measure(self, values: Array, rows: Array | None = None) -> float:
-        try:
-            score = self._raw_score(values, rows)
-        except ScorerFailed as error:
-            raise BadSubmission(f"the scorer could not score submission.csv ({error.safe})") from None
-        if not np.isfinite(score):
-            raise BadSubmission(f"{self.facts.metric} is not finite for these predictions")
-        return score
-
-    def _raw_score(self, values: Array, rows: Array | None) -> float:
-        """Score values for `rows`, positions among the validation rows. A scorer script always gets them all."""
-        if not self._scorer:
-            # The order of sums, and so the last digit, follows the memory layout.
-            values = np.ascontiguousarray(values)
-            own = slice(None) if rows is None else rows
-            folds = None if self._folds is None else self._folds[own]
-            return float(self._form.measure(self._truth[own], values, folds=folds)[0])
-        header = [self._form.id_column, *self._form.outputs]
-        ids = self._dataset.own_ids.take(self._held)
-        return self._scorer(self._answers, to_csv(header, [ids, *self._form.cells(values)]))
-
-    @cached_property
-    def _answers(self) -> bytes:
-        dataset = self._dataset
-        others = [
-            *dataset.schema.train_only,
-            *(c for c in dataset.paths if c in dataset.train.fields),
-            *dataset.schema.features,
-        ]
-        names = [*dataset.targets, *others]
-        columns = [
-            cells.take(self._held)
-            for cells in (*dataset.targets.values(), *map(dataset.train.column, others))
-        ]
-        return to_csv([self._form.id_column, *names], [dataset.own_ids.take(self._held), *columns])
-
-    def _validation_values(self, predictions: bytes | Path) -> Array:
-        return from_parquet(self._form, predictions, 0, len(self._held))
+    def _view(
+        self,
+        name: str,
+        train: Array,
+        test: Array,
+        shuffle_ids: bool = False,
+        cuts: Mapping[str, float] | None = None,
+    ) -> View:
+        manifest, schema = self.saved.manifest, self.dataset.schema
+        source = self.saved.data, digest(manifest.labels, manifest.tables, schema), manifest.fingerprint
+        return View(
+            name, *source, pack_rows(train), pack_rows(test), shuffle_ids, manifest.sample, cuts or {}
+        )

@@ -7,7 +7,8 @@ from pathlib import Path
 from mars_ray.errors import InputError
 from mars_ray.problem.repository.checkout import patch_prefix
 from mars_ray.problem.repository.copying import copy_assets
-from mars_ray.problem.repository.snapshot import ASSETS, MANIFEST, Repository
+from mars_ray.problem.repository.output import Reading
+from mars_ray.problem.repository.snapshot import ASSETS, MANIFEST, READING, Repository
 
 MAX_NAMED = 10  # missing assets in a message
 
@@ -46,6 +47,7 @@ def migrate(run: Path) -> list[str]:
             (draft := folder / "link").unlink(missing_ok=True)
             draft.symlink_to(os.path.relpath(folder / ASSETS / name, link.parent))
             draft.replace(link)
+    (folder / READING).write_text(Reading(label=None).model_dump_json())  # as its scores were read
     repository.write_manifest(folder)
     if not root.is_dir():
         return [f"{root} is gone. If it was a subfolder in git, apply best.patch with --directory=SUBFOLDER."]

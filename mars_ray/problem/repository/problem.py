@@ -1,23 +1,27 @@
 """A repository that its own command scores."""
 
-import math
-import re
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 from mars_ray.execution.hub import MODEL_LISTS
 from mars_ray.execution.job import Job, Machine
 from mars_ray.execution.runner import Fetch, Input, JobResult, JobSpec
-from mars_ray.problem.facts import TaskFacts
-from mars_ray.problem.protocol import Blend, Given, Invalid, Problem, Purpose, Rules, Scored
-from mars_ray.problem.repository.snapshot import ASSETS, Repository
+from mars_ray.problem.cache import once
+from mars_ray.problem.facts import Assessment, TaskFacts
+from mars_ray.problem.limits import check_limits, limits_rule
+from mars_ray.problem.noise import is_noisy, mean_interval
+from mars_ray.problem.protocol import Blend, Given, Invalid, Member, Problem, Purpose, Rules, RunJob, Scored
+from mars_ray.problem.repository.output import Reading, first_reading
+from mars_ray.problem.repository.snapshot import ASSETS, READING, Repository
 from mars_ray.prompts.request import Ask
 from mars_ray.settings import TaskSettings
 from mars_ray.solution.files import Files
 
-NUMBER = re.compile(r"(?:[^\d:=]*[A-Za-z][\w@ ()-]*[:=]\s*)?([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)")
+FINAL_RUNS = 5, 10  # of the original and of the winner: that the search leaves time for, and the most
 ANGLES = (  # the code need not be machine learning
     "how the inputs are prepared or represented",
     "the present method's settings, or where it spends its time; add no new method",
@@ -44,22 +48,37 @@ def model_lists(repository: Repository | None) -> Sequence[str]:
 class RepositoryProblem:
     """Nothing is withheld here, so there are no predictions to compare or blend, and no rerun."""
 
-    rerun_factor = 0.0
+    rerun_factor, is_noisy = 0.0, True
 
     def __init__(self, settings: TaskSettings, repository: Repository, folder: Path) -> None:
         assert settings.evaluate and settings.higher_is_better is not None
         self._repository, self._folder, command = repository, folder, settings.evaluate
+        self._settings = settings
+        score = (
+            f"the `{settings.metric}` that it prints" if settings.metric else "the last number that it prints"
+        )
+        scoring = [
+            f"{name}() in {path}" for path, own in repository.protected_functions.items() for name in own
+        ]
+        kept = ", ".join([*repository.protected, *scoring][:10])
         self.facts = TaskFacts(
             goal=settings.goal or f"Improve the score that `{command}` prints for this repository.",
             metric=settings.metric or "score",
             higher_is_better=settings.higher_is_better,
-            measured=f"Scored by the last line that `{command}` prints.",
+            measured=f"Scored by `{command}`: {score}.",
+            notes=[f"Solutions may not change {kept}. Name any other scoring code in task.protect."]
+            * bool(kept),
             contents="\n".join(repository.assets[:100]),
             command=command,
             protected=repository.protected + repository.assets,
         )
         self.rules = Rules(
-            text=Path(__file__).with_name("rules.txt").read_text("utf-8").strip().format(command=command),
+            text=Path(__file__)
+            .with_name("rules.txt")
+            .read_text("utf-8")
+            .strip()
+            .format(command=command, score=score)
+            + limits_rule(settings),
             contents_title="Files that are not shown",
             command=command,
             script=None,
@@ -67,22 +86,36 @@ class RepositoryProblem:
             model_lists=model_lists(repository),
             angles=ANGLES,
             families=["a method that differs in kind from the present one"],
+            locked_functions=repository.protected_functions,
         )
         self.given: Given | None = Given(repository.files, repository.patch_prefix)
         self.inputs: Mapping[str, Input] = {"repository": Assets(repository, folder)}
 
     def jobs(self, purpose: Purpose, files: Files, seconds: float) -> list[JobSpec]:
-        if purpose != "solution":
+        if purpose not in ("solution", "repeat", "final"):
             return []
         command, protected = ("sh", "-c", self.rules.command), self._repository.protected
-        return [JobSpec(files, command, seconds, list(self.inputs), protected=protected, keep=True)]
+        return [
+            JobSpec(
+                files, command, seconds, list(self.inputs), protected=protected, keep=purpose == "solution"
+            )
+        ]
 
     def score(self, purpose: Purpose, results: Sequence[JobResult]) -> Scored:
-        """Read one number, alone or after a label such as `rmse:`. Any other line would leave us to guess."""
-        line = results[0].outcome.last_line.strip()
-        if len(line) <= 200 and (match := NUMBER.fullmatch(line)) and math.isfinite(score := float(match[1])):
-            return Scored(score)
-        raise Invalid(f"The last line that it printed is not one finite number: {line[:200]!r}")
+        scored = self._read(results[0])
+        check_limits(self._settings, scored.numbers)
+        return scored
+
+    def _read(self, result: JobResult) -> Scored:
+        """Read the output as the first one was read. That is the user's own code's, which always runs alone."""
+        saved, stdout = self._folder / READING, result.outcome.stdout
+        once(
+            saved,
+            lambda path: path.write_text(first_reading(self._settings, stdout).model_dump_json(), "utf-8"),
+        )
+        reading = Reading.model_validate_json(saved.read_bytes())
+        score, numbers = reading.read(stdout)
+        return Scored(score, numbers=numbers, label=reading.label or None)
 
     def is_perfect(self, score: float) -> bool:
         return False
@@ -98,7 +131,40 @@ class RepositoryProblem:
     ) -> None:
         raise Invalid("A repository has no submission.")
 
-    def export(self, weights: Mapping[int, float], stage: Path) -> None:
+    def assessment_seconds(self, member: Member) -> list[float]:
+        return [member.seconds] * 2 * FINAL_RUNS[0] * is_noisy(member.runs)
+
+    async def assess(
+        self, members: Sequence[Member], first: Member, is_rerun: bool, run: RunJob, slot_seconds: float
+    ) -> Assessment | None:
+        """Run the winner and the original by turns. Of one that has repeated its score, that score stands."""
+        rivals = [members[0]] if members[0].files == first.files else [members[0], first]
+        noisy = [rival for rival in rivals if is_noisy(rival.runs) or len(rival.runs) < 2]
+        count = int(
+            max(2, min(FINAL_RUNS[1], slot_seconds / (1.5 * sum(rival.seconds for rival in noisy) + 1e-9)))
+        )
+
+        async def score(rival: Member) -> float:
+            if rival not in noisy:
+                return rival.runs[0]
+            return self._read(await run(self.jobs("final", rival.files, 4 * rival.seconds + 60)[0])).score
+
+        scores = await asyncio.gather(*(score(rival) for _ in range(count) for rival in rivals))
+        new, old = scores[:: len(rivals)], scores[len(rivals) - 1 :: len(rivals)]
+        command = f"`{self.rules.command}`"
+        how = (
+            f"The mean of {count} fresh runs of {command}." if noisy else f"{command} gave this score twice."
+        )
+        return Assessment(
+            score=fmean(new),
+            interval=mean_interval(new) if is_noisy(new) else (new[0], new[0]),
+            method=f"{how} Any fixed cases that it scores also chose the winner, so new ones may do worse.",
+            baseline=fmean(old),
+            baseline_name="your repository",
+            gain_interval=mean_interval(new, old) if rivals[1:] else (0, 0),
+        )
+
+    def export(self, weights: Mapping[int, float], code: Mapping[int, Files], stage: Path) -> None:
         self._repository.export(stage, self._folder / ASSETS, Path("..", self._folder.name, ASSETS))
 
     def export_inputs(self, destination: Path) -> None:

@@ -16,9 +16,14 @@ from mars_ray.problem.repository import checkout
 from mars_ray.problem.repository.checkout import File
 from mars_ray.problem.repository.copying import copy_assets, make_executable, make_room
 from mars_ray.problem.repository.protection import is_within, protected_paths
+from mars_ray.problem.repository.scoring_code import scoring_code
 from mars_ray.settings import TaskSettings
 
-MANIFEST, ASSETS = "repository.json", "assets"  # in the folder that a snapshot is saved to
+MANIFEST, ASSETS, READING = (
+    "repository.json",
+    "assets",
+    "reading.json",
+)  # in the folder that a snapshot is saved to
 MAX_FILE_TEXT, MAX_TEXT = 50_000, 200_000  # bytes of one file, and of all, that prompts may hold
 MAX_COPIED_FILES, MAX_COPIED = 200, 20 * 10**6  # assets beyond these are linked read-only, not copied
 MAX_SEARCHED_FILES, MAX_SEARCHED_BYTES = 1000, 10**6  # for keys, nearest the root first
@@ -35,6 +40,7 @@ class Repository(BaseModel):
     symlinks: dict[str, str]  # a link -> the folder or editable file that it leads to, named from the root
     executable: list[str]
     protected: list[str]
+    protected_functions: dict[str, list[str]] = {}  # by editable file
     patch_prefix: str  # the root's path in its git work tree, with a trailing slash, or ""
 
     @property
@@ -120,6 +126,9 @@ def snapshot(settings: TaskSettings, reserved: tuple[str, ...], redact: Callable
     files = {name: files[name] for name in sorted(files) if name in found}
     symlinks = _reaching(symlinks, found)
     protected = protected_paths(settings, found, symlinks)
+    scoring, functions = scoring_code(files, [name for name in files if is_within(name, protected)])
+    if not all(is_within(name, [*protected, *scoring]) for name in files if name.endswith(".py")):
+        protected = sorted({*protected, *scoring})  # otherwise scoring.py is what there is to improve
     if all(is_within(name, protected) for name in files):
         raise InputError(
             f"task.repo: {root} has no text file that may be edited. Files named in task.evaluate or "
@@ -135,6 +144,7 @@ def snapshot(settings: TaskSettings, reserved: tuple[str, ...], redact: Callable
         symlinks=symlinks,
         executable=[name for name in [*files, *copied] if found[name].executable],
         protected=protected,
+        protected_functions=functions,
         patch_prefix=checkout.patch_prefix(root),
     )
 

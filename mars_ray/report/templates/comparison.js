@@ -10,12 +10,12 @@ function drawTask(groups, task) {
     const [color, row] = [colour(`series-${position % 8}`), position + 1];
     const title = plain(label).replaceAll(" ", "<br>");
     const last = (run) => run.curve.at(-1)[1];
-    const tip = (run) => `${title}<br>seed ${run.seed}: ${showScore(last(run))}`;
+    const tip = (run, score = last(run)) => `${title}<br>seed ${run.seed}: ${showScore(score)}`;
     if (!runs.length) return;
     spread.push(
       {
         mode: "markers", marker: { color, size: 8, opacity: 0.45 }, hoverinfo: "text",
-        x: runs.map(() => row - 0.1), y: runs.map(last), hovertext: runs.map(tip),
+        x: runs.map(() => row - 0.1), y: runs.map((run) => run.score), hovertext: runs.map((run) => tip(run, run.score)),
       },
       {
         mode: "markers", marker: { color, size: 11, symbol: "diamond" }, hoverinfo: "text",

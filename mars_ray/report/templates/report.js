@@ -62,7 +62,8 @@ function drawScores(run) {
 function drawSlots(run) {
   const { size, name } = timeUnit(run.seconds);
   const kindOf = ({ node, purpose }) => {
-    if (!node) return purpose === "solution" ? "unscored" : purpose === "rerun" ? "rerun" : "check, trial or analysis";
+    if (["repeat", "rerun", "final"].includes(purpose)) return "rerun";
+    if (!node) return purpose === "solution" ? "unscored" : "check, trial or analysis";
     return run.node(node).score === null ? "buggy" : "valid";
   };
   const colours = { valid: "mid", buggy: "buggy", "check, trial or analysis": "faint", unscored: "series-4", rerun: "accent" };

@@ -8,7 +8,7 @@ run=$LOGS_DIR/run
 # The harness enforces no time limit. The last hundredth is for copying the results.
 timeout --foreground --kill-after=30 "$TIME_LIMIT_SECS" python -m mars_ray run \
   "task.data=$DATA_DIR" "run_dir=$run" "execution.python=$SOLUTIONS_PYTHON" \
-  "budget.time=$((TIME_LIMIT_SECS * 99 / 100))s" "$@" 2>&1 | tee "$LOGS_DIR/agent.log"
+  task.sealed_share=0 "budget.time=$((TIME_LIMIT_SECS * 99 / 100))s" "$@" 2>&1 | tee "$LOGS_DIR/agent.log"
 status=$?
 
 if [ -f "$run/submission.csv" ]; then

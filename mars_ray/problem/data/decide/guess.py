@@ -31,7 +31,7 @@ def guess(found: Found, settings: TaskSettings, goal: str) -> Decisions:
     if ahead := guess_horizon(dataset, settings, goal, has_classes):
         split, (column, horizon), why = "time", ahead, "It is a forecast."
     elif settings.split not in ("random", "stratified") and not (settings.split and settings.split_column):
-        split, column, why = guess_split(dataset, goal)
+        split, column, why = guess_split(dataset, found.others, goal)
     is_number = metric.built_in.needs == "number" if metric.built_in else not has_classes
     return Decisions(
         metric=metric.name,

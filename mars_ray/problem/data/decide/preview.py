@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from mars_ray.errors import InputError
 from mars_ray.problem.data.decide.structure import dataset_times, unseen_groups
@@ -15,7 +15,7 @@ from mars_ray.problem.data.read.tables import open_table
 PREVIEW_CHARS, OTHERS_CHARS = 6000, 3000
 
 
-def preview(found: Found) -> str:
+def preview(found: Found, excluded: Collection[str]) -> str:
     dataset = found.dataset
     schema, train, test = dataset.schema, dataset.train, dataset.test
     lines = [
@@ -37,10 +37,13 @@ def preview(found: Found) -> str:
             f"Columns whose values repeat in training but are new in the test rows: {listed(unseen)}."
         )
     lines += [f"Columns of {train.name}:", describe_table(train, schema.targets, 600)]
-    rest = [column for column in train.columns if column not in schema.targets]
+    rest = [column for column in train.columns if column not in (*schema.targets, *excluded)]
     lines.append(describe_table(train, rest, max(300, PREVIEW_CHARS - 50 - len("\n".join(lines)))))
     room = max(300, OTHERS_CHARS // max(1, len(found.others)) - 80)
-    others = (f"{t.name}: {t.rows:,} rows\n{describe_table(t, t.columns, room)}" for t in found.others)
+    others = (
+        f"{t.name}: {t.rows:,} rows\n{describe_table(t, [c for c in t.columns if c not in excluded], room)}"
+        for t in found.others
+    )
     return f"{fit(lines, PREVIEW_CHARS)}\n{fit(others, OTHERS_CHARS)}".strip()
 
 

@@ -47,7 +47,7 @@ def reconcile(settings: TaskSettings, found: Found | None, goal: str, proposed: 
         raise InputError(
             f"task.positive_class has no use: {name} does not take {listed(form.outputs, 3)} as two classes"
         )
-    choose_rows(settings, dataset, decisions, form, settings.folds or 1)
+    choose_rows(settings, dataset, decisions, form)
     return decisions
 
 

@@ -1,6 +1,7 @@
 """Signs that the test rows differ from the training rows: they come later, or from other groups."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +10,9 @@ import pyarrow.compute as pc
 from mars_ray.problem.data.dataset import Dataset
 from mars_ray.problem.data.goal import sentences
 from mars_ray.problem.data.read.cells import all_match, has_fractions, numbers, positions, present
-from mars_ray.problem.data.read.dates import time_columns, times
+from mars_ray.problem.data.read.dates import looks_like_dates, time_columns, times
 from mars_ray.problem.data.read.names import words
+from mars_ray.problem.data.read.tables import Table
 from mars_ray.settings import Split
 
 GROUP_WORDS = {"group", "speaker", "patient", "subject", "participant"}
@@ -21,7 +23,7 @@ def dataset_times(dataset: Dataset) -> list[str]:
     return time_columns(dataset.train.head, [c for c in dataset.train.columns if c not in dataset.targets])
 
 
-def guess_split(dataset: Dataset, goal: str) -> tuple[Split | None, str | None, str]:
+def guess_split(dataset: Dataset, others: Sequence[Table], goal: str) -> tuple[Split | None, str | None, str]:
     test, train, candidates = dataset.test, dataset.train, dataset_times(dataset)
     for column in candidates:
         if test and column in test.columns:
@@ -44,11 +46,28 @@ def guess_split(dataset: Dataset, goal: str) -> tuple[Split | None, str | None, 
         ]
     ):
         return "time", keyed[0], "The rows are series through time."
+    if not test and (snapshot := _repeated_snapshots(dataset, others, candidates)):
+        return (
+            "time",
+            snapshot,
+            "Entities have rows at several times, and a log would show what came after each.",
+        )
     if groups := unseen_groups(dataset):
         return "group", groups[0], f"The test rows have other values of {groups[0]!r} than the training rows."
     if group := _named_group(dataset, goal):
         return "group", group, f"New rows are taken to come from other groups of {group!r}."
     return None, None, "Nothing suggests that the test rows differ from the training rows."
+
+
+def _repeated_snapshots(dataset: Dataset, others: Sequence[Table], candidates: list[str]) -> str | None:
+    """Return the column of dates, where each entity has several rows and a dated log is about those entities."""
+    dated = [column for column in candidates if looks_like_dates(dataset.train.head[column])]
+    for table in others if dated else ():
+        keys = [c for c in table.columns if c in dataset.schema.features and c not in candidates]
+        is_log = keys and time_columns(table.head, table.columns) and not table.is_unique(keys[0])
+        if is_log and _repeats(dataset.train.column(keys[0])):
+            return dated[0]
+    return None
 
 
 def _repeats(cells: pa.Array) -> bool:

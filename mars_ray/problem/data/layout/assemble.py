@@ -14,7 +14,7 @@ from mars_ray.problem.data.layout.sources import Sources, UnknownLayout
 from mars_ray.problem.data.read.cells import Array, are_distinct, locate, positions, texts
 from mars_ray.problem.data.read.files import DataFiles
 from mars_ray.problem.data.read.names import PART_WORDS, find_name, listed, name_key, part_of
-from mars_ray.problem.data.read.tables import Table, cached_table
+from mars_ray.problem.data.read.tables import Table, memory_table
 
 
 def assemble(
@@ -95,10 +95,6 @@ def require_unique(ids: pa.Array, table: str, column: str) -> None:
         )
 
 
-def _in_memory(files: DataFiles, name: str, columns: dict[str, list[str]]) -> Table:
-    return cached_table(files.scratch / "tables", name, columns, lambda: iter([pa.record_batch(columns)]))
-
-
 def _class_folders(files: DataFiles, index: FileIndex, sample: Table | None) -> tuple[Table, Table | None]:
     names = index.of_part("train", "validation") or index.of_part(None)
     folders = [name.rpartition("/")[0] for name in names]
@@ -123,8 +119,8 @@ def _class_folders(files: DataFiles, index: FileIndex, sample: Table | None) -> 
     unlabelled = index.of_part("test")
     short = [os.path.basename(name) for name in unlabelled]
     ids = short if len(set(short)) == len(short) else unlabelled
-    test = _in_memory(files, TEST_FOLDER, {key: ids}) if ids else None
-    return _in_memory(files, "the class folders", columns), test
+    test = memory_table(files, TEST_FOLDER, {key: ids}) if ids else None
+    return memory_table(files, "the class folders", columns), test
 
 
 def _unlisted_test_files(files: DataFiles, index: FileIndex, train: Table) -> Table | None:
@@ -138,7 +134,7 @@ def _unlisted_test_files(files: DataFiles, index: FileIndex, train: Table) -> Ta
     if "/" not in cells[0]:
         names = [os.path.basename(name) for name in names]
         names = names if first.endswith(cells[0]) else [os.path.splitext(name)[0] for name in names]
-    return _in_memory(files, TEST_FOLDER, {key: names})
+    return memory_table(files, TEST_FOLDER, {key: names})
 
 
 def _join(train: Table, labels: Table) -> Table:

@@ -62,12 +62,17 @@ def discover(files: DataFiles, settings: TaskSettings, goal: str, has_classes: b
             continue
     main = {role: table for role, table in sources.main.items() if role != "sample"}
     kept = {schema.id_column, *schema.keys, *(schema.targets if has_classes or schema.per_class else ())}
-    tables, notes = with_plain_numbers([*main.values(), *others], kept, settings.decimal)
+    tables, notes, marks = with_plain_numbers([*main.values(), *others], kept, settings.decimal)
     if tables[: len(main)] != list(main.values()):
         sources = replace(sources, **dict(zip(main, tables, strict=False)))  # type: ignore[arg-type]
         found = _read(files, sources, index, settings, goal)
     _check_features(found, index, bool(others))
-    return replace(found, others=tables[len(main) :], notes=notes + found.notes)
+    return replace(
+        found,
+        dataset=found.dataset.amended(marks=marks),
+        others=tables[len(main) :],
+        notes=notes + found.notes,
+    )
 
 
 def _read(files: DataFiles, sources: Sources, index: FileIndex, settings: TaskSettings, goal: str) -> Found:

@@ -10,9 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mars_ray.errors import InputError
 from mars_ray.problem.data.dataset import Dataset, Side
 from mars_ray.problem.data.layout.ids import as_view_ids, holds_ids
 from mars_ray.problem.data.layout.leaks import gives_away, judged
+from mars_ray.problem.data.layout.timeline import find_snapshot, has_unique_keys, until_snapshot, with_reach
 from mars_ray.problem.data.read.cells import Array, codes, is_missing, numbers, positions, present, row_codes
 from mars_ray.problem.data.read.names import PART_WORDS, listed, name_key, part_of, stem, words
 from mars_ray.problem.data.read.tables import Table
@@ -21,13 +23,17 @@ Join = tuple[Array, Array]  # rows of the side table, and the dataset's row for 
 MAX_COMPARED = 30  # columns of each table, where none match by name
 
 
-def with_sides(dataset: Dataset, tables: Sequence[Table]) -> tuple[Dataset, list[str]]:
-    """Add side tables to the dataset. Also returns notes of what solutions do not get."""
+def with_sides(
+    dataset: Dataset, tables: Sequence[Table], time: str | None = None
+) -> tuple[Dataset, list[str]]:
+    """Add side tables to the dataset. Also returns notes of what solutions do not get.
+
+    `time` is the column of a split by time.
+    """
     # train_events.csv and test_events.csv become one events.csv, since validation rows change sides.
     families = defaultdict(list)
     for table in tables:
-        own = "_".join(word for word in words(stem(table.name)) if word not in PART_WORDS)
-        families[(own or "extra") if part_of(table.name) else stem(table.name)].append(table)
+        families[family_of(table.name)].append(table)
     sides, kept, notes = {}, {}, []
     elsewhere = [column for table in tables for column in table.columns]
     for name, family in families.items():
@@ -39,7 +45,19 @@ def with_sides(dataset: Dataset, tables: Sequence[Table]) -> tuple[Dataset, list
         table = table.with_columns(
             renamed, (dataset.digest(), dataset.ids[0].as_py(), test_from) if renamed else None
         )
-        columns, sources = _safe_columns(dataset, table, side), listed([table.name for table in family])
+        sources = listed([table.name for table in family])
+        try:
+            side = with_reach(dataset, table, side, time) if time else side
+        except ValueError as error:
+            raise InputError(f"{sources} cannot be cut at the times of the split: {error}") from None
+        if snapshot := find_snapshot(dataset, table, side, time):
+            (column, side), before = snapshot, table.rows
+            dataset, table = dataset.amended(snapshot=column), until_snapshot(dataset, table, side, column)
+            notes.append(
+                f"{before - table.rows:,} rows of {sources} came after their row's {column!r}, and are left out."
+            )
+        is_lookup = not side.owner and not side.time and (not side.joins or has_unique_keys(table, side))
+        columns = _safe_columns(dataset, table, side)
         withheld = [
             c
             for c in dict.fromkeys(c for t in family for c in t.columns)
@@ -50,9 +68,17 @@ def with_sides(dataset: Dataset, tables: Sequence[Table]) -> tuple[Dataset, list
             continue
         if withheld:
             notes.append(f"Solutions get {sources} without {listed(withheld)}, which could hold labels.")
-        sides[name] = side.model_copy(update={"references": [c for c in side.references if c in columns]})
+        sides[name] = side.model_copy(
+            update={"references": [c for c in side.references if c in columns], "is_lookup": is_lookup}
+        )
         kept[name] = replace(table, fields={column: table.fields[column] for column in columns})
     return replace(dataset.amended(sides=sides), sides=kept), notes
+
+
+def family_of(name: str) -> str:
+    """Return the name that train_events.csv and test_events.csv share."""
+    own = "_".join(word for word in words(stem(name)) if word not in PART_WORDS)
+    return (own or "extra") if part_of(name) else stem(name)
 
 
 def _joined(dataset: Dataset, family: list[Table]) -> tuple[Table, int]:
@@ -136,7 +162,8 @@ def _safe_columns(dataset: Dataset, table: Table, side: Side) -> list[str]:
     return [
         c
         for c in table.columns
-        if c in side.joins or not (c in hidden or _leaks(dataset, table.column(c), joins))
+        if c in (*side.joins, side.time, side.snapshot)
+        or not (c in hidden or _leaks(dataset, table.column(c), joins, bool(side.time)))
     ]
 
 
@@ -156,7 +183,8 @@ def _joins(dataset: Dataset, table: Table, side: Side) -> Iterator[Join]:
         yield np.arange(table.rows), np.arange(table.rows)
 
 
-def _leaks(dataset: Dataset, cells: pa.Array, joins: list[Join]) -> bool:
+def _leaks(dataset: Dataset, cells: pa.Array, joins: list[Join], is_cut: bool) -> bool:
+    """`is_cut` says that withheld rows see no more of the table than the test rows do."""
     is_known = ~is_missing(cells)
     for own, rows in joins:
         # What is known of labelled rows only was learnt afterwards, and would also mark the validation rows.
@@ -164,7 +192,11 @@ def _leaks(dataset: Dataset, cells: pa.Array, joins: list[Join]) -> bool:
         tested = (
             len(dataset.test_rows) * len(np.unique(known)) / dataset.train_size
         )  # had it been known of them
-        if (tested > 5 or (tested and rows.max() < dataset.train_size)) and known.max() < dataset.train_size:
+        if (
+            not is_cut
+            and (tested > 5 or (tested and rows.max() < dataset.train_size))
+            and known.max() < dataset.train_size
+        ):
             return True
         some = np.flatnonzero(np.isin(rows, dataset.labelled[judged(len(dataset.labelled))]))
         # A value that all of an entity's events repeat counts once.

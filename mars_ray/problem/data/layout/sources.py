@@ -48,7 +48,7 @@ def is_submission(name: str) -> bool:
 
 def find_sources(files: DataFiles, targets: list[str], goal: str) -> Sources:
     """Go by a table's name where that is plain, such as train.csv, and otherwise by its columns."""
-    names = _table_names(files)
+    names = table_names(files)
 
     def table(name: str) -> Table:
         try:
@@ -127,7 +127,7 @@ def find_sources(files: DataFiles, targets: list[str], goal: str) -> Sources:
     return Sources(a, b, c, d, e, [name for name in rest if stem(name).lower() not in used])
 
 
-def _table_names(files: DataFiles) -> list[str]:
+def table_names(files: DataFiles) -> list[str]:
     """List the tables, nearest the top first. Of one table in several formats, CSV is taken."""
     names = [name for name in files.names if SUFFIX.search(name)]
     if files.made:

@@ -143,3 +143,17 @@ def _parse(cells: Sequence[str], form: str) -> Array:
 
 def write_date(date: Any, form: str) -> str:
     return str(date.strftime(form.replace("%q", str(date.quarter))))
+
+
+def respelled(cells: pa.Array, column: str, form: str) -> pa.Array:
+    """Return a column of dates in this format. Raises ValueError or InputError if they cannot be read."""
+    import pandas as pd
+
+    distinct = pc.unique(present(cells))
+    if not np.isnat(_parse(distinct.to_pylist(), form)).any():
+        return cells
+    (dates, _), *others = readings(distinct.to_pylist(), column)
+    if others:
+        raise either_order(column, distinct[0].as_py())
+    written = pa.array([write_date(date, form) for date in pd.DatetimeIndex(dates)])
+    return pc.coalesce(written.take(pc.index_in(cells, distinct)), cells)

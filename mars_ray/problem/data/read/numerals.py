@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -38,10 +38,15 @@ class Spelling:
 
 
 def with_plain_numbers(
-    tables: Sequence[Table], kept: Collection[str], decimal: str | None
-) -> tuple[list[Table], list[str]]:
-    """Rewrite the columns of numbers, but for those that are `kept`. Also returns a note of what changed.
+    tables: Sequence[Table],
+    kept: Collection[str],
+    decimal: str | None,
+    known: Mapping[str, str] | None = None,
+) -> tuple[list[Table], list[str], dict[str, str]]:
+    """Rewrite the columns of numbers, but for those that are `kept`.
 
+    Also returns a note of what changed, and the decimal mark of the tables with each separator. Those that are
+    `known` from the training data settle what these tables leave in doubt.
     A column is numbers in all the tables that have it, or in none. Parquet and JSON only follow the others.
     """
     columns: dict[str, dict[str, Spelling]] = defaultdict(dict)  # by the column's key, then by table
@@ -61,14 +66,20 @@ def with_plain_numbers(
             shown[name] |= (
                 {spelling.marks} if len(spelling.marks) == 1 and not spelling.may_be_lists else set()
             )
-    results, changed = [], {}
+    results, changed, used = [], {}, {}
     for table in tables:
         alike = set().union(*(shown[other.name] for other in tables if other.separator == table.separator))
         marks = {}
         for column in (column for column in table.columns if name_key(column) in columns):
             seen = columns[name_key(column)]
-            evidence = set().union(*(shown[name] for name in seen)) or alike
+            evidence = (
+                set().union(*(shown[name] for name in seen))
+                or alike
+                or set((known or {}).get(table.separator, ""))
+            )
             mark, own = _mark(table, column, seen[table.name], evidence, MARKS[decimal]), seen[table.name]
+            if mark and own.odd:
+                used[table.separator] = mark
             is_plain = not any(s.has_errors or not all(map(_is_plain, s.odd)) for s in seen.values())
             if mark == "," or (mark == "." and not is_plain):
                 marks[column] = mark
@@ -77,7 +88,11 @@ def with_plain_numbers(
                     changed[column] = f"{cell!r} as {plain_numbers(pa.array([cell]), mark)[0].as_py()!r}"
         results.append(table.derive(marks, partial(_rewritten, table, marks)) if marks else table)
     examples = ", ".join(list(dict.fromkeys(changed.values()))[:3])
-    return results, [f"Solutions get plain numbers in {listed(list(changed))}: {examples}."] * bool(changed)
+    return (
+        results,
+        [f"Solutions get plain numbers in {listed(list(changed))}: {examples}."] * bool(changed),
+        used,
+    )
 
 
 _is_plain = re.compile(NUMBER).match

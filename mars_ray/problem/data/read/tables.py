@@ -117,6 +117,10 @@ def open_table(files: DataFiles, name: str) -> Table:
     return replace(table, fields={c: n for c, n in table.fields.items() if c not in empty} or table.fields)
 
 
+def memory_table(files: DataFiles, name: str, columns: dict[str, list[str]]) -> Table:
+    return cached_table(files.scratch / "tables", name, columns, lambda: iter([pa.record_batch(columns)]))
+
+
 def cached_table(folder: Path, name: str, key: object, batches: Batches) -> Table:
     return arrow_table(name, once(folder / digest(key), lambda path: write_arrow(path, batches())))
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mars_ray.problem.data.read.cells import Array, random_keys
-from mars_ray.problem.data.score.interval import independent_units
+from mars_ray.problem.data.read.cells import Array
+from mars_ray.problem.data.score.interval import batches
 from mars_ray.problem.data.score.submission import SubmissionFormat
 
 MAX_CHOOSING_ROWS = 50_000
@@ -15,8 +15,7 @@ BLEND_STEPS = 12
 
 def halves(units: Array | None, rows: int) -> tuple[Array, Array]:
     """Rows that choose a blend's weights, and rows that judge it. A unit is never in both."""
-    units = independent_units(units, rows)
-    chooses = (np.argsort(np.argsort(random_keys(units.max() + 1, 0))) % 2 == 0)[units]
+    chooses = batches(units, rows, 2) == 0
     choosing = np.flatnonzero(chooses)
     return choosing[:: len(choosing) // MAX_CHOOSING_ROWS + 1], np.flatnonzero(~chooses)
 

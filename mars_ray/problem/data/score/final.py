@@ -24,10 +24,11 @@ MAX_COMPARED_CELLS = 500_000
 
 class FinalSubmission:
     def __init__(self, dataset: Dataset, form: SubmissionFormat, rows: Array) -> None:
-        self._form, self._count = form, len(rows)
+        self._form, self.count = form, len(rows)
         schema, outputs = dataset.schema, iter(form.outputs)
         sources = [key or next(outputs) for _, key in schema.header]
         sources = sources or [*(schema.keys or [form.id_column]), *form.outputs]
+        self.sources = sources  # for each column, an output or a key
         header = [name for name, _ in schema.header] or sources
         self._keys = {name: dataset.column(name).take(rows) for name in sources if name not in form.outputs}
         self._spec = reproduce.Spec(
@@ -45,7 +46,7 @@ class FinalSubmission:
         """Write the submission from the predictions for its rows."""
         write_header(file, self._spec["header"])
         step = max(256, PIECE_CELLS // values.shape[1])
-        for start in range(0, self._count, step):
+        for start in range(0, self.count, step):
             piece = slice(start, start + step)
             columns = {name: cells[piece] for name, cells in self._keys.items()}
             columns |= zip(self._form.outputs, self._form.cells(values[piece]), strict=True)
@@ -53,7 +54,7 @@ class FinalSubmission:
 
     def sample(self, submission: Path) -> tuple[slice, Array]:
         """Evenly spaced rows of a file that `write` made, and their values. Only those rows are parsed."""
-        step = self._count * len(self._form.outputs) // (MAX_COMPARED_CELLS + 1) + 1
+        step = self.count * len(self._form.outputs) // (MAX_COMPARED_CELLS + 1) + 1
         with open(submission, "rb", buffering=2**20) as file:
             text = b"".join(islice(_records(file), 1, None, step))
         table = pyarrow.csv.read_csv(
@@ -65,13 +66,12 @@ class FinalSubmission:
         values = self._form.table_values(table.select(self._form.outputs).columns, len(table))
         return slice(None, None, step), values
 
-    def reproducer(self, weights: Mapping[int, float]) -> str:
-        """The text of best/reproduce.py."""
-        folders = {f"members/{node}" if len(weights) > 1 else ".": float(w) for node, w in weights.items()}
+    def reproducer(self, members: Mapping[str, tuple[float, list[str]]]) -> str:
+        """The text of best/reproduce.py, from the weight and the scripts of each member's folder."""
         return (
             f"{inspect.getsource(reproduce)}\n\nSPEC: Spec = {pprint.pformat(self._spec, sort_dicts=False)}\n"
-            f"WEIGHTS = {folders!r}\n\n"
-            'if __name__ == "__main__":\n    reproduce(Path(__file__).resolve().parent, SPEC, WEIGHTS)\n'
+            f"MEMBERS = {members!r}\n\n"
+            'if __name__ == "__main__":\n    reproduce(Path(__file__).resolve().parent, SPEC, MEMBERS)\n'
         )
 
 
@@ -83,12 +83,17 @@ def _records(file: IO[bytes]) -> Iterator[bytes]:
         yield record
 
 
-def check_rerun(form: SubmissionFormat, new: Array, old: Array, truth: Array) -> None:
-    """Refuse a rerun whose predictions differ from the search's more than added training data explains."""
+def check_rerun(form: SubmissionFormat, new: Array, old: Array, truth: Array, forward: bool) -> None:
+    """Refuse a rerun whose predictions differ from the search's more than added training data explains.
+
+    Where the added rows are the latest (`forward`), they can explain any difference.
+    """
     if len(new) < 20 or (old == old[0]).all():
         return
     if (new == new[0]).all():
         raise BadSubmission("the rerun predicts the same for every row")
+    if forward:
+        return
     if not form.numeric:
         # Chance agreement is high where one class dominates.
         chance = np.mean(new == old[np.random.default_rng(0).permutation(len(old))])

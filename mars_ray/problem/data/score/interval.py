@@ -1,60 +1,37 @@
-"""The interval of a difference between two scores on the same validation rows."""
+"""Standard errors by the delete-a-group jackknife, which takes any metric and a few large units alike."""
+
+from collections.abc import Callable
 
 import numpy as np
 
-from mars_ray.problem.data.read.cells import Array
-from mars_ray.problem.data.score.submission import SubmissionFormat
+from mars_ray.problem.data.read.cells import Array, random_keys
+from mars_ray.problem.noise import Interval, half_width
 
-MIN_UNITS = 10  # with fewer groups or blocks, resampling them says little
-MAX_RESAMPLED_CELLS = 20_000
-RESAMPLES = 400
+MIN_UNITS = 3  # with fewer groups or windows, rows stand in for them
 
 
-def independent_units(units: Array | None, rows: int) -> Array:
-    if units is not None:
-        distinct, numbered = np.unique(units, return_inverse=True)
-        if len(distinct) >= MIN_UNITS:
-            return numbered
-    return np.arange(rows)
+def batches(units: Array | None, rows: int, most: int) -> Array:
+    """Deal the rows into at most so many batches, keeping each unit whole."""
+    numbered = np.arange(rows) if units is None else np.unique(units, return_inverse=True)[1]
+    numbered = numbered if numbered.max() + 1 >= MIN_UNITS else np.arange(rows)
+    return np.asarray((np.argsort(np.argsort(random_keys(numbered.max() + 1, 0))) % most)[numbered])
 
 
-def bootstrap_interval(
-    form: SubmissionFormat,
-    truth: Array,
-    new: Array,
-    old: Array,
-    units: Array | None,
-    folds: Array | None = None,
-) -> tuple[float, float] | None:
-    """The 95% paired bootstrap interval of score(new) - score(old)."""
-    units = independent_units(units, len(truth))
-    random = np.random.default_rng(0)
-    rows, shrink = np.arange(len(truth)), 1.0
-    limit = max(2000, MAX_RESAMPLED_CELLS // truth.shape[1])
-    if len(rows) > limit:
-        # Resample a part. Over fewer units the spread is wider by a known factor, which is taken out again.
-        # Over few large units, rows are thinned instead, and the interval errs on the wide side.
-        count = units.max() + 1
-        kept = max(min(count, 200), count * limit // len(rows))
-        rows = np.flatnonzero(random.permutation(count)[units] < kept)
-        rows, shrink = random.permutation(rows)[:limit], (kept / count) ** 0.5
-    _, own = np.unique(units[rows], return_inverse=True)
-    count = own.max() + 1
-    draws = np.array(
-        [np.bincount(random.integers(count, size=count), minlength=count) for _ in range(RESAMPLES)]
-    )
-    weights = np.vstack([np.ones(len(rows)), draws[:, own]])
-    ours, theirs = (
-        form.measure(truth[rows], v[rows], weights, None if folds is None else folds[rows])
-        for v in (new, old)
-    )
-    differences = ours - theirs
-    spread = differences[1:] - differences[0]
-    spread = spread[np.isfinite(spread)]
-    if len(spread) < RESAMPLES / 2:
+def jackknife(statistic: Callable[[Array], Array], batch: Array) -> float | None:
+    """Return the half-width of a 95% interval. `statistic` gives a value for each row of a mask of rows to keep."""
+    count = int(batch.max()) + 1
+    values = statistic(batch != np.arange(count)[:, None]) if count > 1 else np.empty(0)
+    values = values[np.isfinite(values)]
+    if len(values) < max(2, count / 2):
         return None
-    new_score, old_score = (form.measure(truth, values, folds=folds)[0] for values in (new, old))
-    ends = new_score - old_score + shrink * np.quantile(spread, [0.025, 0.975])
-    # Where few rows differ an end is exactly zero, and rounding must not put it beyond noise.
-    low, high = np.where(abs(ends) < 1e-12 * abs(old_score), 0, ends)
-    return float(low), float(high)
+    return half_width(float(np.sqrt((len(values) - 1) * values.var())), len(values) - 1)
+
+
+def around(score: float, half: float, perfect: float) -> Interval:
+    """Return an interval that is even on the log of the distance from a perfect score, as errors are."""
+    distance = score - perfect
+    spread = half / abs(distance)
+    # Far into the tail, the exponential would outgrow any sense.
+    near, far = np.exp(-spread), np.exp(spread) if spread < 1 else np.e * spread
+    low, high = sorted(float(perfect + distance * factor) for factor in (near, far))
+    return low, high

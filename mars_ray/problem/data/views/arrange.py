@@ -12,13 +12,13 @@ TRIAL_ABOVE = 3000
 TRIAL_TRAIN, TRIAL_TEST, TRIAL_GROUPS = 1000, 200, 5
 
 
-def mixed_rows(dataset: Dataset, held: Array, facts: TaskFacts, salt: int) -> Array:
-    """Validation and test rows mixed, so that a row's place says neither what it is nor what its label is."""
-    rows, column = np.concatenate([held, dataset.test_rows]), facts.split_column
+def mixed_rows(dataset: Dataset, held: Array, beside: Array, facts: TaskFacts, salt: int) -> Array:
+    """Withheld rows mixed with the test rows `beside` them, so that a row's place gives nothing away."""
+    rows, column = np.concatenate([held, beside]), facts.split_column
     keys = random_keys(len(rows), salt)
     if facts.split == "time" and column:
         moments = times(dataset.train.column(column), column)[held]
-        return np.concatenate([held[np.lexsort((keys[: len(held)], moments))], dataset.test_rows])
+        return np.concatenate([held[np.lexsort((keys[: len(held)], moments))], beside])
     if facts.split == "group" and column and column in dataset.schema.features:
         groups = codes(dataset.column(column).take(rows))
         # Order within a group may be a sequence, which is kept unless it is the order of the labels.

@@ -47,6 +47,12 @@ def contents(dataset: Dataset, view: View, form: SubmissionFormat) -> str:
     for name, table in dataset.sides.items():
         joins = [f"{ours!r} to {theirs!r}" for ours, theirs in schema.sides[name].joins.items()]
         joined = f" It joins to the rows by {' and '.join(joins[:5])}." if joins else ""
+        cut = (
+            f" Its rows end where {side.time!r} would for real test rows."
+            if (side := schema.sides[name]).time
+            else ""
+        )
+        joined += cut + " Each step gets the part that is about its own rows." * bool(side.owner)
         columns = describe_table(table, table.columns, max(300, SIDES_CHARS // len(dataset.sides) - 150))
         sides.append(f"input/{name}: {table.rows:,} rows.{joined}\n{columns}")
     return "\n".join([text.strip(), fit(sides, SIDES_CHARS)]).strip()

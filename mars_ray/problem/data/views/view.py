@@ -15,7 +15,20 @@ from mars_ray.problem.cache import digest, once
 from mars_ray.problem.data.dataset import Dataset
 from mars_ray.problem.data.read.cells import Array
 from mars_ray.problem.data.views.links import Link, linker
-from mars_ray.problem.data.views.write import write_view
+from mars_ray.problem.data.views.write import write_side, write_view
+
+PARTS = {
+    "train": ("train.csv", "train"),
+    "test": ("test.csv", "test", "sample_submission.csv"),
+}  # for one step only
+STEPS = ".steps"  # in a built view: for each part, the side tables that hold only what is about its rows
+
+
+def step_links(folder: Path, part: str) -> dict[str, Path]:
+    """Return what training or predicting sees of a built view, by its place in the job's folder."""
+    hidden = [STEPS, *(name for other, names in PARTS.items() if other != part for name in names)]
+    paths = [*folder.iterdir(), *(folder / STEPS / part).iterdir()]
+    return {f"input/{path.name}": path for path in paths if path.name not in hidden}
 
 
 def pack_rows(rows: Array) -> bytes:
@@ -38,6 +51,7 @@ class View:
         bool  # hand the test rows' ids out in their order here, so that an id says nothing of its row
     )
     constant: Mapping[str, str]  # output -> its value in sample_submission.csv
+    cuts: Mapping[str, float]  # side table -> the time from which its rows are left out
 
     def __repr__(self) -> str:
         return f"View({self.name!r})"
@@ -63,8 +77,12 @@ class View:
         def make(folder: Path) -> None:
             dataset = Dataset.load(fetch(self.dataset), scratch)
             self._write(dataset, folder, linker(dataset.files))
+            for part, rows in zip(PARTS, (self.train_rows, self.test_rows), strict=True):
+                (folder / STEPS / part).mkdir(parents=True)
+                for name in (name for name, side in dataset.schema.sides.items() if side.owner):
+                    write_side(dataset, name, folder / STEPS / part, rows, self.namesakes(dataset), self.cuts)
 
-        key = digest(self.key, zlib.crc32(self.train), zlib.crc32(self.test), self.constant)
+        key = digest(self.key, zlib.crc32(self.train), zlib.crc32(self.test), self.constant, self.cuts)
         return once(scratch / "views" / f"{self.name}-{key}", make)
 
     def export(self, destination: Path, scratch: Path) -> None:
@@ -95,5 +113,12 @@ class View:
             raise InputError(f"the data in {data} has changed since the run began")
         folder.mkdir()
         write_view(
-            dataset, folder, self.train_rows, self.test_rows, self.namesakes(dataset), self.constant, link
+            dataset,
+            folder,
+            self.train_rows,
+            self.test_rows,
+            self.namesakes(dataset),
+            self.constant,
+            self.cuts,
+            link,
         )

@@ -2,7 +2,9 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ import pyarrow.compute as pc
 
 from mars_ray.problem.data.dataset import Dataset
 from mars_ray.problem.data.read.cells import Array, positions, texts
+from mars_ray.problem.data.read.dates import times
 from mars_ray.problem.data.views.links import Link, link_all
 from mars_ray.problem.data.write_csv import csv_lines, write_header, write_lines, write_rows
 from mars_ray.threads import ahead
@@ -25,6 +28,7 @@ def write_view(
     test: Array,
     namesakes: Array,
     constant: Mapping[str, str],
+    cuts: Mapping[str, float],
     link: Link,
 ) -> None:
     """Write a view of these rows, in which each row has the id of its namesake."""
@@ -49,7 +53,7 @@ def write_view(
     constants = {name: pa.repeat(value, len(test)) for name, value in constant.items()}
     _write_table(folder / "sample_submission.csv", pa.table({schema.id_column: first["test"][0]} | constants))
     for name in schema.sides:
-        _write_side(dataset, name, folder, np.concatenate([train, test]), swapped)
+        write_side(dataset, name, folder, np.concatenate([train, test]), namesakes, cuts)
     link_all(schema.shared.items(), folder, link)
 
 
@@ -76,13 +80,20 @@ def _place_files(
     dataset: Dataset, column: str, part: str, rows: Array, ids: pa.Array, folder: Path, link: Link
 ) -> pa.Array:
     paths, names = dataset.paths[column], file_names(dataset, column, part, rows, ids)
-    links = (
-        (member, name + member.removeprefix(paths[row]))
-        for row, name in zip(rows.tolist(), names, strict=True)
-        if name
-        for member in dataset.files_of(paths[row])
-    )
-    link_all(links, folder, link)
+
+    def copy(name: str, target: str) -> None:
+        shutil.copyfile(dataset.files.path(name), target)
+
+    # A link keeps the file's times and inode number, which follow the class where files were saved by class.
+    is_withheld = (rows < dataset.train_size) & (part == "test")
+    for chosen, place in ((is_withheld, copy), (~is_withheld, link)):
+        links = (
+            (member, name + member.removeprefix(paths[row]))
+            for row, name in compress(zip(rows.tolist(), names, strict=True), chosen.tolist())
+            if name
+            for member in dataset.files_of(paths[row])
+        )
+        link_all(links, folder, place)
     return texts(names)
 
 
@@ -140,10 +151,16 @@ def _write_test(
             write_lines(file, [csv_lines([cells[own] for cells in first]), *rest])
 
 
-def _write_side(dataset: Dataset, name: str, folder: Path, rows: Array, swapped: pa.Array | None) -> None:
+def write_side(
+    dataset: Dataset, name: str, folder: Path, rows: Array, namesakes: Array, cuts: Mapping[str, float]
+) -> None:
     """Write a side table. One about rows follows the view's order, and lacks the labelled rows that the view does."""
     side, source = dataset.schema.sides[name], dataset.sides[name]
-    table = pa.Table.from_batches(source.batches())
+    table, ids = pa.Table.from_batches(source.batches()), dataset.ids.take(namesakes)
+    swapped = None if ids.equals(dataset.ids) else ids
+    is_kept = (
+        ~(times(source.column(side.time), side.time) >= cuts[name]) if side.time and name in cuts else None
+    )
     for column in side.references:
         table = table.set_column(
             source.columns.index(column), column, _renamed(dataset, table[column], swapped)
@@ -155,7 +172,10 @@ def _write_side(dataset: Dataset, name: str, folder: Path, rows: Array, swapped:
         place[dataset.labelled], place[dataset.test_rows] = -1, -1
         place[rows] = np.arange(len(rows))
         places = place[positions(source.column(side.owner), dataset.ids)]
+        places = places if is_kept is None else np.where(is_kept, places, -1)
         table = table.take(np.argsort(places, kind="stable")[(places < 0).sum() :])
+    elif is_kept is not None:
+        table = table.filter(is_kept)
     _write_table(folder / name, table)
 
 

@@ -1,0 +1,60 @@
+"""Predicting new data with a run's answer. It is apart from api.py so that it starts without Ray."""
+
+import secrets
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mars_ray.errors import InputError
+from mars_ray.execution.workspace import Workspace
+from mars_ray.problem import sources
+from mars_ray.problem.protocol import Predicted
+from mars_ray.settings import ExecutionSettings, LlmSettings, Settings, TaskSettings
+from mars_ray.store.folder import Follower, RunFolder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def predict(run_or_best: Path, data: Path, out: Path) -> Predicted:
+    """Write predictions for a table or a folder. A run's best/ uses its interpreter; a copy uses the engine's."""
+    path = run_or_best.expanduser().resolve()
+    if not path.is_dir():
+        raise InputError(f"There is no run or best/ folder at {path}.")
+    run = next((folder for folder in map(RunFolder, (path, path.parent)) if folder.journal.is_file()), None)
+    execution = Follower(run).state.settings.execution if run else ExecutionSettings()
+    settings = Settings(
+        task=TaskSettings(), llm=LlmSettings(model=""), execution=execution, run_dir=run.path if run else path
+    )
+    best = run.best if run and run.path == path else path
+    return sources.predict(
+        Workspace(secrets.token_hex(6), settings), best, data.expanduser(), out.expanduser()
+    )
+
+
+def predict_frame(run: Path, data: "str | Path | pd.DataFrame") -> "pd.DataFrame":
+    import pandas as pd
+
+    with TemporaryDirectory() as folder:
+        out, source = Path(folder, "predictions.csv"), Path(folder, "rows.parquet")
+        if isinstance(data, str | Path):
+            source = Path(data)
+        else:
+            try:
+                pq.write_table(pa.table(data), source)
+            except (pa.ArrowException, TypeError, ValueError) as error:
+                raise InputError(f"The rows are not a table with one type in each column: {error}") from None
+        predicted = predict(run, source, out)
+        found = pd.read_csv(out, dtype=str, keep_default_na=False, skip_blank_lines=False)
+    outputs = [name for name, key in zip(found.columns, predicted.keys, strict=True) if not key]
+    for name in outputs:
+        as_numbers = pd.to_numeric(found[name], errors="coerce")
+        if predicted.is_numeric or (as_numbers.astype(str) == found[name]).all():  # the class 1, but not 01
+            found[name] = found[name].astype(float) if predicted.is_numeric else as_numbers
+    if isinstance(data, pd.DataFrame):
+        found.index = data.index
+        found = found.assign(**{name: data[name] for name in found if name in data and name not in outputs})
+    return found

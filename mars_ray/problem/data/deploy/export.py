@@ -1,0 +1,156 @@
+"""Writing best/deploy/, requirements.txt and README.md."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from string import Template
+
+import numpy as np
+import pyarrow.compute as pc
+
+import mars_ray
+from mars_ray.execution.hub import named_models
+from mars_ray.execution.requirements import pinned
+from mars_ray.execution.runner import MODEL
+from mars_ray.execution.workspace import Workspace
+from mars_ray.problem.cache import once
+from mars_ray.problem.data.deploy import predicting
+from mars_ray.problem.data.deploy.bundle import BUNDLE, DEPLOY, KEPT, Bundle, Model
+from mars_ray.problem.data.read.cells import numbers, present
+from mars_ray.problem.data.read.dates import looks_like_dates, readings
+from mars_ray.problem.data.read.files import link_or_copy
+from mars_ray.problem.data.read.names import listed
+from mars_ray.problem.data.task import Task
+from mars_ray.problem.data.views.links import link_all, linker
+from mars_ray.problem.data.views.write import write_side
+from mars_ray.solution.files import Files, imports
+
+READERS = ("numpy", "pandas", "pyarrow", "pydantic", "openpyxl")  # what deploy/ itself needs
+MAIN = f"""\
+from pathlib import Path
+
+from {predicting.__name__} import main
+
+main(Path(__file__).resolve().parents[1])
+"""
+
+
+def model_folders(trained: Path, last_only: bool) -> list[Path | None]:
+    """Return a node's model/, or each of its folds'. None stands for a solution that saves nothing."""
+    folds = sorted(trained.glob(f"fold-*/{MODEL}"), key=lambda path: (len(str(path)), path))
+    found: list[Path | None] = [path for path in folds or [trained / MODEL] if path.is_dir()]
+    return found[-1 if last_only else 0 :] or [None]
+
+
+class Exporter:
+    def __init__(self, task: Task, workspace: Workspace, model_lists: Sequence[str]) -> None:
+        self._task, self._workspace, self._model_lists = task, workspace, model_lists
+
+    def export(self, answer: Sequence[tuple[str, float, Files]], last_only: bool, stage: Path) -> None:
+        """Complete `stage`, which holds the code and the trained files of each folder, weight and code."""
+        shared = once(self._workspace.scratch / DEPLOY, self._write_shared)
+        shutil.copytree(shared, stage / DEPLOY, copy_function=link_or_copy)
+        models = [
+            Model(
+                folder=folder,
+                weight=weight,
+                code=list(code),
+                trained=[
+                    path and str(path.relative_to(stage)) for path in model_folders(stage / folder, last_only)
+                ],
+                hub_models=named_models(code, self._model_lists)
+                if self._workspace.settings.execution.hub
+                else [],
+            )
+            for folder, weight, code in answer
+        ]
+        bundle = self._bundle.model_copy(update={"models": models})
+        (stage / DEPLOY / BUNDLE).write_text(bundle.model_dump_json(indent=1), "utf-8")
+
+        def free(name: str) -> str:
+            """The solution's own file of that name stays."""
+            return f"{DEPLOY}/{name}" if (stage / name).exists() else name
+
+        files = {name: text for *_, code in answer for name, text in code.items()}
+        modules = {
+            m.partition(".")[0]
+            for *_, code in answer
+            for name, text in code.items()
+            if name.endswith(".py")
+            for m in imports(text)
+        }
+        own = {name.partition("/")[0].removesuffix(".py") for name in files}
+        lines = pinned(self._task.sandbox.interpreter, modules - own, READERS)
+        (stage / (requirements := free("requirements.txt"))).write_text("\n".join(lines) + "\n", "utf-8")
+        (stage / free("README.md")).write_text(self._readme(bundle, requirements), "utf-8")
+
+    def _readme(self, bundle: Bundle, requirements: str) -> str:
+        schema = bundle.columns
+        sides = [name for name, side in schema.sides.items() if not side.is_lookup]
+        hub = [name for model in bundle.models for name in model.hub_models]
+        return Template(Path(__file__).with_name("README.txt").read_text("utf-8")).substitute(
+            targets=listed(schema.targets),
+            python=self._task.sandbox.interpreter.version,
+            requirements=requirements,
+            columns=listed(bundle.needed, 100),
+            sides=f" The folder also needs {listed(sides)}." * bool(sides)
+            + " It holds the rows' files too." * bool(bundle.files),
+            hub=f" Its first run downloads {listed(hub)} from Hugging Face." * bool(hub),
+        )
+
+    def _write_shared(self, folder: Path) -> None:
+        """Write what is the same for every answer: the engine's readers, and the tables and files that always hold."""
+        dataset, root = self._task.dataset, Path(mars_ray.__file__).parents[1]
+        (folder / KEPT).mkdir(parents=True)
+        (folder / "__main__.py").write_text(MAIN)
+        pending = [predicting.__name__]
+        while pending:
+            module = pending.pop()
+            for name in (module.replace(".", "/") + end for end in (".py", "/__init__.py")):
+                if (root / name).is_file() and not (folder / name).exists():
+                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                    (folder / name).write_text(source := (root / name).read_text("utf-8"), "utf-8")
+                    pending += [
+                        module.rpartition(".")[0],
+                        *(m for m in imports(source) if m.startswith("mars_ray")),
+                    ]
+        everyone = np.arange(len(dataset.ids))
+        for name in (name for name, side in dataset.schema.sides.items() if side.is_lookup):
+            write_side(dataset, name, folder / KEPT, everyone, everyone, {})
+        link_all(dataset.schema.shared.items(), folder / KEPT, linker(dataset.files))
+
+    @cached_property
+    def _bundle(self) -> Bundle:
+        dataset, layout = self._task.dataset, self._task.facts.layout
+        schema, train = dataset.schema, dataset.train
+        numeric, dates = [], dict[str, str]()
+        for table, columns in [
+            (train, [schema.id_column, *schema.features]),
+            *((t, t.columns) for t in dataset.sides.values()),
+        ]:
+            for name in (name for name in columns if name in table.fields):
+                cells = present(table.head[name])
+                if len(cells) and np.isfinite(numbers(cells)).mean() > 0.9:
+                    numeric += [name] * (name not in (schema.id_column, *schema.keys))
+                elif looks_like_dates(cells):
+                    with suppress(ValueError):  # with two readings or a time zone, new dates stay as they are
+                        ((_, form),) = readings(
+                            pc.unique(present(table.sample[name]))[:5000].to_pylist(), name
+                        )
+                        dates |= {} if "%z" in form.lower() else {name: form}
+        if layout and layout.series and layout.series.time_format and layout.series.time in dates:
+            dates[layout.series.time] = layout.series.time_format
+        return Bundle(
+            columns=schema.model_copy(update={"folders": []}),
+            form=self._task.form,
+            constant=self._task.saved.manifest.sample,
+            encoding=self._workspace.settings.task.encoding,
+            has_ids=schema.id_column in train.fields
+            and (schema.id_column in schema.keys or not schema.keys or bool(schema.references)),
+            files={name: name if name in train.fields else schema.id_column for name in dataset.paths},
+            sides={name: table.columns for name, table in dataset.sides.items()},
+            numbers=numeric,
+            dates=dates,
+        )

@@ -1,0 +1,156 @@
+"""Reading new raw data as the training data was read."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from mars_ray.errors import InputError
+from mars_ray.problem.data.dataset import Dataset
+from mars_ray.problem.data.deploy.bundle import Bundle
+from mars_ray.problem.data.layout.assemble import require_unique
+from mars_ray.problem.data.layout.file_index import FileIndex
+from mars_ray.problem.data.layout.ids import as_view_ids
+from mars_ray.problem.data.layout.sides import family_of
+from mars_ray.problem.data.layout.sources import UnknownLayout, is_submission, table_names
+from mars_ray.problem.data.layout.timeline import until_snapshot
+from mars_ray.problem.data.read.cells import numbers, present, texts
+from mars_ray.problem.data.read.dates import respelled
+from mars_ray.problem.data.read.files import DataFiles
+from mars_ray.problem.data.read.formats import NotATable
+from mars_ray.problem.data.read.names import listed, name_key, part_of
+from mars_ray.problem.data.read.numerals import with_plain_numbers
+from mars_ray.problem.data.read.tables import Table, memory_table, open_table
+
+
+def read_new_data(bundle: Bundle, data: Path, scratch: Path) -> Dataset:
+    """Return a dataset of test rows alone, with those side tables that `data` has. Raises InputError."""
+    if not data.exists():
+        raise InputError(f"There is no table or folder at {data}.")
+    schema, files = bundle.columns, DataFiles(data, scratch, encoding=bundle.encoding)
+    names = [name for name in table_names(files) if not is_submission(name)]
+    side_names = {side: _side_name(side, names) for side in schema.sides}
+    if lacking := [
+        side for side, name in side_names.items() if not name and not schema.sides[side].is_lookup
+    ]:
+        raise InputError(
+            f"The model also needs {listed(lacking)}: give a folder that has it beside the rows."
+        )
+    sided = {name_key(family_of(side)) for side in schema.sides}
+    index = FileIndex(files, names)
+    rows = _rows(bundle, files, [name for name in names if name_key(family_of(name)) not in sided], index)
+    sides = {
+        side: _having(open_table(files, name), bundle.sides[side])
+        for side, name in side_names.items()
+        if name
+    }
+
+    tables = [rows, *sides.values()]
+    kept = {column for table in tables for column in table.columns} - set(bundle.numbers)
+    rows, *plain = (
+        _checked(bundle, table) for table in with_plain_numbers(tables, kept, None, schema.marks)[0]
+    )
+    ids = rows.column(schema.id_column) if bundle.has_ids else texts(np.arange(rows.rows))
+    require_unique(ids, rows.name, schema.id_column)
+    paths = {name: _paths(index, rows, column) for name, column in bundle.files.items()}
+    folders = (
+        sorted(index.folders.intersection(path for own in paths.values() for path in own)) if paths else []
+    )
+    found = {
+        "train_only": [],
+        "shared": {},
+        "folders": folders,
+        "sides": {side: schema.sides[side] for side in sides},
+    }
+    empty = rows.derive("no rows", lambda: iter([rows.head[:0]]))
+    dataset = Dataset(
+        files, schema, empty, rows, ids, ids, dict.fromkeys(schema.targets, texts([])), paths
+    ).amended(**found)
+    for name, table in zip(sides, plain, strict=True):
+        side = schema.sides[name]
+        table = table.with_columns(
+            {c: as_view_ids(dataset, table.column(c), table.rows) for c in side.references}, rows.path
+        )
+        sides[name] = (
+            until_snapshot(dataset, table, side, schema.snapshot)
+            if side.snapshot and schema.snapshot
+            else table
+        )
+    return replace(dataset, sides=sides)
+
+
+def _side_name(side: str, names: list[str]) -> str | None:
+    """Find a side table by its name. Of train_events.csv and test_events.csv, it is the second."""
+    own = [name for name in names if name_key(family_of(name)) == name_key(family_of(side))]
+    return min(own, key=lambda name: part_of(name) != "test", default=None)
+
+
+def _rows(bundle: Bundle, files: DataFiles, names: list[str], index: FileIndex) -> Table:
+    """Find the table of rows to predict. Where each row is only a file, a folder of those will do."""
+    if len(names) > 1:
+        names = [name for name in names if part_of(name) == "test"] or [
+            name for name in names if not part_of(name)
+        ]
+    tables, needed = [], bundle.needed
+    for name in names:
+        try:
+            tables.append(open_table(files, name))
+        except NotATable:
+            continue
+    if len(tables) > 1:
+        tables = [table for table in tables if all(map(table.find, needed))] or tables
+    if not tables and bundle.files and len(needed) == 1:
+        own = index.of_part("test") or index.of_part(None) or index.names
+        short = [name.rpartition("/")[2] for name in own]
+        tables = [
+            memory_table(files, "the folder", {needed[0]: short if len(set(short)) == len(own) else own})
+        ] * bool(own)
+    if len(tables) != 1:
+        which = (
+            f"Any of {listed([table.name for table in tables])} could hold"
+            if tables
+            else f"No table in {files.data} holds"
+        )
+        raise InputError(f"{which} the rows to predict. Name that table test.csv.")
+    if not tables[0].rows:
+        raise InputError(f"{tables[0].name} has a header but no rows.")
+    return _having(tables[0], needed or tables[0].columns[:1])
+
+
+def _having(table: Table, columns: list[str]) -> Table:
+    """Return these columns of a table, however it spells them."""
+    table = table.spelled_like(columns)
+    if lacking := [column for column in columns if column not in table.fields]:
+        raise InputError(f"{table.name} lacks columns that the model needs: {listed(lacking)}.")
+    return replace(table, fields={column: table.fields[column] for column in columns})
+
+
+def _checked(bundle: Bundle, table: Table) -> Table:
+    """Refuse text where the model learnt numbers, and write dates as it learnt them."""
+    for column in set(bundle.numbers) & set(table.columns):
+        cells = present(table.sample[column])
+        if (is_text := np.isnan(numbers(cells))).sum() > len(cells) / 2:
+            odd = cells.filter(is_text)[0].as_py()
+            raise InputError(
+                f"{table.name}: column {column!r} held numbers in training, but here it has {odd!r}."
+            )
+    try:
+        dated = {
+            c: respelled(table.column(c), c, form) for c, form in bundle.dates.items() if c in table.fields
+        }
+    except ValueError as error:
+        raise InputError(f"{table.name}: {error}.") from None
+    return table.with_columns(dated, "dates")
+
+
+def _paths(index: FileIndex, rows: Table, column: str) -> list[str]:
+    cells = rows.column(column).to_pylist()
+    try:
+        paths = [index.resolve(cell, "test") for cell in cells]
+    except UnknownLayout as error:
+        raise InputError(f"{rows.name}: {error}.") from None
+    if lost := [cell for cell, path in zip(cells, paths, strict=True) if cell and not path]:
+        raise InputError(
+            f"Column {column!r} names files that are not there: {listed(lost, 3)}. Give the folder that has them."
+        )
+    return paths

@@ -1,0 +1,90 @@
+"""Predicts new rows with the trained model: python deploy DATA OUT.csv"""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from mars_ray.errors import InputError
+from mars_ray.problem.data.deploy.bundle import DEPLOY, KEPT, Bundle, Model
+from mars_ray.problem.data.deploy.new_data import read_new_data
+from mars_ray.problem.data.read.cells import Array
+from mars_ray.problem.data.read.files import link_or_copy
+from mars_ray.problem.data.score.final import FinalSubmission
+from mars_ray.problem.data.score.submission import BadSubmission
+from mars_ray.problem.data.views.links import linker
+from mars_ray.problem.data.views.write import write_view
+
+# Runs predict.py, given the node, its code, its model/ and input/, and returns its submission.csv.
+RunPredict = Callable[[Model, dict[str, str], Path | None, Path], bytes]
+
+
+def predict(best: Path, data: Path, out: Path, scratch: Path, run: RunPredict) -> FinalSubmission:
+    """Write the answer's predictions for raw data, and return that file's layout. Raises InputError."""
+    bundle, folder = Bundle.load(best), scratch / "input"
+    if out.is_dir() or not out.absolute().parent.is_dir() or out.resolve() == data.resolve():
+        raise InputError(f"{out} must be a new file, or an earlier output, in a folder that exists.")
+    dataset, form = read_new_data(bundle, data.absolute(), scratch), bundle.form
+    rows = dataset.test_rows
+    if any(
+        out.resolve() == Path(dataset.files.path(table.name)).resolve()
+        for table in (dataset.train, *dataset.sides.values())
+    ):
+        raise InputError(f"{out} is one of the tables to predict from. Choose another name.")
+    folder.mkdir()
+    write_view(
+        dataset, folder, rows[:0], rows, np.arange(len(rows)), bundle.constant, {}, linker(dataset.files)
+    )
+    (folder / "train.csv").unlink()
+    given = os.listdir(folder)
+    shutil.copytree(
+        best / DEPLOY / KEPT, folder, ignore=lambda *_: given, copy_function=link_or_copy, dirs_exist_ok=True
+    )
+
+    def values(model: Model) -> Array:
+        code = {name: (best / model.folder / name).read_bytes().decode() for name in model.code}
+        submissions = (
+            run(model, code, None if path is None else best / path, folder) for path in model.trained
+        )
+        return form.merge((form.read(each, dataset.ids) for each in submissions), [1] * len(model.trained))
+
+    try:
+        merged = form.merge(map(values, bundle.models), [model.weight for model in bundle.models])
+    except BadSubmission as error:
+        raise InputError(f"The model's predictions for these rows cannot be used: {error}.") from None
+    final = FinalSubmission(dataset, form, rows)
+    with open(out, "wb") as file:
+        final.write(merged, file)
+    return final
+
+
+def _run_here(model: Model, code: dict[str, str], trained: Path | None, inputs: Path) -> bytes:
+    with TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        if trained:
+            shutil.copytree(trained, folder / "model", copy_function=os.symlink)
+        for name, text in code.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).unlink(missing_ok=True)
+            (folder / name).write_bytes(text.encode())
+        (folder / "input").symlink_to(inputs)
+        if status := subprocess.call([sys.executable, "predict.py"], cwd=folder):
+            raise InputError(f"predict.py failed on these rows, with status {status}.")
+        return (folder / "submission.csv").read_bytes()
+
+
+def main(best: Path) -> None:
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    try:
+        with TemporaryDirectory() as scratch:
+            count = predict(best, Path(sys.argv[1]), Path(sys.argv[2]), Path(scratch), _run_here).count
+    except (InputError, OSError) as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
+    print(f"Wrote {count:,} rows to {sys.argv[2]}.")

@@ -1,0 +1,68 @@
+"""`mars-ray predict`: the answer's predict.py, run in the sandbox."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import psutil
+
+from mars_ray.errors import InputError
+from mars_ray.execution import gpus
+from mars_ray.execution.job import Job
+from mars_ray.execution.outputs import remove
+from mars_ray.execution.runner import Fetch, JobResult, JobSpec
+from mars_ray.execution.worker import Worker, share_of
+from mars_ray.execution.workspace import Workspace
+from mars_ray.problem.data.deploy.bundle import Bundle, Model
+from mars_ray.problem.data.deploy.predicting import predict
+from mars_ray.problem.data.steps import PREDICT
+from mars_ray.problem.protocol import Predicted
+
+
+@dataclass(frozen=True)
+class _Folder:
+    """An input/ that is already on this machine."""
+
+    path: Path
+
+    def build(self, scratch: Path, fetch: Fetch) -> Callable[[Job], Job]:
+        return lambda job: replace(job, links={**job.links, "input": self.path})
+
+
+def predict_in_sandbox(workspace: Workspace, best: Path, data: Path, out: Path) -> Predicted:
+    """Write the predictions of the answer in `best`."""
+    best, settings = best.resolve(), workspace.settings
+    for model in (bundle := Bundle.load(best)).models:
+        paths = [*(f"{model.folder}/{name}" for name in model.code), *filter(None, model.trained)]
+        if lost := [
+            path
+            for path in paths
+            if not (best / path).exists() or not (best / path).resolve().is_relative_to(best)
+        ]:
+            raise InputError(f"{best} lacks {lost[0]}.")
+    cpus = len(psutil.Process().cpu_affinity() or [0])
+    share, gpu_ids = (
+        share_of(settings, cpus, psutil.virtual_memory().total, 1),
+        tuple(gpu.index for gpu in gpus.installed()[:1]),
+    )
+
+    def run(model: Model, code: dict[str, str], trained: Path | None, inputs: Path) -> bytes:
+        job = JobSpec(
+            code, ("python", PREDICT), 86400, ["input"], model.hub_models, "submission.csv", model=trained
+        )
+        *_, result = worker.run(job, lambda name: _Folder(inputs), share, gpu_ids, lambda: False)
+        assert isinstance(result, JobResult)
+        if result.problem:
+            raise InputError(
+                f"{PREDICT} failed on these rows. {result.problem}\n{result.outcome.log[-2000:].rstrip()}"
+            )
+        return result.returned
+
+    try:
+        worker = Worker(workspace, lambda folder: folder)
+        final = predict(best, data, out, workspace.scratch, run)
+        return Predicted(
+            final.count, [name not in bundle.form.outputs for name in final.sources], bundle.form.numeric
+        )
+    finally:
+        remove(workspace.scratch)

@@ -1,0 +1,47 @@
+"""Which labelled rows are trained on, scored in the search, and sealed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mars_ray.problem.data.read.cells import Array
+
+NEVER = -1  # the fold of a row that is never scored
+VALIDATION_SHARE, SEALED_SHARE = 0.2, 0.15
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Each array has one entry per labelled row. The search's folds come first, and then the sealed ones."""
+
+    folds: Array  # the fold that scores the row, or NEVER
+    units: Array | None  # rows of one unit are not independent: copies, a group, or a block of time
+    how: str
+    sealed: int = 0  # folds
+    eras: Array | None = None  # by time: the first fold that may not train on the row, or NEVER
+    is_supplied: bool = False
+
+    @property
+    def count(self) -> int:
+        """The number of the search's folds."""
+        return int(self.folds.max()) + 1 - self.sealed
+
+    @property
+    def forward(self) -> bool:
+        """Whether a fold trains on earlier rows only."""
+        return self.eras is not None
+
+    @property
+    def is_validation(self) -> Array:
+        return (self.folds >= 0) & (self.folds < self.count)
+
+    @property
+    def is_sealed(self) -> Array:
+        return self.folds >= self.count
+
+    def training(self, number: int) -> Array:
+        if self.eras is not None:
+            return self.eras < number
+        if self.is_supplied and number >= self.count:  # its rows are part of the user's first fold
+            number = 0
+        return np.asarray((self.folds != number) & ~self.is_sealed)

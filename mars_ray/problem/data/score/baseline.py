@@ -1,0 +1,51 @@
+"""What a practitioner would predict with no model: a constant, or each series' last season."""
+
+import numpy as np
+
+from mars_ray.problem.data.dataset import Dataset
+from mars_ray.problem.data.partition import Partition
+from mars_ray.problem.data.read.cells import Array, row_codes
+from mars_ray.problem.data.read.dates import times
+from mars_ray.problem.data.score.submission import SubmissionFormat
+from mars_ray.problem.facts import Series
+
+SEASONS = (4, 7, 12, 24, 52)  # in steps, where times are plain numbers
+CYCLES = (1, 7, 364.5)  # in days
+
+
+def baseline(
+    dataset: Dataset, form: SubmissionFormat, partition: Partition, series: Series | None
+) -> tuple[str, Array]:
+    """Return the baseline's name, and its predictions for the sealed rows. The validation rows choose the season."""
+    truth = form.truth(dataset.answers)
+    constant = form.constant(truth[partition.training(partition.count)])
+    if not (series and partition.forward and form.kind == "number"):
+        return "a constant prediction", np.repeat(constant, partition.is_sealed.sum(), axis=0)
+    labelled, count = dataset.labelled, len(dataset.labelled)
+    moments, steps = np.unique(
+        times(dataset.train.column(series.time).take(labelled), series.time), return_inverse=True
+    )
+    days = np.nanmean(np.diff(moments)) / 86400e6  # in a step; next to none where times are no dates
+    seasons = [round(cycle / days - 0.01) for cycle in CYCLES] if days > 1e-6 else SEASONS
+    own = row_codes((dataset.train.column(name).take(labelled) for name in series.columns), count)
+    order = np.argsort(keys := own * count + steps)
+    origins = np.array(
+        [steps[partition.training(number)].max() for number in range(partition.count + partition.sealed)]
+    )
+
+    def repeated(season: int, rows: Array) -> Array:
+        """Each row's value in the last season before its window, or the latest value before that."""
+        ahead = steps[rows] - origins[partition.folds[rows]]
+        wanted = keys[rows] - season * -(-ahead // season)
+        found = order[np.searchsorted(keys[order], wanted, "right") - 1]
+        return np.where(
+            ((own[found] == own[rows]) & (keys[found] <= wanted))[:, None], truth[found], constant
+        )
+
+    held = partition.is_validation
+    season = min(
+        (season for season in (1, *seasons) if 0 < season <= origins[0] + 1),
+        key=lambda season: float(abs(repeated(season, held) - truth[held]).mean()),
+    )
+    name = "repeating the last value" if season == 1 else f"repeating the last season, of {season} periods"
+    return name, repeated(season, partition.is_sealed)

@@ -1,0 +1,27 @@
+"""A solution's scripts: main.py to train and predict.py to predict, or main.py for both."""
+
+import ast
+
+from mars_ray.solution.files import Files, imports, syntax_tree
+
+TRAIN, PREDICT = "main.py", "predict.py"
+
+
+def scripts_of(files: Files) -> list[str]:
+    """Return the scripts to run in turn. A predict.py that main.py uses, or does without, is no step of its own."""
+    if PREDICT not in files:
+        return [TRAIN]
+    is_imported = any(
+        "predict" in imports(text) for name, text in files.items() if name.endswith(".py") and name != PREDICT
+    )
+    texts = [
+        str(node.value)
+        for node in ast.walk(syntax_tree(files.get(TRAIN, "")))
+        if isinstance(node, ast.Constant)
+    ]
+    predicts_itself = any(text.endswith((PREDICT, "submission.csv")) and " " not in text for text in texts)
+    return (
+        [TRAIN]
+        if is_imported or (predicts_itself and "main" not in imports(files[PREDICT]))
+        else [TRAIN, PREDICT]
+    )

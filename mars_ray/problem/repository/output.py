@@ -1,0 +1,134 @@
+"""Reading the score, and other numbers, from what the user's command prints."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+from pydantic import BaseModel
+
+from mars_ray.errors import InputError
+from mars_ray.problem.limits import limits
+from mars_ray.problem.protocol import Invalid
+from mars_ray.settings import TaskSettings
+
+NUMBER = r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|[-+]?(?i:nan|inf)\b"
+LABELLED = re.compile(
+    rf"""\b([A-Za-z][\w@ ()./-]{{0,60}}?)["']?\s*[:=]\s*(?:np\.float\d+\()?((?>{NUMBER}))(?![-:,./]\d)"""
+)
+UNITS = {"ms", "s", "sec", "seconds", "kb", "mb", "gb", "bytes", "mean", "n", "num"}
+QUALIFIERS = {"val", "valid", "validation", "test", "cv", "final", "avg", "total", "model"}
+MAX_LINE, MAX_NUMBERS = 2000, 50
+
+Printed = list[tuple[str, float]]  # labels and numbers in order. A number alone on its line has the label "".
+
+
+class Reading(BaseModel):
+    """Where the score is in the output. The user's own code settles this for every solution."""
+
+    label: str | None  # None: the last number, whatever its label
+    limited: dict[str, str] = {}  # the name in each limit -> its label
+    once: list[str] = []  # those of these labels that the user's code prints exactly once
+
+    def read(self, stdout: str) -> tuple[float, dict[str, float]]:
+        """Return the score and the other numbers. Raises Invalid."""
+        printed = [pair for line in _lines(stdout) for pair in line]
+        latest, counts = dict(printed), Counter(label for label, _ in printed)
+        own = printed[-1][0] if self.label is None and printed else self.label or ""
+        for label in (own, *self.limited.values()):
+            what = f"`{label}`" if label else "a line that is one number"
+            if not math.isfinite(latest.get(label, math.nan)):
+                raise Invalid(f"It did not print {what} with a finite value, as the original code does.")
+            if label in self.once and counts[label] > 1:
+                raise Invalid(f"It printed {what} {counts[label]} times. Only the evaluation may print that.")
+        others = [
+            (label, value)
+            for label, value in latest.items()
+            if label not in (own, "") and math.isfinite(value)
+        ]
+        return latest[own], dict(others[-MAX_NUMBERS:]) | {
+            name: latest[label] for name, label in self.limited.items()
+        }
+
+
+def first_reading(settings: TaskSettings, stdout: str) -> Reading:
+    """Find the score in the output of the user's own code. Raises InputError where that is in doubt."""
+    lines = _lines(stdout)
+    counts = Counter(label for line in lines for label, _ in line)
+    labels, last = list(filter(None, counts)), lines[-1] if lines else []
+    shown = f"`{settings.evaluate}` prints {', '.join(labels[-12:]) or 'no labelled number'}"
+
+    def find(name: str, setting: str) -> str:
+        if len(found := _matching(name, labels)) != 1:
+            raise InputError(
+                f"{setting}: {shown}, and {'several' if found else 'none'} of these could be {name}."
+            )
+        return found[0]
+
+    limited = {name: find(name, f"task.{kind.replace(' ', '_')}") for name, kind, _ in limits(settings)}
+    is_plain = len(last) == 1 and (not last[0][0] or len(labels) == 1)  # task.metric then only names it
+    if settings.metric and (_matching(settings.metric, labels) or (labels and not is_plain)):
+        label = find(settings.metric, "task.metric")
+    elif not last:
+        raise Invalid(
+            f"The last line that it printed is not a number: {stdout.rpartition(chr(10))[2][:200]!r}"
+        )
+    else:
+        label = last[-1][0]
+        named = _named_first(settings.goal or "", [each for each in labels if each not in limited.values()])
+        if len(last) > 1 or label in limited.values() or (named not in (None, label) and not settings.metric):
+            hint = f", and the goal names {named}" if named else ""
+            raise InputError(f"{shown}{hint}. Say which is the score with task.metric=NAME.")
+    return Reading(
+        label=label, limited=limited, once=[each for each in (label, *limited.values()) if counts[each] == 1]
+    )
+
+
+def _lines(stdout: str) -> list[Printed]:
+    """Return the numbers of each line. A JSON object counts as one line, however many it takes."""
+    found, start = [], 0
+    for line in re.finditer(r"[^\r\n]*\S[^\r\n]*", stdout := re.sub(r"\x1b\[[0-9;]*m", "", stdout)):
+        if line.start() < start:
+            continue
+        if line[0].startswith("{"):
+            with suppress(ValueError, RecursionError, OverflowError):
+                record, end = json.JSONDecoder().raw_decode(stdout, line.start())
+                found.append(list(_flattened(record, "")))
+                start = end
+                continue
+        text = line[0].strip()[:MAX_LINE]
+        pairs = [("", text)] if re.fullmatch(NUMBER, text) else LABELLED.findall(text)
+        found.append([(label.strip(), float(number.replace(",", ""))) for label, number in pairs])
+    return found
+
+
+def _flattened(value: object, label: str) -> Iterator[tuple[str, float]]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _flattened(inner, f"{label}.{key}" if label else key)
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        yield label, float(value)
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[a-z0-9]+", text.lower())
+
+
+def _matching(name: str, labels: list[str]) -> list[str]:
+    """Return the label that is this name or, failing that, those that hold it, as `test auc` holds `auc`."""
+    same = [label for label in labels if _words(label) == _words(name)]
+    return same or [label for label in labels if set(_words(name)) <= set(_words(label))]
+
+
+def _named_first(goal: str, labels: list[str]) -> str | None:
+    """Return the label that the goal mentions first. Of equals, the one that is printed last."""
+    words = _words(goal)
+    places = {
+        label: (-len(own), min(map(words.index, own)))
+        for label in reversed(labels)
+        if (own := (set(_words(label)) - UNITS) & set(words))
+        and set(_words(label)) - UNITS - own <= QUALIFIERS
+    }
+    return min(places, key=lambda label: places[label][::-1], default=None)

@@ -1,0 +1,53 @@
+"""Reasons to doubt a run's answer: the `warnings` of result.json."""
+
+from mars_ray.problem.facts import Assessment, TaskFacts
+from mars_ray.store.state import State
+
+NEAR_PERFECT = 0.01  # of the way from a perfect score to a constant's
+
+
+def warnings(state: State) -> list[str]:
+    if not (task := state.task):
+        return []
+    found, answer = list(task.warnings), state.answered
+    if state.best and (text := near_perfect(task, state.best.score)):
+        found.append(text)
+    if state.final and (text := no_gain(task, state.final)):
+        found.append(text)
+    if state.final and task.layout and len({tuple(each.weights.items()) for each in state.assessed}) > 1:
+        found.append(
+            "The sealed rows have been scored before, for an earlier answer of this run. If that score decided "
+            "whether to go on, this one is a little optimistic."
+        )
+    if state.stopped and answer and task.layout:
+        if task.split == "time" and not answer.rerun:
+            found.append(
+                "The answer has not been trained on the latest rows. `mars-ray finish` tries that again."
+            )
+        if not all(state.nodes[node].numbers for node in answer.weights):
+            found.append(
+                "The answer has no predict.py, so it cannot predict new data without training again."
+            )
+    return found
+
+
+def near_perfect(task: TaskFacts, score: float | None) -> str | None:
+    if score is None or task.perfect is None or task.baseline is None:
+        return None
+    if abs(score - task.perfect) > NEAR_PERFECT * abs(task.baseline - task.perfect):
+        return None
+    return (
+        f"The score is all but perfect on {task.validation_rows:,} rows. Check that no feature or side table holds "
+        "what is known only afterwards; task.exclude removes a column."
+    )
+
+
+def no_gain(task: TaskFacts, final: Assessment) -> str | None:
+    if final.baseline is None:
+        return None
+    sign = 1 if task.higher_is_better else -1
+    if sign * (final.score - final.baseline) <= 0:
+        return f"The answer does not beat {final.baseline_name}."
+    if final.gain_interval and min(sign * end for end in final.gain_interval) <= 0:
+        return f"The answer's gain over {final.baseline_name} is within noise, so there may be none."
+    return None
