@@ -49,6 +49,27 @@ with open("input/test.csv") as test, open("submission.csv", "w") as out:
 MODEL = "SLOPE = {slope}\n\n\ndef predict(x):\n    return SLOPE * x\n"
 
 
+# The same in two steps. Training notes what it can see, and saves a model of SIZE bytes more.
+TRAIN = """\
+import csv, json, os
+import model
+rows = list(csv.DictReader(open("input/train.csv")))
+os.makedirs("model", exist_ok=True)
+json.dump({{"slope": model.SLOPE, "rows": len(rows), "saw": sorted(os.listdir("input"))}}, open("model/fit.json", "w"))
+open("model/padding", "wb").write(bytes({size}))
+{extra}
+"""
+PREDICT = """\
+import csv, json, os
+slope = json.load(open("model/fit.json"))["slope"]
+print("predict.py sees", sorted(os.listdir("input")))
+with open("input/test.csv") as test, open("submission.csv", "w") as out:
+    out.write("id,y\\n")
+    for row in csv.DictReader(test):
+        out.write(f"{row['id']},{slope * float(row['x'])}\\n")
+"""
+
+
 def write_task(folder, rows=200):
     folder.mkdir(parents=True)
     generator = random.Random(0)
@@ -141,3 +162,13 @@ class Author:
 
     def review(self, user):
         return json.dumps({"keep": [int(number) for number in re.findall(r"^(\d+)\. ", user, re.M)]})
+
+
+class TwoSteps(Author):
+    size = 0
+
+    def main(self, user):
+        scripts = {"main.py": TRAIN.format(size=self.size, extra=self.extra), "predict.py": PREDICT}
+        return ("" if "### model.py" in user else self.module(user)) + "".join(
+            render(Write(*each)) for each in scripts.items()
+        )

@@ -142,7 +142,7 @@ def assert_whole(run_dir):
     if state.best:
         assert (summary["best_node"], summary["best_score"]) == (state.best.id, state.best.score)
         assert installed(RunFolder(run_dir)).weights == state.answered.weights
-    if state.best and state.task.layout:
+    if state.best and state.task.layout and state.task.has_test:
         submission = (run_dir / "submission.csv").read_bytes()
         assert submission == (run_dir / "best/submission.csv").read_bytes()
         if summary["submission_source"] == "search":

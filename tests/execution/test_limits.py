@@ -193,3 +193,11 @@ def test_jobs_run_side_by_side_from_threads(box):
 
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(run, range(12))) == list(map(str, range(12)))
+
+
+@both
+def test_shared_memory_carries_nothing_to_the_next_job(box):
+    if box.kind == "landlock" and os.geteuid():
+        pytest.skip("only root can mark a job's files")
+    path = f"/dev/shm/mars-ray-test-{uuid.uuid4().hex}"
+    assert box.allowed(f"open({path!r}, 'w').write('labels')") and not box.allowed(f"open({path!r})")

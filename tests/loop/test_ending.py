@@ -55,7 +55,7 @@ def fitted(run_dir):
 def test_a_blend_with_no_rerun_has_its_members_trained_files(run, run_dir, gate, more):
     gate.write_text("raise MemoryError")
     assert run(1.5, 2.4, more=more).submission_source == "blend" and assert_whole(run_dir)
-    assert fitted(run_dir) == [160, 160] and ("MemoryError" in notices(run_dir)) == (not more)
+    assert fitted(run_dir) == [138, 138] and ("MemoryError" in notices(run_dir)) == (not more)
 
 
 def test_finish_completes_an_ending_that_failed_and_then_changes_nothing(run, run_dir, gate):
@@ -105,7 +105,7 @@ def test_a_better_node_replaces_a_finished_answer_with_its_own_files(run, run_di
     run(1.2, more=["ending.blend=1"])
     gate.write_text("raise MemoryError")
     assert resume(Slopes(gate, 2), run_dir, "budget.nodes=2").submission_nodes == {2: 1}
-    assert fitted(run_dir) == [160] and assert_whole(run_dir)
+    assert fitted(run_dir) == [138] and assert_whole(run_dir)
     assert [path.parent.name for path in run_dir.glob("nodes/*/trained")] == ["2"]
 
 

@@ -3,7 +3,7 @@
 import json
 
 from author import Author
-from harness import assert_whole
+from harness import assert_whole, result
 from scripted import search
 
 from mars_ray.solution.blocks import Write, render
@@ -70,7 +70,7 @@ def test_a_perfect_score_ends_a_long_search(tmp_path, run_dir):
             return 2
 
     (data := tmp_path / "exact.csv").write_text(
-        "id,x,y\n" + "".join(f"{n},{n % 71},{2 * (n % 71)}\n" for n in range(99))
+        "id,x,y\n" + "".join(f"{n},{n},{2 * n}\n" for n in range(7000))
     )
     more = (
         "task.target=y",
@@ -83,3 +83,9 @@ def test_a_perfect_score_ends_a_long_search(tmp_path, run_dir):
     state = assert_whole(run_dir)
     assert (state.stopped.reason, state.best.score, len(state.nodes)) == ("useless", 0, 1)
     assert "Node 1 has a perfect score" in state.stopped.detail
+    warnings = result(run_dir)["warnings"]
+    assert "task.exclude=x" in warnings[0] and "all but perfect" in warnings[1]
+    kinds = [
+        json.loads(line).get("text", line) for line in (run_dir / "journal.jsonl").read_text().splitlines()
+    ]
+    assert kinds.index(warnings[0]) < next(n for n, line in enumerate(kinds) if '"role":"decide"' in line)

@@ -26,7 +26,14 @@ def purposes(run_dir):
 
 def test_long_solutions_are_tried_on_a_sample_and_each_fold_is_an_execution(tmp_path, run_dir):
     data = write_task(tmp_path / "data", rows=4000)
-    more = "budget.nodes=2", ONE_BY_ONE, "task.folds=3", "search.trial_above=20s", "memory.k_m=0"
+    more = (
+        "budget.nodes=2",
+        ONE_BY_ONE,
+        "task.folds=3",
+        "search.trial_above=20s",
+        "memory.k_m=0",
+        "task.sealed_share=0",
+    )
     fails_on_all_rows = f"{TRAIN}; assert len(open('input/train.csv').readlines()) <= 4000"
     result = search(author := Typo(extra=fails_on_all_rows), data, run_dir, *more)
     state = assert_whole(run_dir)
@@ -34,7 +41,7 @@ def test_long_solutions_are_tried_on_a_sample_and_each_fold_is_an_execution(tmp_
     assert "small sample" in buggy.problem and valid.score is not None
     assert purposes(run_dir) == ["explore", "check", "trial", "trial", *["solution"] * 3, "rerun"]
     assert [each.node for each in state.executions.values()] == [None, None, 1, None, 2, 2, 2, None]
-    assert result.submission_source == "search" and "submission stands" in notices(run_dir)
+    assert result.submission_source == "search" and "answer stands" in notices(run_dir)
     assert sum(int(path.read_text()) for path in run_dir.glob("best/fold-[123]/fitted.txt")) == 8000
     assert not author.asked("solution_lesson") and not author.asked("debug_lesson")
 

@@ -6,6 +6,7 @@ import pytest
 
 from mars_ray import api
 from mars_ray.config import settings_from
+from mars_ray.errors import InputError
 from mars_ray.llm.model import load_model
 from mars_ray.loop.in_process import InProcess
 from mars_ray.search.policy import MarsPolicy
@@ -13,8 +14,7 @@ from mars_ray.search.policy import MarsPolicy
 
 def search(data, *more):
     usual = "llm=offline", "budget.nodes=1", "task.folds=1", f"task.data={data}", f"run_dir={data.parent}/run"
-    result = api.start(settings_from([*usual, *more]), backend=InProcess(load_model, MarsPolicy)).result
-    return result, pd.read_csv(data.parent / "run/submission.csv")
+    return api.start(settings_from([*usual, *more]), backend=InProcess(load_model, MarsPolicy))
 
 
 @pytest.mark.parametrize(("step", "form", "season"), [("W-MON", "%d.%m.%Y", 52), ("MS", "%b %Y", 12)])
@@ -31,7 +31,11 @@ def test_a_forecast_beats_last_seasons_values(tmp_path, step, form, season):
     is_past = np.tile(steps < 3 * season, 3)
     (data := tmp_path / "data").mkdir()
     rows[is_past].round(1).to_csv(data / "sales.csv", index=False, sep=";", decimal=",")
-    result, forecast = search(data, "task.horizon=8", "task.target=units")
+    run = search(data, "task.horizon=8", "task.target=units", "task.sealed_share=0.05")
+    result, forecast = run.result, pd.read_csv(run.path / "submission.csv")
+    assert result.final_score < result.final_baseline_score and "repeating the last" in result.final_note
+    asked = rows[~is_past].assign(When=pd.to_datetime(rows.When, format=form))[::-1]
+    assert run.predict(asked).Units[::-1].tolist() == pytest.approx(forecast.Units.tolist())
     assert forecast[["When", "Shop"]].values.tolist() == rows[~is_past][["When", "Shop"]].values.tolist()
     truth, last_season = units[:, -8:].ravel(), units[:, -8 - season : -season].ravel()
     ours, naive = abs(forecast.Units - truth).mean(), abs(last_season - truth).mean()
@@ -51,5 +55,12 @@ def test_events_are_summarised_for_each_customer(tmp_path):
     pd.DataFrame({"id": range(300), "churn": (complaints > 3) * 1}).to_csv(
         data / "customers.csv", index=False
     )
-    result, _ = search(data, "task.goal=Predict churn. Scored by AUC.")
-    assert result.best_score > 0.95
+    run = search(data, "task.goal=Predict churn. Scored by AUC.")
+    assert run.result.final_score > 0.95 and not (run.path / "submission.csv").exists()
+    (new := tmp_path / "new").mkdir()
+    pd.DataFrame({"ID": ["a", "b"]}).to_csv(new / "next week.csv", index=False)
+    with pytest.raises(InputError, match=r"also needs 'events\.csv'"):
+        run.predict(new)
+    events[:9].assign(customer_id="b", kind="complain").to_csv(new / "Events.csv", index=False)
+    quiet, unhappy = run.predict(new).churn
+    assert quiet < 0.5 < unhappy

@@ -25,7 +25,7 @@ def scratch(tmp_path):
 
 @pytest.fixture
 def look(data, scratch):
-    return lambda **settings: survey(TaskSettings(**{"data": data, **settings}), scratch)
+    return lambda **settings: survey(TaskSettings(**{"data": data, "sealed_share": 0, **settings}), scratch)
 
 
 @pytest.fixture
@@ -44,4 +44,6 @@ def make(look, scratch, script_sandbox):
 @pytest.fixture
 def attempt(scratch):
     """Scores predict(row) on every view of a task."""
-    return lambda task, predict: task.score([solve(view.build(scratch), predict) for view in task.views])
+    return lambda task, predict: task.score(
+        [solve(view.build(scratch), predict) for view in (*task.views, task.ahead) if view]
+    )

@@ -2,7 +2,7 @@
 
 import pandas as pd
 import pytest
-from problem.builders import column, examples, read, without, write
+from problem.builders import examples, read, without, write
 
 from mars_ray.errors import InputError
 from mars_ray.problem.data.prepare import settle
@@ -94,7 +94,7 @@ def test_only_what_is_known_ahead_reaches_the_rows_to_predict(make, attempt, dat
 def test_an_id_may_name_the_series(future, make, attempt, data):
     write(data / "t.csv", [{"id": row.pop("shop")} | row for row in sales(WEEKS[:60])])
     assert future(horizon=1) == [{"id": name, "date": WEEKS[60]} for name in "ab"]
-    assert set(column(attempt(make(), lambda row: 1).submission, "id")) == {"a", "b"}
+    assert make().facts.layout.series.columns == ["id"]
 
 
 @pytest.mark.parametrize(

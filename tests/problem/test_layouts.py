@@ -90,13 +90,10 @@ def test_a_submission_keyed_by_two_columns(make, attempt, data):
     assert read(attempt(make(), threshold).submission) == without(test[::-1], "x")
 
 
-def test_a_bare_table_submits_its_validation_rows(make, attempt, data):
+def test_a_bare_table_is_scored_on_its_own_rows(make, attempt, data):
     write(data / "loans.csv", TRAIN)
     task = make(data=data / "loans.csv", target="Y")
-    rows = read(attempt(task, threshold).submission)
-    assert not task.facts.has_test
-    assert len(rows) == 20
-    assert all(row in without(TRAIN, "x") for row in rows)
+    assert (task.facts.has_test, task.facts.validation_rows, attempt(task, threshold).score) == (False, 20, 1)
 
 
 def test_a_table_may_mark_its_own_test_rows(make, attempt, data):

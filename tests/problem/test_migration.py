@@ -38,7 +38,7 @@ def guess(task, scratch):
 
         return solve(folder, predict)
 
-    return task.score([submission(view.build(scratch)) for view in task.views])
+    return task.score([submission(view.build(scratch)) for view in (*task.views, task.ahead) if view])
 
 
 def assert_as_before(task, run, scratch):
@@ -47,6 +47,9 @@ def assert_as_before(task, run, scratch):
         json.loads((run / "journal.jsonl").read_text().split("\n")[1])["node"]["score"]
     )
     assert task.extremes()[1] == pytest.approx(task.facts.baseline)
+    if not task.facts.has_test:
+        assert scored.submission is None
+        return
     old, new = read(run / "nodes/2/submission.csv"), read(scored.submission)
     outputs = list(old[0])[-len(task.facts.layout.outputs) :]
     assert (list(new[0]), without(new, *outputs)) == (list(old[0]), without(old, *outputs))
@@ -198,6 +201,9 @@ def test_a_released_run_is_migrated(archive, resume, run, scratch, tmp_path):
     assert tree(task.full.build(scratch)) == tree(run / "input")
     assert task.extremes()[1] == pytest.approx(task.facts.baseline)
     samples = [(view.build(scratch) / "sample_submission.csv").read_bytes() for view in task.views]
+    if not task.facts.has_test:
+        assert task.score(samples).submission is None
+        return
     old, new = read(run / "submission.csv"), read(task.score(samples).submission)
     output = list(old[0])[-1]
     assert (list(new[0]), without(new, output)) == (list(old[0]), without(old, output))

@@ -9,11 +9,9 @@ import pytest
 from problem.builders import column, examples, kaggle, put, read, solve, stored, threshold, to_csv, write
 
 from mars_ray.problem.data.score import final
-from mars_ray.problem.data.score.interval import bootstrap_interval
-from mars_ray.problem.data.score.submission import BadSubmission, SubmissionFormat
+from mars_ray.problem.data.score.submission import BadSubmission
 
 TEST = examples(40, start=2001)
-RMSE = SubmissionFormat(kind="number", id_column="id", outputs=["y"], metric="rmse")
 
 
 def noisy(seed, size=0.1):
@@ -115,7 +113,7 @@ def test_class_probabilities_are_made_to_sum_to_one(make, attempt, finish, data,
 
     reference, full = attempt(task, predict).submission, task.full.build(scratch)
     assert all(float(r["a"]) + float(r["b"]) == pytest.approx(1) and r["c"] == "0" for r in read(reference))
-    put(tmp_path, {"reproduce.py": task.reproducer({1: 1}), "rerun.csv": solve(full, predict)})
+    put(tmp_path, {"reproduce.py": task.final.reproducer({}), "rerun.csv": solve(full, predict)})
     script = runpy.run_path(str(tmp_path / "reproduce.py"))
     script["combine"](script["SPEC"], full / "test.csv", [tmp_path / "rerun.csv"], [1], tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_bytes() == finish(task, {1: solve(full, predict)}, {1: 1}, reference)
@@ -130,26 +128,38 @@ def test_an_interval_tells_a_gain_from_noise(regression, attempt):
     assert regression.interval(good, twin) == regression.interval(good, twin)
 
 
-def test_an_interval_over_a_part_of_many_rows_has_the_width_of_all():
-    new, old = np.random.default_rng(0).normal(size=(2, 200_000, 1))
-    low, high = bootstrap_interval(RMSE, np.zeros_like(new), new, old, None)
-    assert high - low == pytest.approx(2 * 1.96 / 200_000**0.5, rel=0.2)
+@pytest.fixture
+def withheld(make, data):
+    """So many validation rows, whose labels are all but zero."""
+
+    def withheld(count, group=1):
+        rows = [{"x": n, "g": n // group, "y": n % 2 * 1e-9} for n in range(2 * count)]
+        write(data / f"{count}-{group}.csv", rows)
+        split = {"split_column": "g"} if group > 1 else {}
+        return make(
+            data=data / f"{count}-{group}.csv", target="y", metric="rmse", validation_share=0.5, **split
+        ).validation
+
+    return withheld
 
 
-def test_a_change_to_one_row_is_never_beyond_noise():
+def test_an_interval_over_a_part_of_many_rows_has_the_width_of_all(withheld, monkeypatch):
+    monkeypatch.setattr("mars_ray.problem.data.score.withheld.MAX_CELLS", 2000)
+    new, old = np.random.default_rng(0).normal(size=(2, 10_000, 1))
+    assert withheld(10_000).half_width(new, old) == pytest.approx(1.96 / 10_000**0.5, rel=0.25)
+
+
+def test_a_change_to_one_row_is_never_beyond_noise(withheld):
+    rows = withheld(300)
     for seed in range(20):
         old = np.random.default_rng(seed).normal(size=(300, 1))
         new = np.vstack([[0], old[1:]])
-        assert bootstrap_interval(RMSE, np.zeros_like(new), new, old, None)[1] == 0
+        assert rows.half_width(new, old) > abs(rows.score(new) - rows.score(old))
 
 
-def test_an_interval_is_wider_where_rows_come_in_groups():
+def test_an_interval_is_wider_where_rows_come_in_groups(withheld):
     new, old = np.random.default_rng(0).normal(size=(2, 20, 1)).repeat(25, axis=1)
-    by_row, by_group = (
-        np.ptp(bootstrap_interval(RMSE, np.zeros_like(new), new, old, units))
-        for units in (None, np.arange(500) // 25)
-    )
-    assert by_group > 3 * by_row
+    assert withheld(500, group=25).half_width(new, old) > 3 * withheld(500).half_width(new, old)
 
 
 def test_a_blend_is_kept_only_where_it_wins(regression, attempt, tmp_path):
@@ -204,14 +214,15 @@ def test_a_large_rerun_is_compared_on_a_sample(make, attempt, finish, data, scra
         finish(task, {1: solve(full, lambda row: 1 - float(row["x"]))}, {1: 1}, reference)
 
 
-def test_without_test_rows_the_held_out_predictions_stand(make, attempt, finish, data, scratch):
+def test_without_test_rows_there_is_no_submission(make, attempt, data, scratch, tmp_path):
     write(data / "table.csv", examples())
     task = make(target="y")
-    reference = attempt(task, lambda row: int(float(row["x"]) > 0.3)).submission
-    assert len(read(task.full.build(scratch) / "train.csv")) == 100
-    assert finish(task, {1: solve(task.full.build(scratch), threshold)}, {1: 1}, reference) == reference
+    full, out = task.full.build(scratch), tmp_path / "final.csv"
+    assert attempt(task, threshold).submission is None and len(read(full / "train.csv")) == 100
+    task.finish(stored(tmp_path, {1: solve(full, threshold)}), {1: 1}, out, out)
+    assert not out.exists()
     with pytest.raises(BadSubmission, match="one of the classes"):
-        finish(task, {1: solve(task.full.build(scratch), lambda row: 7)}, {1: 1}, reference)
+        task.finish(stored(tmp_path, {1: solve(full, lambda row: 7)}), {1: 1}, out, out)
 
 
 MAIN = """
@@ -235,7 +246,10 @@ def test_the_reproducer_writes_what_finish_writes(request, attempt, finish, tmp_
     weights = {node: 0.3 + node / 10 for node in range(len(formulas))}
     folders = {node: f"members/{node}" if len(weights) > 1 else "." for node in weights}
     put(best, {f"{folders[node]}/main.py": MAIN.format(formula) for node, formula in enumerate(formulas)})
-    put(best, {"reproduce.py": task.reproducer(weights)})
+    put(
+        best,
+        {"reproduce.py": task.final.reproducer({folders[n]: (weights[n], ["main.py"]) for n in weights})},
+    )
     task.full.export(best / "input", tmp_path / "scratch")
     reference = attempt(task, noisy(0) if kind == "regression" else sloppy(0)).submission
     for _ in range(2):  # -S: no site-packages, so no mars_ray
@@ -256,7 +270,7 @@ def both_merges(attempt, finish, scratch, tmp_path):
     def merge(task, members, weights):
         full, weights = task.full.build(scratch), dict(enumerate(weights))
         reruns = {node: solve(full, predict) for node, predict in enumerate(members)}
-        put(tmp_path, {"reproduce.py": task.reproducer(weights)})
+        put(tmp_path, {"reproduce.py": task.final.reproducer({})})
         script, paths = runpy.run_path(str(tmp_path / "reproduce.py")), stored(tmp_path, reruns)
         out = tmp_path / "reproduced.csv"
         script["combine"](script["SPEC"], full / "test.csv", [*paths.values()], [*weights.values()], out)

@@ -38,7 +38,7 @@ def load(data, scratch):
     def load(content, name="t.csv", encoding="utf-8"):
         put(data, {name: content})
         refuse_totals(table := open_table(DataFiles(data, scratch, encoding=encoding), name))
-        (table,), _ = with_plain_numbers([table], [], None)
+        (table,), *_ = with_plain_numbers([table], [], None)
         return pa.Table.from_batches(table.batches()).to_pylist()
 
     return load
@@ -161,8 +161,8 @@ def test_all_tables_write_numbers_in_one_way(make, data, scratch):
 def test_labels_that_are_lists_stay_as_written(make, attempt, data, separator):
     rows = examples(label=lambda x: ["1,2", "1,10", "2,3"][int(x * 3)])
     write(data / "t.csv", [row | {"x": row["x"][2:]} for row in rows], delimiter=separator)
-    scored = attempt(make(target="y", goal="The metric is accuracy."), lambda row: "1,10")
-    assert set(column(scored.submission, "y")) == {"1,10"} and scored.score > 0
+    task = make(target="y", goal="The metric is accuracy.")
+    assert task.facts.layout.classes == ["1,10", "1,2", "2,3"] and attempt(task, lambda row: "1,10").score > 0
 
 
 def test_parquet_is_read_as_pandas_reads_it(load):

@@ -228,7 +228,7 @@ def test_a_trial_view_for_larger_data(make, data, scratch):
     assert set(column(folder / "train.csv", "x")) < set(
         column(task.views[0].build(scratch) / "train.csv", "x")
     )
-    task.check(task.trial, (folder / "sample_submission.csv").read_bytes())
+    task.read(task.trial, (folder / "sample_submission.csv").read_bytes())
 
 
 @pytest.mark.parametrize("kind", ["group", "series"])

@@ -39,11 +39,16 @@ def stored(run_dir):
 def test_a_stored_run_opens_unchanged_and_resumes(unpack, tmp_path, name):
     run_dir = unpack(name)
     files, result, rows, before = contents(run_dir), stored(run_dir), table(run_dir), api.load(run_dir)
-    assert before.result.model_dump(mode="json") == pytest.approx(result | {"submission_nodes": ANY})
+    assert before.result.model_dump(mode="json", include=set(result)) == pytest.approx(
+        result | {"submission_nodes": ANY, "score_note": ANY}
+    )
+    assert before.result.final_score is None
     assert {str(node): weight for node, weight in before.result.submission_nodes.items()} == result[
         "submission_nodes"
     ]
-    assert before.nodes.drop_columns("parents").to_pylist() == rows and before.files(result["best_node"])
+    assert before.nodes.drop_columns(["parents", "numbers"]).to_pylist() == rows and before.files(
+        result["best_node"]
+    )
     assert before.lessons.to_pylist() == table(run_dir, "lessons") and contents(run_dir) == files
     assert write_report(RunFolder(run_dir)).stat().st_size
 

@@ -13,7 +13,7 @@ from mars_ray.problem.data.deploy.export import Exporter, model_folders
 from mars_ray.problem.data.sealed import Sealed
 from mars_ray.problem.data.steps import PREDICT, TRAIN, scripts_of
 from mars_ray.problem.data.task import BadSubmission, Task
-from mars_ray.problem.data.views.view import PARTS, View, step_links
+from mars_ray.problem.data.views.view import PARTS, View
 from mars_ray.problem.facts import Assessment
 from mars_ray.problem.limits import check_limits, limits, limits_rule
 from mars_ray.problem.protocol import Blend, Given, Invalid, Member, Purpose, Rules, RunJob, Scored
@@ -43,8 +43,13 @@ class ViewInput:
     part: str | None
 
     def build(self, scratch: Path, fetch: Fetch) -> Callable[[Job], Job]:
-        folder = self.view.build(scratch, fetch)
-        links = step_links(folder, self.part) if self.part else {"input": folder}
+        if self.part:
+            links = {
+                f"input/{name}": path
+                for name, path in self.view.build_part(self.part, scratch, fetch).items()
+            }
+        else:
+            links = {"input": self.view.build(scratch, fetch)}
         return lambda job: replace(job, links={**job.links, **links})
 
 

@@ -235,7 +235,8 @@ class Task:
         cuts: Mapping[str, float] | None = None,
     ) -> View:
         manifest, schema = self.saved.manifest, self.dataset.schema
+        owned = [table for table, side in schema.sides.items() if side.owner]
         source = self.saved.data, digest(manifest.labels, manifest.tables, schema), manifest.fingerprint
         return View(
-            name, *source, pack_rows(train), pack_rows(test), shuffle_ids, manifest.sample, cuts or {}
+            name, *source, pack_rows(train), pack_rows(test), shuffle_ids, manifest.sample, cuts or {}, owned
         )

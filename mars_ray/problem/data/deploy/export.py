@@ -125,6 +125,8 @@ class Exporter:
     def _bundle(self) -> Bundle:
         dataset, layout = self._task.dataset, self._task.facts.layout
         schema, train = dataset.schema, dataset.train
+        ids = {schema.id_column, *schema.keys, *schema.references}
+        ids |= {column for side in schema.sides.values() for column in side.references}
         numeric, dates = [], dict[str, str]()
         for table, columns in [
             (train, [schema.id_column, *schema.features]),
@@ -133,7 +135,7 @@ class Exporter:
             for name in (name for name in columns if name in table.fields):
                 cells = present(table.head[name])
                 if len(cells) and np.isfinite(numbers(cells)).mean() > 0.9:
-                    numeric += [name] * (name not in (schema.id_column, *schema.keys))
+                    numeric += [name] * (name not in ids)
                 elif looks_like_dates(cells):
                     with suppress(ValueError):  # with two readings or a time zone, new dates stay as they are
                         ((_, form),) = readings(

@@ -31,7 +31,7 @@ def event_time(table: Table, side: Side, rows: Table, column: str) -> str | None
 
 
 def has_unique_keys(table: Table, side: Side) -> bool:
-    return bool(side.joins) and row_codes(map(table.column, side.joins), table.rows).max() + 1 == table.rows
+    return bool(side.joins and row_codes(map(table.column, side.joins), table.rows).max() + 1 == table.rows)
 
 
 def with_reach(dataset: Dataset, table: Table, side: Side, column: str) -> Side:

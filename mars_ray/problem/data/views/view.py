@@ -3,7 +3,7 @@
 import os
 import shutil
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,14 +21,6 @@ PARTS = {
     "train": ("train.csv", "train"),
     "test": ("test.csv", "test", "sample_submission.csv"),
 }  # for one step only
-STEPS = ".steps"  # in a built view: for each part, the side tables that hold only what is about its rows
-
-
-def step_links(folder: Path, part: str) -> dict[str, Path]:
-    """Return what training or predicting sees of a built view, by its place in the job's folder."""
-    hidden = [STEPS, *(name for other, names in PARTS.items() if other != part for name in names)]
-    paths = [*folder.iterdir(), *(folder / STEPS / part).iterdir()]
-    return {f"input/{path.name}": path for path in paths if path.name not in hidden}
 
 
 def pack_rows(rows: Array) -> bytes:
@@ -52,6 +44,7 @@ class View:
     )
     constant: Mapping[str, str]  # output -> its value in sample_submission.csv
     cuts: Mapping[str, float]  # side table -> the time from which its rows are left out
+    owned: Sequence[str]  # the side tables that are about rows
 
     def __repr__(self) -> str:
         return f"View({self.name!r})"
@@ -77,13 +70,24 @@ class View:
         def make(folder: Path) -> None:
             dataset = Dataset.load(fetch(self.dataset), scratch)
             self._write(dataset, folder, linker(dataset.files))
-            for part, rows in zip(PARTS, (self.train_rows, self.test_rows), strict=True):
-                (folder / STEPS / part).mkdir(parents=True)
-                for name in (name for name, side in dataset.schema.sides.items() if side.owner):
-                    write_side(dataset, name, folder / STEPS / part, rows, self.namesakes(dataset), self.cuts)
 
         key = digest(self.key, zlib.crc32(self.train), zlib.crc32(self.test), self.constant, self.cuts)
         return once(scratch / "views" / f"{self.name}-{key}", make)
+
+    def build_part(self, part: str, scratch: Path, fetch: Callable[[Path], Path]) -> dict[str, Path]:
+        """Return what training or predicting sees, by name. Side tables about rows hold only that part's."""
+
+        def make(folder: Path) -> None:
+            folder.mkdir()
+            dataset = Dataset.load(fetch(self.dataset), scratch)
+            rows = self.train_rows if part == "train" else self.test_rows
+            for name in self.owned:
+                write_side(dataset, name, folder, rows, self.namesakes(dataset), self.cuts)
+
+        whole = self.build(scratch, fetch)
+        own = once(whole.with_name(f"{whole.name}-{part}"), make).iterdir() if self.owned else ()
+        hidden = [name for other, names in PARTS.items() if other != part for name in names]
+        return {path.name: path for path in (*whole.iterdir(), *own) if path.name not in hidden}
 
     def export(self, destination: Path, scratch: Path) -> None:
         """Write the view's folder for the user to keep. Nothing in it points into scratch."""
