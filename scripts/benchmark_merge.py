@@ -58,7 +58,7 @@ def generate(root: Path, case: str) -> None:
     sandbox = Sandbox(ExecutionSettings())
     task = prepare(found, settle(found, found.guess), sandbox, root / "scratch", node_seconds=3600)
     task.save(root / "task")
-    (root / "reproduce.py").write_text(task.reproducer(WEIGHTS))
+    (root / "reproduce.py").write_text(task.final.reproducer({}))
     for name, view in (("search", task.views[0]), ("rerun", task.full)):
         (root / "test.csv").write_bytes((view.build(root / "scratch") / "test.csv").read_bytes())
         test = pyarrow.csv.read_csv(root / "test.csv")

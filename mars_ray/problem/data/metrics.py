@@ -1,6 +1,6 @@
 """The built-in metrics.
 
-Each takes a matrix of row weights and gives one score per row of it, so a whole bootstrap is a few
+Each takes a matrix of row weights and gives one score per row of it, so a whole jackknife is a few
 matrix products. scikit-learn takes a second to import and a millisecond a call; the tests hold these to it.
 """
 
