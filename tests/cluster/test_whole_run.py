@@ -119,7 +119,7 @@ def test_lessons_are_made_reviewed_and_cited_across_branches(story):
     assert any(
         lessons[id]["branch"] != node["branch"] for node in table(story.run_dir) for id in node["cited"]
     )
-    assert any("paired bootstrap interval" in user for user in story.author.asked("solution_lesson"))
+    assert any("95% interval of that" in user for user in story.author.asked("solution_lesson"))
 
 
 def test_no_call_is_spent_on_a_lesson_with_no_comparison_or_on_a_review_with_no_twin(story):

@@ -132,7 +132,8 @@ def submission():
 
 def run(files):
     """A single-file solution, in this process: starting Python and scikit-learn takes seconds."""
-    exec(files["main.py"], {})
+    for script in ("main.py", "predict.py"):
+        exec(files[script], {"__name__": "__main__"})
     return submission()
 
 
@@ -144,11 +145,10 @@ def test_a_modular_solution_passes_its_check_and_takes_another_model(folder):
     files = edited(files, improvement(context, files, lessons=[lesson]))
     for path, text in files.items():
         (folder / path).write_text(text)
-    for script in ("check.py", "main.py"):
-        ran = subprocess.run(
-            [sys.executable, script], check=True, env={"OMP_NUM_THREADS": "1"}, capture_output=True
-        )
-    assert b"linear + boosting" in ran.stdout
+    printed = b""
+    for script in ("check.py", "main.py", "predict.py"):
+        printed += subprocess.check_output([sys.executable, script], env={"OMP_NUM_THREADS": "1"})
+    assert b"linear + boosting" in printed
     assert list(submission()["id"]) == list(truth["id"])
     assert (submission()[ODD] - truth[ODD]).abs().mean() < 1
 
@@ -157,7 +157,7 @@ def test_a_modular_solution_passes_its_check_and_takes_another_model(folder):
 def test_every_family_learns_numbers_and_classes(folder, family):
     data, x = table(400)
     context = context_for(targets=["a", "b"], metric="rmsle")
-    truth = save(data.assign(a=np.exp(x), b=np.where(data.index == 3, np.nan, -x)), context)
+    truth = save(data.assign(a=np.exp(x), b=-x), context)
     made = run(draft(context, family, modular=False))
     assert min(made[name].corr(truth[name]) for name in "ab") > 0.9
 

@@ -206,7 +206,7 @@ def test_a_users_repository_is_reproduced_by_their_command(run, capsys):
     run.folder.patch.touch()
     show_status(run.stop(), as_json=False)
     out = capsys.readouterr().out
-    assert f"cd {run.folder.best} && make score" in out and "0.6 for your repository" in out
+    assert f"cd {run.folder.best} && make score" in out and "unchanged, scored 0.6" in out
     assert "best.patch" in out and "submission.csv" not in out
 
 
