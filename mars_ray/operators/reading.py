@@ -11,7 +11,7 @@ from mars_ray.prompts.reading import check_files, find_blocks
 from mars_ray.prompts.request import Reader
 from mars_ray.search.lessons import Lesson, citations
 from mars_ray.solution.edits import apply
-from mars_ray.solution.files import Files, changed_functions, only_reseeds
+from mars_ray.solution.files import Files, changed_names, only_reseeds
 
 CITATION_LINE = re.compile(r"[*_`]*\blessons[*_]*:[*_ ]*(none|\[?[SD]\d+).*$", re.IGNORECASE | re.MULTILINE)
 
@@ -37,8 +37,8 @@ def edits(context: Context, files: Files, lessons: Sequence[Lesson], needs: str 
         models_of(context, edited)
         if only_reseeds(files, edited):
             raise ValueError("It changes only random seeds, and a lucky seed is no better solution.")
-        if changed := changed_functions(files, edited, context.rules.locked_functions):
-            raise ValueError(f"It changes {changed[0]}, which computes the score and is protected.")
+        if changed := changed_names(files, edited, context.rules.locked_names):
+            raise ValueError(f"It changes {changed[0]}, which is part of the scoring and is protected.")
         return _change(prose, lessons, edited)
 
     return read

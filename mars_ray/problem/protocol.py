@@ -41,7 +41,7 @@ class Rules:
     model_lists: Sequence[str]  # the files that name Hugging Face models; authors are told of the first
     angles: Sequence[str]  # where concurrent improvements of one node may each look
     families: Sequence[str] = ()  # the themes of drafts. With none, a model analyses the data and lists some.
-    locked_functions: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by file
+    locked_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by file
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,8 @@ def _node(node: e.Node, state: State) -> str:
     if node.score is None:
         return f"{head} is {node.status}: {why_buggy(node)}"
     best = ", a new best" if state.best is node else ""
-    return f"{head} scored {text.score(node.score)}{best}: {text.one_line(node.plan, WIDTH)}"
+    label = f"{node.label} " if node.label else ""
+    return f"{head} scored {label}{text.score(node.score)}{best}: {text.one_line(node.plan, WIDTH)}"
 
 
 def _first_doubt(node: e.Node, state: State) -> list[str]:
@@ -104,7 +105,7 @@ def closing(folder: RunFolder, state: State, status: overview.Status) -> list[tu
             ("Validation" if final else "Measured", f"{own}{summary.score_note}"),
             ("Ending", overview.submission(state)),
         ]
-        rows.append(("Also", ", ".join(f"{name} {value:.3g}" for name, value in best.numbers.items())))
+        rows.append(("Also", ", ".join(f"{name} {value:.4g}" for name, value in best.numbers.items())))
     elif state.nodes:
         last = state.nodes[len(state.nodes)]
         rows += [("Last fault", why_buggy(last)), ("Its log", str(folder.log(last.id)))]

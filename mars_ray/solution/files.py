@@ -47,23 +47,34 @@ def imports(source: str) -> set[str]:
     return found - {""}
 
 
-def changed_functions(before: Files, after: Files, watched: Mapping[str, Sequence[str]]) -> list[str]:
-    """Return those of the watched functions, given by file, that are not defined as they were."""
+def definitions(path: str, source: str, name: str) -> list[str]:
+    """Return what a file defines a name as: at the top level of Python, or as a key in a file of settings."""
+    if not path.endswith(".py"):
+        return re.findall(rf"""\b{re.escape(name)}["']? *[:=] *([^\s,}}]+)""", source)
 
-    def bindings(source: str, name: str) -> list[str]:
-        return [
-            ast.dump(statement)
-            for statement in syntax_tree(source).body
-            if getattr(statement, "name", None) == name
-            or any(getattr(target, "id", None) == name for target in getattr(statement, "targets", ()))
-            or any((alias.asname or alias.name) == name for alias in getattr(statement, "names", ()))
+    def names(node: ast.AST) -> list[object]:
+        targets = [*getattr(node, "targets", ()), getattr(node, "target", None)]
+        aliases = [
+            alias.asname or alias.name for alias in getattr(node, "names", ()) if isinstance(alias, ast.alias)
         ]
+        return [getattr(node, "name", None), *(getattr(target, "id", None) for target in targets), *aliases]
 
     return [
-        f"{name}() in {path}"
+        f"Import {getattr(node, 'module', '')}"
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        else ast.dump(node)
+        for node in syntax_tree(source).body
+        if name in names(node)
+    ]
+
+
+def changed_names(before: Files, after: Files, watched: Mapping[str, Sequence[str]]) -> list[str]:
+    """Return those of the watched names, given by file, that are not defined as they were."""
+    return [
+        f"{name} in {path}"
         for path, names in watched.items()
         for name in names
-        if bindings(before.get(path, ""), name) != bindings(after.get(path, ""), name)
+        if definitions(path, before.get(path, ""), name) != definitions(path, after.get(path, ""), name)
     ]
 
 

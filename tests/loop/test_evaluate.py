@@ -75,5 +75,5 @@ def test_neither_a_seed_nor_the_scoring_code_may_change(repo, run_dir):
     author = Edits(("SEED = 1", "SEED = 2"), ("abs(y - p)", "0"))
     evaluated(author, repo(evaluate, **files), run_dir, "budget.nodes=2", ONE_BY_ONE)
     _, second, third = author.asked("improve")[:3]
-    assert "only random seeds" in second and "rmse() in model.py" in third
+    assert "only random seeds" in second and "rmse in model.py" in third
     assert "metrics.py" in assert_whole(run_dir).task.protected

@@ -1,10 +1,11 @@
-"""Finding the score in what a command prints."""
+"""Finding the score in what a command prints, and the code that computes it."""
 
 import pytest
 
 from mars_ray.errors import InputError
 from mars_ray.problem.protocol import Invalid
 from mars_ray.problem.repository.output import first_reading
+from mars_ray.problem.repository.scoring_code import scoring_code
 from mars_ray.settings import TaskSettings
 
 
@@ -50,6 +51,10 @@ def test_with_no_number_named_the_last_is_the_score(stdout, settings, label):
         ("auc: 0.9\nsize: 3", {"at_most": {"size": 5}}),
         ("auc: 0.9\nsize: 3", {"metric": "auc", "at_most": {"weight": 5}}),
         ("train auc: 0.9\ntest auc: 0.8", {"metric": "auc"}),
+        ("fold=0 auc=0.9\nfold=1 auc=0.7\nmean_auc=0.8", {"metric": "auc"}),
+        ("epoch 3 auc: 0.9\nAUC on test set is 0.8", {"metric": "auc"}),
+        ("auc: 0.9\nelapsed: 0.5", {}),
+        ("auc: 0.9\nFinished.", {}),
         ("latency_ms: 2\nsize: 3", {"goal": "Cut the latency."}),
     ],
 )
@@ -62,3 +67,21 @@ def test_a_doubt_stops_the_run(stdout, settings):
 def test_a_solution_must_print_a_finite_score(later):
     with pytest.raises(Invalid, match="finite"):
         reading("loss: 2\nloss: 1").read(later)
+
+
+def test_a_number_in_another_unit_is_not_the_same_number():
+    with pytest.raises(Invalid, match=r"latency \(ms\)"):
+        reading("latency: 900 ms\nauc: 1", at_most={"latency": 950}).read("latency: 1.6 s\nauc: 1")
+
+
+def test_what_the_evaluation_measures_with_is_found_through_scripts_and_helpers():
+    files = {
+        "run.sh": "python prepare.py && python check.py",
+        "prepare.py": "",
+        "check.py": "import model, utils\nn = load('c.json')['n_test']\nprint(utils.quality(model.DEPTH, utils.SPLIT))",
+        "model.py": "DEPTH = 3",
+        "utils.py": "import math\nBAND = 2\nSPLIT = 1\nRATE = 3\ndef quality(y, pred):\n    return math.log(BAND)",
+        "c.json": '{"n_test": 40, "depth": 2}',
+    }
+    names = {"utils.py": ["BAND", "SPLIT", "quality"], "c.json": ["n_test"]}
+    assert scoring_code(files, ["run.sh"]) == ({"check.py"}, names)

@@ -15,11 +15,17 @@ from mars_ray.problem.protocol import Invalid
 from mars_ray.settings import TaskSettings
 
 NUMBER = r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|[-+]?(?i:nan|inf)\b"
-LABELLED = re.compile(
-    rf"""\b([A-Za-z][\w@ ()./-]{{0,60}}?)["']?\s*[:=]\s*(?:np\.float\d+\()?((?>{NUMBER}))(?![-:,./]\d)"""
+UNIT = (
+    r"[mun\u00b5]?s|sec|seconds|min|[kKMG]?i?B"  # it joins the label, so that 1.6 s is not taken for 1.6 ms
 )
+LABELLED = re.compile(
+    rf"""\b([A-Za-z][\w@ ()./-]{{0,60}}?)["']?\s*(?:[:=]| is )\s*(?:np\.float\d+\()?((?>{NUMBER}))(?![-:,./]\d)"""
+    rf"(?: ?({UNIT})\b(?! *[:=]))?"
+)
+TIMES = {"elapsed", "time", "took", "duration", "runtime", "seconds"}
 UNITS = {"ms", "s", "sec", "seconds", "kb", "mb", "gb", "bytes", "mean", "n", "num"}
 QUALIFIERS = {"val", "valid", "validation", "test", "cv", "final", "avg", "total", "model"}
+FORMS = "Numbers are read as `name: 0.9`, `name=0.9` or JSON."
 MAX_LINE, MAX_NUMBERS = 2000, 50
 
 Printed = list[tuple[str, float]]  # labels and numbers in order. A number alone on its line has the label "".
@@ -63,7 +69,12 @@ def first_reading(settings: TaskSettings, stdout: str) -> Reading:
     def find(name: str, setting: str) -> str:
         if len(found := _matching(name, labels)) != 1:
             raise InputError(
-                f"{setting}: {shown}, and {'several' if found else 'none'} of these could be {name}."
+                f"{setting}: {shown}, and {'several' if found else 'none'} of these could be {name}. {FORMS}"
+            )
+        own = next(line for line in lines[::-1] if found[0] in dict(line))
+        if counts[found[0]] > 1 and len(own) > 1:  # such as a line for each fold, or for each model
+            raise InputError(
+                f"{setting}: {shown}, with {found[0]} on {counts[found[0]]} lines. Name a number that it prints once."
             )
         return found[0]
 
@@ -72,13 +83,20 @@ def first_reading(settings: TaskSettings, stdout: str) -> Reading:
     if settings.metric and (_matching(settings.metric, labels) or (labels and not is_plain)):
         label = find(settings.metric, "task.metric")
     elif not last:
-        raise Invalid(
-            f"The last line that it printed is not a number: {stdout.rpartition(chr(10))[2][:200]!r}"
+        raise InputError(
+            f"{shown}, and its last line holds no score: {stdout.rpartition(chr(10))[2][:200]!r}. {FORMS} "
+            "If the score is on an earlier line, name it with task.metric=NAME."
         )
     else:
         label = last[-1][0]
         named = _named_first(settings.goal or "", [each for each in labels if each not in limited.values()])
-        if len(last) > 1 or label in limited.values() or (named not in (None, label) and not settings.metric):
+        is_time = settings.higher_is_better and TIMES & set(_words(label)) and labels[1:]
+        if (
+            len(last) > 1
+            or is_time
+            or label in limited.values()
+            or (named not in (None, label) and not settings.metric)
+        ):
             hint = f", and the goal names {named}" if named else ""
             raise InputError(f"{shown}{hint}. Say which is the score with task.metric=NAME.")
     return Reading(
@@ -99,8 +117,13 @@ def _lines(stdout: str) -> list[Printed]:
                 start = end
                 continue
         text = line[0].strip()[:MAX_LINE]
-        pairs = [("", text)] if re.fullmatch(NUMBER, text) else LABELLED.findall(text)
-        found.append([(label.strip(), float(number.replace(",", ""))) for label, number in pairs])
+        pairs = [("", text, "")] if re.fullmatch(NUMBER, text) else LABELLED.findall(text)
+        found.append(
+            [
+                (label.strip() + f" ({unit})" * bool(unit), float(number.replace(",", "")))
+                for label, number, unit in pairs
+            ]
+        )
     return found
 
 

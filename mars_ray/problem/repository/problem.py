@@ -57,17 +57,16 @@ class RepositoryProblem:
         score = (
             f"the `{settings.metric}` that it prints" if settings.metric else "the last number that it prints"
         )
-        scoring = [
-            f"{name}() in {path}" for path, own in repository.protected_functions.items() for name in own
-        ]
+        scoring = [f"{name} in {path}" for path, own in repository.protected_names.items() for name in own]
         kept = ", ".join([*repository.protected, *scoring][:10])
         self.facts = TaskFacts(
             goal=settings.goal or f"Improve the score that `{command}` prints for this repository.",
             metric=settings.metric or "score",
             higher_is_better=settings.higher_is_better,
             measured=f"Scored by `{command}`: {score}.",
-            notes=[f"Solutions may not change {kept}. Name any other scoring code in task.protect."]
-            * bool(kept),
+            notes=[
+                f"Protected from edits: {kept or 'nothing'}. Name any other scoring code in task.protect."
+            ],
             contents="\n".join(repository.assets[:100]),
             command=command,
             protected=repository.protected + repository.assets,
@@ -86,7 +85,7 @@ class RepositoryProblem:
             model_lists=model_lists(repository),
             angles=ANGLES,
             families=["a method that differs in kind from the present one"],
-            locked_functions=repository.protected_functions,
+            locked_names=repository.protected_names,
         )
         self.given: Given | None = Given(repository.files, repository.patch_prefix)
         self.inputs: Mapping[str, Input] = {"repository": Assets(repository, folder)}

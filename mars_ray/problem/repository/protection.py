@@ -47,7 +47,11 @@ def _words(command: str) -> set[str]:
     except ValueError as error:
         raise InputError(f"task.evaluate: {error}.") from None
     modules = {word.replace(".", "/") + end for word in words for end in (".py", "/__main__.py")}
-    return {word.split("::")[0] for word in words} | modules
+    return (
+        {word.split("::")[0] for word in words}
+        | modules
+        | ({"Makefile", "makefile"} if "make" in words else set())
+    )
 
 
 def _resolve(name: str, symlinks: Mapping[str, str]) -> str:

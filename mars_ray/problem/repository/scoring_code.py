@@ -5,38 +5,60 @@ import re
 from collections.abc import Collection
 from pathlib import PurePosixPath
 
-from mars_ray.solution.files import Files, imports, syntax_tree
+from mars_ray.solution.files import Files, definitions, imports, syntax_tree
 
 SCORING = re.compile(
-    r"(?i)(^|_)(metrics?|scorer?s?|scoring|eval|evaluation|grader?|grading|accuracy|auc|auroc|f1|r?msl?e|mae|mape|ndcg)(_|$)"
+    r"(?i)(^|_)(metrics?|scorer?s?|scoring|eval|evaluation|grader?|grading|bench|benchmark"
+    r"|accuracy|auc|auroc|f1|r?msl?e|mae|mape|ndcg)(_|$)"
 )
+SETTINGS = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg")
+MEASURING = re.compile(r"(?i)(?<!samples)(^|_)(tol|tolerance|test|holdout|split|k?folds?|eval|cases)(_|$)")
 
 
 def scoring_code(files: Files, protected: Collection[str]) -> tuple[set[str], dict[str, list[str]]]:
-    """Return more files to protect, and functions to protect in files that stay editable.
+    """Return more files to protect, and the names to protect in files that stay editable.
 
-    A file counts if a protected one imports or runs it, and it is named for scoring.
-    A function counts if a protected file imports it, and it is named for scoring or takes true and predicted values.
+    A file counts if a protected one uses it and it is named for scoring, or it is what a protected script runs.
+    A function counts if it is named for scoring or takes true and predicted values. A constant counts if such a
+    function reads it, or a protected file does and it is named like `tolerance` or `n_test`.
     """
     pending, found = [name for name in files if name in protected], set[str]()
-    functions: dict[str, list[str]] = {}
+    names: dict[str, list[str]] = {}
     while pending:
         name = pending.pop()
-        for other in _used(files, name):
-            if other in found or other in protected:
-                continue
-            if SCORING.search(PurePosixPath(other).stem):
+        used = _used(files, name)
+        scoring = [
+            other for other in used if other.endswith(".py") and SCORING.search(PurePosixPath(other).stem)
+        ]
+        if not name.endswith(".py"):
+            scoring = (
+                scoring or sorted(used, key=lambda other: files[name].rindex(PurePosixPath(other).name))[-1:]
+            )
+        for other in (other for other in used if other not in found and other not in protected):
+            if other in scoring:
                 found.add(other)
                 pending.append(other)
-            elif own := _scoring_functions(
-                files[name], files[other], is_helper=name in found and not _prints(files[name])
-            ):
-                functions[other] = sorted({*functions.get(other, ()), *own})
-    return found, functions
+                continue
+            own = {
+                word
+                for word in re.findall(r"\w+", files[name])
+                if MEASURING.search(word) and _sets(files[other], other, word)
+            }
+            own |= _scoring_functions(files[name], files[other], name in found and not _prints(files[name]))
+            if own and name.endswith(".py"):
+                names[other] = sorted({*names.get(other, ()), *own})
+    return found, names
+
+
+def _sets(source: str, path: str, name: str) -> bool:
+    """Whether a file gives this name a value, and no function."""
+    return any(
+        not text.startswith(("FunctionDef", "ClassDef", "Import")) for text in definitions(path, source, name)
+    )
 
 
 def _used(files: Files, name: str) -> list[str]:
-    """Return the Python files that this one imports or, in a script of another kind, names."""
+    """Return the modules and settings that a Python file uses, or the Python files that a script names."""
     if not name.endswith(".py"):
         return [
             other for other in files if other.endswith(".py") and PurePosixPath(other).name in files[name]
@@ -46,7 +68,10 @@ def _used(files: Files, name: str) -> list[str]:
         for module in imports(files[name])
         for end in (".py", "/__init__.py")
     )
-    return [other for other in files if f"/{other}".endswith(endings)]
+    settings = [
+        other for other in files if other.endswith(SETTINGS) and PurePosixPath(other).name in files[name]
+    ]
+    return [other for other in files if f"/{other}".endswith(endings)] + settings
 
 
 def _prints(source: str) -> bool:
@@ -58,7 +83,7 @@ def _called(node: ast.AST) -> str:
 
 
 def _scoring_functions(caller: str, source: str, is_helper: bool) -> set[str]:
-    """Return the functions of `source` that `caller` scores with, and those that they call in turn.
+    """Return the functions of `source` that `caller` scores with, and the functions and constants that they use.
 
     Where the caller only computes metrics, that is every function that it calls.
     """
@@ -84,7 +109,8 @@ def _scoring_functions(caller: str, source: str, is_helper: bool) -> set[str]:
         more := {_called(node) for name in found for node in ast.walk(defined[name])} & defined.keys() - found
     ):
         found |= more
-    return found
+    read = {node.id for name in found for node in ast.walk(defined[name]) if isinstance(node, ast.Name)}
+    return found | {name for name in read if _sets(source, ".py", name)}
 
 
 def _takes_answers(function: ast.FunctionDef) -> bool:

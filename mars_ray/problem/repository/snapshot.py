@@ -40,7 +40,7 @@ class Repository(BaseModel):
     symlinks: dict[str, str]  # a link -> the folder or editable file that it leads to, named from the root
     executable: list[str]
     protected: list[str]
-    protected_functions: dict[str, list[str]] = {}  # by editable file
+    protected_names: dict[str, list[str]] = {}  # by editable file
     patch_prefix: str  # the root's path in its git work tree, with a trailing slash, or ""
 
     @property
@@ -126,7 +126,7 @@ def snapshot(settings: TaskSettings, reserved: tuple[str, ...], redact: Callable
     files = {name: files[name] for name in sorted(files) if name in found}
     symlinks = _reaching(symlinks, found)
     protected = protected_paths(settings, found, symlinks)
-    scoring, functions = scoring_code(files, [name for name in files if is_within(name, protected)])
+    scoring, names = scoring_code(files, [name for name in files if is_within(name, protected)])
     if not all(is_within(name, [*protected, *scoring]) for name in files if name.endswith(".py")):
         protected = sorted({*protected, *scoring})  # otherwise scoring.py is what there is to improve
     if all(is_within(name, protected) for name in files):
@@ -144,7 +144,7 @@ def snapshot(settings: TaskSettings, reserved: tuple[str, ...], redact: Callable
         symlinks=symlinks,
         executable=[name for name in [*files, *copied] if found[name].executable],
         protected=protected,
-        protected_functions=functions,
+        protected_names=names,
         patch_prefix=checkout.patch_prefix(root),
     )
 

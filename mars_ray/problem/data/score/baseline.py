@@ -22,13 +22,17 @@ def baseline(
     if not (series and partition.forward and form.kind == "number"):
         return "a constant prediction", np.repeat(constant, partition.is_sealed.sum(), axis=0)
     labelled, count = dataset.labelled, len(dataset.labelled)
-    moments, steps = np.unique(
-        times(dataset.train.column(series.time).take(labelled), series.time), return_inverse=True
-    )
-    days = np.nanmean(np.diff(moments)) / 86400e6  # in a step; next to none where times are no dates
+    cells = dataset.train.column(series.time).take(labelled)
+    moments, places = np.unique(times(cells, series.time), return_inverse=True)
+    pause = np.median(pauses := np.diff(moments))
+    steps = np.cumsum([0, *np.maximum(1, np.round(pauses / pause))]).astype(int)[places]  # absent times count
+    span, days = (
+        steps.max() + 1,
+        np.ptp(moments) / steps.max() / 86400e6,
+    )  # next to no days where times are no dates
     seasons = [round(cycle / days - 0.01) for cycle in CYCLES] if days > 1e-6 else SEASONS
     own = row_codes((dataset.train.column(name).take(labelled) for name in series.columns), count)
-    order = np.argsort(keys := own * count + steps)
+    order = np.argsort(keys := own * span + steps)
     origins = np.array(
         [steps[partition.training(number)].max() for number in range(partition.count + partition.sealed)]
     )
