@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
-from mars_ray.errors import InputError, Stop
+from mars_ray.errors import InputError, NoMoreCalls, Stop
 from mars_ray.execution.outputs import remove
 from mars_ray.execution.workspace import Workspace
 from mars_ray.loop import ending, signals
@@ -179,7 +179,12 @@ class Driver:
         except TimeoutError:
             return Stop("time")
         if (explored := self._state.explored) is None:
-            await self._record(explored := await explore(run))
+            try:
+                await self._record(explored := await explore(run))
+            except NoMoreCalls as error:  # the user's own code needs no model
+                return await Search(
+                    run, self._state, self._deadline, Reflection(run, reflections), error
+                ).search()
         run = replace(run, context=replace(run.context, analysis=explored.analysis))
         reflection = Reflection(run, reflections)
         reflection.take_up(self._state)

@@ -21,8 +21,10 @@ NEARLY_OVER = 600  # seconds; a run with less than this left costs too little to
 
 
 class Search:
-    def __init__(self, run: Run, state: State, deadline: float, reflection: Reflection) -> None:
-        """`state` is the run as the journal left it."""
+    def __init__(
+        self, run: Run, state: State, deadline: float, reflection: Reflection, halt: Stop | None = None
+    ) -> None:
+        """`state` is the run as the journal left it. With `halt`, only the user's own code runs."""
         self._run, self._deadline, self._reflection = run, deadline, reflection
         self._expansions, self._streaks = Group(), Streaks()
         self._commitments = Commitments(run.asker.caller, run.settings.llm.model)
@@ -35,7 +37,7 @@ class Search:
         ]
         self._leaders: list[Node] = []
         self._reserve = 0.0
-        self._halt: Stop | None = None  # once set, nothing new starts, and what is in flight finishes
+        self._halt = halt  # once set, nothing new starts, and what is in flight finishes
         self._follow(state.leaders)
 
     async def search(self) -> Stop:

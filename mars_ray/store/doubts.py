@@ -38,7 +38,7 @@ def near_perfect(task: TaskFacts, score: float | None) -> str | None:
         return None
     return (
         f"The score is all but perfect on {task.validation_rows:,} rows. Check that no feature or side table holds "
-        "what is known only afterwards; task.exclude removes a column."
+        "what is known only afterwards (task.exclude), and that no subject has several rows (task.split_column)."
     )
 
 

@@ -13,7 +13,9 @@ from problem.builders import put
 from scripted import finish, resume, search
 
 from mars_ray import api
+from mars_ray.config import settings_from
 from mars_ray.errors import InputError
+from mars_ray.loop.in_process import InProcess
 from mars_ray.problem.data import problem
 from mars_ray.solution.blocks import Replace, render
 
@@ -183,3 +185,18 @@ def test_a_frame_keeps_its_index_and_its_ids(data, run_dir):
     search(author, data, run_dir, "budget.nodes=1", *QUICK)
     rows = pd.DataFrame({"x": [1.5, 2], "id": [9, 3]}, index=["p", "q"])
     assert api.load(run_dir).predict(rows).equals(rows[["id"]].assign(y=[3.0, 4.0]))
+
+
+def test_a_users_own_solution_for_images_needs_no_model_and_predicts_a_folder(run_dir, tmp_path):
+    predict = """\
+import csv
+rows = [(row["id"], open("input/" + row["file"]).read()[0]) for row in csv.DictReader(open("input/test.csv"))]
+csv.writer(open("submission.csv", "w")).writerows([("id", "label"), *rows])
+"""
+    put(tmp_path / "repo", {"main.py": "", "predict.py": predict})
+    put(tmp_path / "data", {f"{name}/{n}.png": f"{name}{n}" for name in "ab" for n in range(50)})
+    put(tmp_path / "new", {"one.png": "b?", "two.png": "a?"})
+    more = f"task.repo={tmp_path}/repo", f"task.data={tmp_path}/data", f"run_dir={run_dir}"
+    run = api.start(settings_from(["llm=offline", *more]), backend=InProcess())
+    assert (run.result.stop_reason, run.result.final_score) == ("model", 1)
+    assert run.predict(tmp_path / "new").values.tolist() == [["one.png", "b"], ["two.png", "a"]]

@@ -61,6 +61,9 @@ def test_events_are_summarised_for_each_customer(tmp_path):
     pd.DataFrame({"ID": ["a", "b"]}).to_csv(new / "next week.csv", index=False)
     with pytest.raises(InputError, match=r"also needs 'events\.csv'"):
         run.predict(new)
-    events[:9].assign(customer_id="b", kind="complain").to_csv(new / "Events.csv", index=False)
+    events[:9].assign(customer_id="b", kind="Complain ").to_csv(new / "Events.csv", index=False)
     quiet, unhappy = run.predict(new).churn
     assert quiet < 0.5 < unhappy
+    pd.DataFrame({"id": range(900, 950)}).to_csv(new / "next week.csv", index=False)
+    with pytest.raises(InputError, match="entries for 0% of these rows"):
+        run.predict(new)

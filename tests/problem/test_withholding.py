@@ -133,7 +133,14 @@ def test_events_end_at_their_rows_own_time(make, data, scratch, name, has_test, 
     offsets = [(row, late) for n, row in enumerate(rows) for late in (-2, -1, 0, 3) if late < 0 or n < 120]
     write(
         data / "events.csv",
-        [{"id": row["id"], "at": day(10 + (int(row["id"]) - 1) % 20 + late)} for row, late in offsets],
+        [
+            {
+                "id": row["id"],
+                "opened": day(-int(row["id"])),
+                "at": day(10 + (int(row["id"]) - 1) % 20 + late),
+            }
+            for row, late in offsets
+        ],
     )
     task = make(target="y")
     assert len(read(task.views[0].build(scratch) / "events.csv")) == (300 if is_cut else 540)
@@ -165,3 +172,31 @@ def test_a_leak_is_named_and_can_be_excluded(make, data, scratch):
 def test_a_perfect_score_on_a_handful_of_rows_may_be_luck(make, data):
     write(data / "t.csv", examples())
     assert not make(target="y").is_perfect(1)
+
+
+def test_a_lag_that_runs_out_in_the_test_rows_is_for_training_only(make, data):
+    rows = [
+        {
+            "id": 9 * n + s,
+            "date": day(n),
+            "shop": s,
+            "lag": n if n <= 60 else "",
+            "note": "" if n % 2 else "x",
+            "y": n + 1.5,
+        }
+        for n in range(68)
+        for s in range(3)
+    ]
+    kaggle(data, rows[:180], rows[180:])
+    assert make().facts.layout.train_only == ["lag"]
+
+
+@pytest.mark.parametrize(("key", "known"), [("h{}", 15), ("{}.25", 0)])
+def test_mostly_new_subjects_in_the_test_rows_make_a_split_by_group(make, data, key, known):
+    def rows(subjects, start):
+        return [
+            row | {"who": key.format(subjects[n % 60])} for n, row in enumerate(examples(240, start=start))
+        ]
+
+    kaggle(data, rows(range(60), 1), rows(range(60 - known, 120 - known), 1001))
+    assert make().facts.split_column == "who"

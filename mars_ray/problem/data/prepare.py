@@ -22,6 +22,7 @@ from mars_ray.problem.data.layout.ids import with_safe_ids
 from mars_ray.problem.data.layout.series import Panel, with_future
 from mars_ray.problem.data.layout.sides import with_sides
 from mars_ray.problem.data.layout.sources import UnknownLayout
+from mars_ray.problem.data.layout.timeline import without_lags
 from mars_ray.problem.data.layout.vetting import shared_files, vet
 from mars_ray.problem.data.partition import Partition
 from mars_ray.problem.data.read.files import MADE, DataFiles
@@ -148,9 +149,12 @@ def _completed(
             raise InputError("task.exclude: a forecast needs its columns of times and series")
         panel = None
     dataset, others = without_columns(dataset, found.others, excluded)
-    if panel and decisions.horizon:
+    if time and dataset.test:
+        with suppress(ValueError):
+            dataset, notes = without_lags(dataset, time)
+    elif panel and decisions.horizon:
         dataset, notes = with_future(dataset, panel, decisions.horizon, others)
-    elif panel and not dataset.test:
+    elif panel:
         notes = ["No horizon is known, so no future rows are forecast. For those, set task.horizon."]
     dataset, withheld = with_sides(dataset, others, time)
     dataset, renamed = with_safe_ids(dataset, decisions.split_column)

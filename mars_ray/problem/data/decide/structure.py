@@ -76,22 +76,37 @@ def _repeats(cells: pa.Array) -> bool:
 
 
 def unseen_groups(dataset: Dataset) -> list[str]:
-    """Columns whose test values are new, though a random row would repeat a known one. Coarsest first."""
+    """Columns whose test values are often new, though a random row would repeat a known one. Coarsest first.
+
+    A measurement counts too: where a join repeats a customer's figures, they name the customer.
+    """
     if not (test := dataset.test):
         return []
     found: list[tuple[bool, int, str]] = []
     for column in dataset.schema.features:
-        if pc.is_in(first := test.head[column][:100], dataset.train.head[column]).true_count > len(first) / 2:
+        if pc.is_in(first := test.head[column][:100], dataset.train.head[column]).true_count > 0.85 * len(
+            first
+        ):
             continue
-        ours, theirs = dataset.train.head[column], present(test.head[column])
-        is_name = (
-            len(theirs) and all_match(theirs[:100], r"^.{1,64}$") and not has_fractions(numbers(theirs[:100]))
-        )
-        if is_name and (positions(theirs, ours) < 0).mean() > 0.9 and len(found) < 20:
+        theirs = present(test.head[column])
+        if len(found) == 20 or not len(theirs) or not all_match(theirs[:100], r"^.{1,64}$"):
+            continue
+        if not has_fractions(numbers(theirs[:100])) or _are_new(dataset.train.sample[column], theirs):
             ours, theirs = (pc.utf8_lower(table.column(column)) for table in (dataset.train, test))
-            usable = _repeats(ours) and (positions(theirs, ours) < 0).mean() > 0.9
-            found.append((not usable, len(pc.unique(ours)), column))
+            found.append((not _are_new(ours, theirs), len(pc.unique(ours)), column))
     return [column for unusable, _, column in sorted(found) if not unusable]
+
+
+def _are_new(ours: pa.Array, theirs: pa.Array) -> bool:
+    """Whether many more of `theirs` are unknown than of further rows like `ours`, whose values repeat."""
+    counts = pc.value_counts(ours).field("counts").to_numpy()
+    by_chance, new = (
+        (counts == 1).sum() / len(ours),
+        float((positions(present(theirs), ours) < 0).sum() / len(theirs)),
+    )
+    return bool(
+        _repeats(ours) and (new > 0.9 or (len(counts) >= 20 and len(theirs) >= 20 and new > by_chance + 0.25))
+    )
 
 
 def _named_group(dataset: Dataset, goal: str) -> str | None:

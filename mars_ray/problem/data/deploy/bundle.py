@@ -40,6 +40,10 @@ class Bundle(BaseModel):
     sides: dict[str, list[str]]  # each side table's columns
     numbers: list[str]  # the columns that hold numbers
     dates: dict[str, str]  # the format of each column of dates
+    categories: dict[str, list[str]]  # the values of each column that has few
+    coverage: dict[
+        str, float
+    ]  # for each side table about rows, the share of the labelled ones that are in it
     models: list[Model] = []
 
     @property
@@ -54,6 +58,8 @@ class Bundle(BaseModel):
 
     @classmethod
     def load(cls, best: Path) -> "Bundle":
+        if not best.is_dir():
+            raise InputError(f"There is no {best}: the run has no answer.")
         try:
             return cls.model_validate_json((best / DEPLOY / BUNDLE).read_bytes())
         except FileNotFoundError:

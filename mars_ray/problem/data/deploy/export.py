@@ -18,7 +18,7 @@ from mars_ray.execution.workspace import Workspace
 from mars_ray.problem.cache import once
 from mars_ray.problem.data.deploy import predicting
 from mars_ray.problem.data.deploy.bundle import BUNDLE, DEPLOY, KEPT, Bundle, Model
-from mars_ray.problem.data.read.cells import numbers, present
+from mars_ray.problem.data.read.cells import numbers, positions, present
 from mars_ray.problem.data.read.dates import looks_like_dates, readings
 from mars_ray.problem.data.read.files import link_or_copy
 from mars_ray.problem.data.read.names import listed
@@ -27,6 +27,7 @@ from mars_ray.problem.data.views.links import link_all, linker
 from mars_ray.problem.data.views.write import write_side
 from mars_ray.solution.files import Files, imports
 
+MAX_CATEGORIES = 200
 READERS = ("numpy", "pandas", "pyarrow", "pydantic", "openpyxl")  # what deploy/ itself needs
 MAIN = f"""\
 from pathlib import Path
@@ -127,7 +128,7 @@ class Exporter:
         schema, train = dataset.schema, dataset.train
         ids = {schema.id_column, *schema.keys, *schema.references}
         ids |= {column for side in schema.sides.values() for column in side.references}
-        numeric, dates = [], dict[str, str]()
+        numeric, dates, categories = [], dict[str, str](), dict[str, list[str]]()
         for table, columns in [
             (train, [schema.id_column, *schema.features]),
             *((t, t.columns) for t in dataset.sides.values()),
@@ -142,6 +143,11 @@ class Exporter:
                             pc.unique(present(table.sample[name]))[:5000].to_pylist(), name
                         )
                         dates |= {} if "%z" in form.lower() else {name: form}
+                elif name not in ids and pc.count_distinct(cells).as_py() <= min(
+                    MAX_CATEGORIES, len(cells) / 2
+                ):
+                    known = table.distinct(name)[: 5 * MAX_CATEGORIES].to_pylist()
+                    categories[name] = sorted({*known, *categories.get(name, ())})
         if layout and layout.series and layout.series.time_format and layout.series.time in dates:
             dates[layout.series.time] = layout.series.time_format
         return Bundle(
@@ -155,4 +161,15 @@ class Exporter:
             sides={name: table.columns for name, table in dataset.sides.items()},
             numbers=numeric,
             dates=dates,
+            categories=categories,
+            coverage={
+                name: float(
+                    (
+                        positions(dataset.ids.take(dataset.labelled), dataset.sides[name].column(side.owner))
+                        >= 0
+                    ).mean()
+                )
+                for name, side in schema.sides.items()
+                if side.owner
+            },
         )

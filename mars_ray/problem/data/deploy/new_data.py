@@ -1,9 +1,12 @@
 """Reading new raw data as the training data was read."""
 
+import sys
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from mars_ray.errors import InputError
 from mars_ray.problem.data.dataset import Dataset
@@ -14,13 +17,14 @@ from mars_ray.problem.data.layout.ids import as_view_ids
 from mars_ray.problem.data.layout.sides import family_of
 from mars_ray.problem.data.layout.sources import UnknownLayout, is_submission, table_names
 from mars_ray.problem.data.layout.timeline import until_snapshot
-from mars_ray.problem.data.read.cells import numbers, present, texts
+from mars_ray.problem.data.read.cells import MISSING, numbers, positions, present, texts
 from mars_ray.problem.data.read.dates import respelled
 from mars_ray.problem.data.read.files import DataFiles
 from mars_ray.problem.data.read.formats import NotATable
 from mars_ray.problem.data.read.names import listed, name_key, part_of
 from mars_ray.problem.data.read.numerals import with_plain_numbers
 from mars_ray.problem.data.read.tables import Table, memory_table, open_table
+from mars_ray.problem.data.reproduce import canonical
 
 
 def read_new_data(bundle: Bundle, data: Path, scratch: Path) -> Dataset:
@@ -47,9 +51,11 @@ def read_new_data(bundle: Bundle, data: Path, scratch: Path) -> Dataset:
 
     tables = [rows, *sides.values()]
     kept = {column for table in tables for column in table.columns} - set(bundle.numbers)
-    rows, *plain = (
-        _checked(bundle, table) for table in with_plain_numbers(tables, kept, None, schema.marks)[0]
-    )
+    try:
+        tables = with_plain_numbers(tables, kept, None, schema.marks)[0]
+    except InputError as error:
+        raise InputError(f"{str(error).partition(' Set task.')[0]} Write its numbers as 1234.5.") from None
+    rows, *plain = (_checked(bundle, table) for table in tables)
     ids = rows.column(schema.id_column) if bundle.has_ids else texts(np.arange(rows.rows))
     require_unique(ids, rows.name, schema.id_column)
     paths = {name: _paths(index, rows, column) for name, column in bundle.files.items()}
@@ -76,7 +82,45 @@ def read_new_data(bundle: Bundle, data: Path, scratch: Path) -> Dataset:
             if side.snapshot and schema.snapshot
             else table
         )
+        if side.owner:
+            _check_coverage(sides[name], side.owner, ids, bundle.coverage[name])
+    if unused := [
+        name for name in names if name not in (rows.name, *side_names.values()) and part_of(name) != "train"
+    ]:
+        _say(f"Not used: {listed(unused, 5)}.")
     return replace(dataset, sides=sides)
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def _check_coverage(table: Table, owner: str, ids: pa.Array, usual: float) -> None:
+    """Refuse a log that is about none of the rows, and mention one that is about few."""
+    share = float((positions(ids, table.column(owner)) >= 0).mean())
+    text = f"{table.name} has entries for {share:.0%} of these rows, against {usual:.0%} in training."
+    if usual * len(ids) >= 20 and not share:
+        raise InputError(f"{text} Is it the right export, with the same ids?")
+    if usual * len(ids) >= 20 and share < 0.8 * usual:
+        _say(text)
+
+
+def _as_learnt(table: Table, column: str, known: list[str]) -> pa.Array:
+    """Return a column of categories as training spelt them: `Basic` for `basic `, `True` for 1, `NA` for nothing."""
+    spellings = defaultdict(list)
+    for value in known:
+        spellings["" if value.strip() in MISSING else canonical(value)].append(value)
+    encoded = pa.concat_arrays([batch[0] for batch in table.batches([column])]).dictionary_encode()
+    values = []
+    for value in encoded.dictionary.to_pylist():
+        alike = spellings["" if value.strip() in MISSING else canonical(value)]
+        values.append(alike[0] if len(alike) == 1 and value not in known else value)
+    cells = texts(values).take(encoded.indices)
+    if (new := positions(cells, texts(known)) < 0).mean() > 0.5:
+        _say(
+            f"{table.name}: most values of {column!r}, such as {cells.filter(new)[0].as_py()!r}, were not in training."
+        )
+    return cells
 
 
 def _side_name(side: str, names: list[str]) -> str | None:
@@ -126,7 +170,7 @@ def _having(table: Table, columns: list[str]) -> Table:
 
 
 def _checked(bundle: Bundle, table: Table) -> Table:
-    """Refuse text where the model learnt numbers, and write dates as it learnt them."""
+    """Refuse text where the model learnt numbers, and write dates and categories as it learnt them."""
     for column in set(bundle.numbers) & set(table.columns):
         cells = present(table.sample[column])
         if (is_text := np.isnan(numbers(cells))).sum() > len(cells) / 2:
@@ -140,7 +184,12 @@ def _checked(bundle: Bundle, table: Table) -> Table:
         }
     except ValueError as error:
         raise InputError(f"{table.name}: {error}.") from None
-    return table.with_columns(dated, "dates")
+    named = {
+        c: _as_learnt(table, c, known)
+        for c, known in bundle.categories.items()
+        if c in table.fields and table.rows
+    }
+    return table.with_columns(dated | named, "as learnt")
 
 
 def _paths(index: FileIndex, rows: Table, column: str) -> list[str]:

@@ -15,6 +15,7 @@ from mars_ray.problem.data.deploy.bundle import DEPLOY, KEPT, Bundle, Model
 from mars_ray.problem.data.deploy.new_data import read_new_data
 from mars_ray.problem.data.read.cells import Array
 from mars_ray.problem.data.read.files import link_or_copy
+from mars_ray.problem.data.read.names import SUFFIX
 from mars_ray.problem.data.score.final import FinalSubmission
 from mars_ray.problem.data.score.submission import BadSubmission
 from mars_ray.problem.data.views.links import linker
@@ -29,6 +30,8 @@ def predict(best: Path, data: Path, out: Path, scratch: Path, run: RunPredict) -
     bundle, folder = Bundle.load(best), scratch / "input"
     if out.is_dir() or not out.absolute().parent.is_dir() or out.resolve() == data.resolve():
         raise InputError(f"{out} must be a new file, or an earlier output, in a folder that exists.")
+    if SUFFIX.search(out.name) and out.suffix.lower() != ".csv":
+        raise InputError(f"Predictions are written as CSV, so end the name of {out} in .csv.")
     dataset, form = read_new_data(bundle, data.absolute(), scratch), bundle.form
     rows = dataset.test_rows
     if any(

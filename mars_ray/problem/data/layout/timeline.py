@@ -1,4 +1,4 @@
-"""Keeping the future out of side tables: at each row's own time, and at each window of a split by time."""
+"""Keeping the future out of views: side tables are cut at each row's time and at each window, and lags are dropped."""
 
 import re
 from dataclasses import replace
@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from mars_ray.problem.data.dataset import Dataset, Side
-from mars_ray.problem.data.read.cells import Array, positions, row_codes
+from mars_ray.problem.data.read.cells import Array, is_missing, positions, row_codes
 from mars_ray.problem.data.read.dates import looks_like_dates, time_columns, times
-from mars_ray.problem.data.read.names import name_key
+from mars_ray.problem.data.read.names import listed, name_key
 from mars_ray.problem.data.read.tables import Table
 
 SNAPSHOT = re.compile(
@@ -27,7 +27,12 @@ def event_time(table: Table, side: Side, rows: Table, column: str) -> str | None
         for c in time_columns(table.head, table.columns)
         if c not in side.joins and looks_like_dates(table.head[c]) == is_dated
     ]
-    return None if has_unique_keys(table, side) else next(iter(found), None)
+    if not found or has_unique_keys(table, side):
+        return None
+    # An event's own date varies within its entity; one that a join brought along does not.
+    sample = table.sample
+    kinds = [row_codes([sample[c] for c in (*side.joins, own)], len(sample)).max() + 1 for own in found]
+    return next(own for own, count in zip(found, kinds, strict=True) if count > 0.8 * max(kinds))
 
 
 def has_unique_keys(table: Table, side: Side) -> bool:
@@ -117,3 +122,29 @@ def _lateness(dataset: Dataset, table: Table, side: Side, own: str, column: str)
         found = positions(both[size:], both[:size])
     rows = np.where(found < 0, -1, order[found])
     return rows, np.where(found < 0, np.nan, times(table.column(own), own) - moments[rows])
+
+
+def without_lags(dataset: Dataset, column: str) -> tuple[Dataset, list[str]]:
+    """Keep for training only the features that run out within the test rows, as yesterday's value does.
+
+    A withheld window would have them to its end, and so would hold its own labels. Also returns a note.
+    """
+    schema, test = dataset.schema, dataset.test
+    if not test or column not in test.fields:
+        return dataset, []
+    gappy = [c for c in schema.features if c not in schema.keys and is_missing(test.sample[c]).any()]
+    if not gappy:
+        return dataset, []
+    moments = np.nan_to_num(times(dataset.column(column), column), nan=-np.inf)
+    past, later = moments[dataset.labelled], moments[dataset.train_size :]
+    recent, last = (
+        dataset.labelled[past >= np.sort(past)[-len(past) // 10]],
+        later >= np.sort(later)[-len(later) // 10],
+    )
+    lags = []
+    for name in gappy:
+        if is_missing(test.column(name))[last].all():
+            lags += [name] * bool(is_missing(dataset.train.column(name))[recent].mean() ** last.sum() < 0.001)
+    features, train_only = [c for c in schema.features if c not in lags], [*schema.train_only, *lags]
+    note = f"The last test rows lack {listed(lags)}, so solutions get that for training only."
+    return dataset.amended(features=features, train_only=train_only), [note] * bool(lags)
