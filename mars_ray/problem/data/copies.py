@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
 
@@ -13,6 +14,7 @@ from mars_ray.problem.data.dataset import Dataset
 from mars_ray.problem.data.read.cells import Array, codes
 
 Trait = Callable[[Array], pa.Array]  # from rows to a value for each, which copies share
+HEAD_BYTES = 2**14
 MAX_RANKED = 200  # columns
 
 
@@ -64,28 +66,30 @@ def _traits(dataset: Dataset, excluded: Collection[str]) -> Iterator[Trait]:
     """Yield what tells rows apart, the cheapest and most telling first: their files if they have any."""
     columns = [paths for name, paths in dataset.paths.items() if name not in excluded]
     for paths in columns:
-        for limit in (0, 2**14, -1):
-            yield partial(_file_digests, dataset, paths, limit)
+        yield from _file_traits(dataset, paths)
     features = [] if columns else [name for name in dataset.schema.features if name not in excluded]
     variety = {name: pc.count_distinct(dataset.train.head[name]).as_py() for name in features[:MAX_RANKED]}
     for name in sorted(features, key=lambda name: -variety.get(name, 0)):
         yield partial(lambda name, rows: dataset.column(name).take(rows), name)
 
 
-def _file_digests(dataset: Dataset, paths: list[str], limit: int, rows: Array) -> pa.Array:
-    """Digest the size and the first `limit` bytes of each row's files, or all their bytes for -1."""
+def _file_traits(dataset: Dataset, paths: list[str]) -> Iterator[Trait]:
+    """Yield the size and the start of each row's files, and then the rest of those that are longer."""
+    longer: dict[int, list[str]] = defaultdict(list)
 
-    def digest(path: str) -> bytes:
-        if not limit:
-            return b"%d," % os.path.getsize(path)
-        with open(path, "rb", buffering=0) as file:
-            return (
-                hashlib.sha1(file.read(limit)) if limit > 0 else hashlib.file_digest(file, "sha1")
-            ).digest()
+    def start(row: int) -> bytes:
+        found = hashlib.sha1(b"" if paths[row] else b"row %d" % row)
+        for path in map(dataset.files.path, dataset.files_of(paths[row]) if paths[row] else ()):
+            with open(path, "rb", buffering=0) as file:
+                found.update(head := file.read(HEAD_BYTES))
+                if len(head) == HEAD_BYTES:
+                    found.update(b"%d" % os.fstat(file.fileno()).st_size)
+                    longer[row].append(path)
+        return found.digest()
 
-    return pa.array(
-        b"".join(digest(dataset.files.path(name)) for name in dataset.files_of(paths[row]))
-        if paths[row]
-        else b"row %d" % row
-        for row in rows.tolist()
-    )
+    def whole(path: str) -> bytes:
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha1").digest()
+
+    yield lambda rows: pa.array(map(start, rows.tolist()))
+    yield lambda rows: pa.array(b"".join(map(whole, longer.get(row, ()))) for row in rows.tolist())

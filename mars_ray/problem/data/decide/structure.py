@@ -83,6 +83,7 @@ def unseen_groups(dataset: Dataset) -> list[str]:
     if not (test := dataset.test):
         return []
     found: list[tuple[bool, int, str]] = []
+    measurements = 0
     for column in dataset.schema.features:
         if pc.is_in(first := test.head[column][:100], dataset.train.head[column]).true_count > 0.85 * len(
             first
@@ -91,7 +92,9 @@ def unseen_groups(dataset: Dataset) -> list[str]:
         theirs = present(test.head[column])
         if len(found) == 20 or not len(theirs) or not all_match(theirs[:100], r"^.{1,64}$"):
             continue
-        if not has_fractions(numbers(theirs[:100])) or _are_new(dataset.train.sample[column], theirs):
+        is_measurement = has_fractions(numbers(theirs[:100]))
+        measurements += is_measurement
+        if not is_measurement or (measurements <= 8 and _are_new(dataset.train.sample[column], theirs)):
             ours, theirs = (pc.utf8_lower(table.column(column)) for table in (dataset.train, test))
             found.append((not _are_new(ours, theirs), len(pc.unique(ours)), column))
     return [column for unusable, _, column in sorted(found) if not unusable]
@@ -100,13 +103,11 @@ def unseen_groups(dataset: Dataset) -> list[str]:
 def _are_new(ours: pa.Array, theirs: pa.Array) -> bool:
     """Whether many more of `theirs` are unknown than of further rows like `ours`, whose values repeat."""
     counts = pc.value_counts(ours).field("counts").to_numpy()
-    by_chance, new = (
-        (counts == 1).sum() / len(ours),
-        float((positions(present(theirs), ours) < 0).sum() / len(theirs)),
-    )
-    return bool(
-        _repeats(ours) and (new > 0.9 or (len(counts) >= 20 and len(theirs) >= 20 and new > by_chance + 0.25))
-    )
+    by_chance = (counts == 1).sum() / len(ours)
+    if len(counts) < 2 or by_chance >= 0.5:
+        return False
+    new = (positions(present(theirs), ours) < 0).sum() / len(theirs)
+    return bool(new > 0.9 or (len(counts) >= 20 and len(theirs) >= 20 and new > by_chance + 0.25))
 
 
 def _named_group(dataset: Dataset, goal: str) -> str | None:
