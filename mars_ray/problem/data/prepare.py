@@ -41,6 +41,8 @@ from mars_ray.settings import TaskSettings
 def settle(survey: Survey, proposed: Decisions) -> Decisions:
     """Apply the user's overrides and normalise names. ValueError where the proposal cannot work."""
     settings, guess = survey.settings, survey.guess
+    if proposed == guess:  # the survey has checked it
+        return guess
     if "horizon" not in proposed.model_fields_set:
         proposed = proposed.model_copy(update={"horizon": guess.horizon})
     split = settings.split or ("time" if settings.horizon or proposed.horizon else proposed.split)

@@ -47,7 +47,10 @@ def reconcile(settings: TaskSettings, found: Found | None, goal: str, proposed: 
         raise InputError(
             f"task.positive_class has no use: {name} does not take {listed(form.outputs, 3)} as two classes"
         )
-    choose_rows(settings, dataset, decisions, form)
+    # Rows are sealed by default only where that works, so it need not be tried here.
+    choose_rows(
+        settings.model_copy(update={"sealed_share": settings.sealed_share or 0}), dataset, decisions, form
+    )
     return decisions
 
 

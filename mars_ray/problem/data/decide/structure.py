@@ -94,7 +94,9 @@ def unseen_groups(dataset: Dataset) -> list[str]:
             continue
         is_measurement = has_fractions(numbers(theirs[:100]))
         measurements += is_measurement
-        if not is_measurement or (measurements <= 8 and _are_new(dataset.train.sample[column], theirs)):
+        if is_measurement and not (measurements <= 8 and _are_new(dataset.train.sample[column], theirs)):
+            continue
+        if pc.is_in(theirs, dataset.train.sample[column]).true_count < 0.85 * len(theirs):
             ours, theirs = (pc.utf8_lower(table.column(column)) for table in (dataset.train, test))
             found.append((not _are_new(ours, theirs), len(pc.unique(ours)), column))
     return [column for unusable, _, column in sorted(found) if not unusable]
