@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from author import MODEL, Author, write_task
+from author import MODEL, Author, TwoSteps, write_task
 from deployment.ray_cluster import Cluster, can_mount
 from harness import (
     assert_whole,
@@ -167,12 +167,17 @@ def test_data_that_a_worker_lacks_is_refused_before_any_model_call(cluster, tmp_
 
 
 @needs_mounts
-def test_workers_get_tables_from_the_driver(cluster):
+def test_workers_get_tables_and_trained_models_from_the_driver(cluster):
     data, run_dir = write_task(cluster.head_only / "tables"), cluster.head_only / "from-tables"
-    with ModelServer(Author()) as server:
-        more = f"task.data={data}", f"resources.address={cluster.address}", "budget.nodes=1"
+    with ModelServer(TwoSteps()) as server:
+        more = (
+            f"task.data={data}",
+            f"resources.address={cluster.address}",
+            "budget.nodes=1",
+            "ending.rerun=false",
+        )
         mars_ray(*search(cluster, server, run_dir, *more), env=cluster.env)
-    assert result(run_dir)["valid_nodes"] == 1
+    assert "as the search trained it" in result(run_dir)["final_note"]
 
 
 @needs_mounts

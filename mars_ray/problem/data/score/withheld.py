@@ -96,10 +96,11 @@ class Withheld:
 
     def interval(self, score: float, half: float, baseline: float | None) -> Interval:
         """Return a score's interval, inside the range of the metric."""
-        if score == self.perfect:  # no error in n rows leaves room for 3.7 in n
-            far = score + (0 if baseline is None else baseline - score) * min(1, 2 * 3.7 / len(self.rows))
-            return min(score, far), max(score, far)
-        low, high = around(score, half, self.perfect)
+        ends = [score] if score == self.perfect else [*around(score, half, self.perfect)]
+        if baseline is not None and (score == self.perfect or self._form.kind != "number"):
+            # A kind of row that is never got right may be absent from n rows, yet be 3.7 in n of all.
+            ends.append(score + 2 * (baseline - self.perfect) * min(0.5, 3.7 / len(self.rows)))
+        low, high = min(ends), max(ends)
         metric = self._form.built_in
         if metric and (
             metric.name in ZERO_TO_ONE
