@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import time
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, suppress
@@ -47,11 +48,21 @@ def list_outputs(folder: Path, job: Job) -> dict[str, int]:
 
 
 def remove(folder: Path) -> None:
-    """Delete a folder, whatever modes or nesting it holds."""
-    with suppress(OSError, RecursionError):
-        shutil.rmtree(folder)
-    if folder.is_symlink() or not folder.exists():
-        return
+    """Delete a folder, whatever modes or nesting it holds. A job that was just cancelled may still be changing it."""
+    for tries_left in reversed(range(5)):
+        with suppress(OSError, RecursionError):
+            shutil.rmtree(folder)
+        if folder.is_symlink() or not folder.exists():
+            return
+        try:
+            return _remove_by_force(folder)
+        except OSError:
+            if not tries_left:
+                raise
+            time.sleep(0.1)
+
+
+def _remove_by_force(folder: Path) -> None:
     folder.chmod(0o700)
     pending = [folder]
     while pending:  # Move every folder to the top, so that no path is long.

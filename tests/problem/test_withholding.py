@@ -200,3 +200,8 @@ def test_mostly_new_subjects_in_the_test_rows_make_a_split_by_group(make, data, 
 
     kaggle(data, rows(range(60), 1), rows(range(60 - known, 120 - known), 1001))
     assert make().facts.split_column == "who"
+
+
+def test_copies_of_a_text_are_found_with_no_test_rows(make, data):
+    write(data / "t.csv", [{"text": f"message {n % 100}", "y": n % 2} for n in range(300)])
+    assert "200 copies" in make(target="y").facts.measured

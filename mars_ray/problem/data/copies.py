@@ -28,7 +28,8 @@ def find_copies(dataset: Dataset, excluded: Collection[str]) -> Array | None:
     traits = list(_traits(dataset, excluded))
     for trait in traits:  # each is read for the rows that still have a twin
         own, before = codes(trait(rows)), alike.max()
-        chance *= float(((np.bincount(own) / len(own)) ** 2).sum())
+        is_content = dataset.paths or own.max() > max(50, len(dataset.labelled) / 10)  # such as a text
+        chance *= 0 if is_content else float(((np.bincount(own) / len(own)) ** 2).sum())
         alike = codes(pa.array(alike * len(rows) + own)).astype(np.int64)
         settled = settled + 1 if alike.max() == before else 0
         has_twin = np.bincount(alike)[alike] > 1
