@@ -55,7 +55,7 @@ def remove(folder: Path) -> None:
         if folder.is_symlink() or not folder.exists():
             return
         try:
-            return _remove_by_force(folder)
+            _remove_by_force(folder)
         except OSError:
             if not tries_left:
                 raise

@@ -4,6 +4,7 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import Distribution, distributions
 
@@ -28,9 +29,11 @@ def _pinned(sites: tuple[str, ...], modules: frozenset[str], names: frozenset[st
             continue
         found = next(iter(distributions(name=name, path=list(sites))), None)
         lines[name] = f"{name}=={found.version.partition('+')[0]}" if found else name  # no index has 2.1+cpu
-        for required in map(Requirement, (found and found.requires) or ()):
-            if not required.marker or required.marker.evaluate({"extra": "", "python_version": python}):
-                pending.append(required.name)
+        for line in (found and found.requires) or ():
+            with suppress(ValueError):  # old packages have lines that no longer parse
+                required = Requirement(line)
+                if not required.marker or required.marker.evaluate({"extra": "", "python_version": python}):
+                    pending.append(required.name)
     return sorted(lines.values())
 
 

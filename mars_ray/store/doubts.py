@@ -21,9 +21,8 @@ def warnings(state: State) -> list[str]:
         )
     if state.stopped and answer and task.layout:
         if task.split == "time" and not answer.rerun:
-            found.append(
-                "The answer has not been trained on the latest rows. `mars-ray finish` tries that again."
-            )
+            again = " `mars-ray finish` tries that again." * state.settings.ending.rerun
+            found.append(f"The answer has not been trained on the latest rows.{again}")
         if not all(state.nodes[node].numbers for node in answer.weights):
             found.append(
                 "The answer has no predict.py, so it cannot predict new data without training again."

@@ -14,6 +14,7 @@ from mars_ray.problem.data.read.dates import times
 
 BLOCKS = 10  # of time in a window, for intervals where the windows are few
 FEW_WINDOWS = 3
+LARGE = 100_000  # rows, from which a fit is costly
 
 
 @dataclass(frozen=True)
@@ -93,14 +94,13 @@ def _windows(
     length = min(length, room - gap)
     fit, rows = most // (gap + length), len(dataset.labelled) * length / count
     # One window is one draw of the future, so take several where a fit is cheap or a window is small.
-    useful = (
-        min(20, max(5, math.ceil(20 / rows)))
-        if rows < 1000
-        else FEW_WINDOWS
-        if len(dataset.labelled) < 10**5
-        else 1
-    )
-    useful, fewest = 1 if dataset.paths else useful, FEW_WINDOWS if rows < 10 else 1
+    if dataset.paths:
+        useful = 1
+    elif len(dataset.labelled) >= LARGE:
+        useful = FEW_WINDOWS if rows < 1000 else 1
+    else:
+        useful = min(20, max(5, math.ceil(20 / rows))) if rows < 1000 else FEW_WINDOWS
+    fewest = FEW_WINDOWS if rows < 10 else 1
     folds = wanted.folds or min(useful, max(fewest, int(wanted.node_seconds // 60)), fit - seals * (fit // 2))
     sealed = min(useful, max(fewest, int(wanted.node_seconds // 6)))
     if wanted.sealed_share is not None:

@@ -61,9 +61,7 @@ class Exporter:
                 trained=[
                     path and str(path.relative_to(stage)) for path in model_folders(stage / folder, last_only)
                 ],
-                hub_models=named_models(code, self._model_lists)
-                if self._workspace.settings.execution.hub
-                else [],
+                hub_models=self._hub_models(code),
             )
             for folder, weight, code in answer
         ]
@@ -86,6 +84,11 @@ class Exporter:
         lines = pinned(self._task.sandbox.interpreter, modules - own, READERS)
         (stage / (requirements := free("requirements.txt"))).write_text("\n".join(lines) + "\n", "utf-8")
         (stage / free("README.md")).write_text(self._readme(bundle, requirements), "utf-8")
+
+    def _hub_models(self, code: Files) -> list[str]:
+        with suppress(ValueError):  # where models are fetched, a malformed list never became a node
+            return named_models(code, self._model_lists) if self._workspace.settings.execution.hub else []
+        return []
 
     def _readme(self, bundle: Bundle, requirements: str) -> str:
         schema = bundle.columns
