@@ -169,6 +169,8 @@ def test_new_rows_are_read_as_the_training_rows_were(shipped, tmp_path, content)
         ("id,x\n1,far\n", "held numbers in training, but here it has 'far'"),
         ("id,x\n1,2\n1,3\n", "duplicate ids"),
         ("id,x\n", "no rows"),
+        ("id,x\n,km\n1,2\n2,3\n", "no id"),
+        ("id,x\n1,2\n2,3\n3,4\nTotal,9\n", "summary"),
         ("id,x\n1,\n", "could not convert string to float"),
     ],
 )

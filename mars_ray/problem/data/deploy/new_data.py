@@ -17,13 +17,14 @@ from mars_ray.problem.data.layout.ids import as_view_ids
 from mars_ray.problem.data.layout.sides import family_of
 from mars_ray.problem.data.layout.sources import UnknownLayout, is_submission, table_names
 from mars_ray.problem.data.layout.timeline import until_snapshot
-from mars_ray.problem.data.read.cells import MISSING, numbers, positions, present, texts
+from mars_ray.problem.data.read.cells import MISSING, is_missing, numbers, positions, present, texts
 from mars_ray.problem.data.read.dates import respelled
 from mars_ray.problem.data.read.files import DataFiles
 from mars_ray.problem.data.read.formats import NotATable
 from mars_ray.problem.data.read.names import listed, name_key, part_of
 from mars_ray.problem.data.read.numerals import with_plain_numbers
 from mars_ray.problem.data.read.tables import Table, memory_table, open_table
+from mars_ray.problem.data.read.totals import refuse_totals
 from mars_ray.problem.data.reproduce import canonical
 
 
@@ -57,6 +58,8 @@ def read_new_data(bundle: Bundle, data: Path, scratch: Path) -> Dataset:
         raise InputError(f"{str(error).partition(' Set task.')[0]} Write its numbers as 1234.5.") from None
     rows, *plain = (_checked(bundle, table) for table in tables)
     ids = rows.column(schema.id_column) if bundle.has_ids else texts(np.arange(rows.rows))
+    if is_missing(ids).any():
+        raise InputError(f"{rows.name} has a row with no id in column {schema.id_column!r}.")
     require_unique(ids, rows.name, schema.id_column)
     paths = {name: _paths(index, rows, column) for name, column in bundle.files.items()}
     folders = (
@@ -116,9 +119,9 @@ def _as_learnt(table: Table, column: str, known: list[str]) -> pa.Array:
         alike = spellings["" if value.strip() in MISSING else canonical(value)]
         values.append(alike[0] if len(alike) == 1 and value not in known else value)
     cells = texts(values).take(encoded.indices)
-    if (new := positions(cells, texts(known)) < 0).mean() > 0.5:
+    if len(new := present(cells.filter(positions(cells, texts(known)) < 0))):
         _say(
-            f"{table.name}: most values of {column!r}, such as {cells.filter(new)[0].as_py()!r}, were not in training."
+            f"{table.name}: {len(new):,} values of {column!r}, such as {new[0].as_py()!r}, were not in training."
         )
     return cells
 
@@ -158,6 +161,7 @@ def _rows(bundle: Bundle, files: DataFiles, names: list[str], index: FileIndex) 
         raise InputError(f"{which} the rows to predict. Name that table test.csv.")
     if not tables[0].rows:
         raise InputError(f"{tables[0].name} has a header but no rows.")
+    refuse_totals(tables[0])
     return _having(tables[0], needed or tables[0].columns[:1])
 
 
@@ -173,11 +177,11 @@ def _checked(bundle: Bundle, table: Table) -> Table:
     """Refuse text where the model learnt numbers, and write dates and categories as it learnt them."""
     for column in set(bundle.numbers) & set(table.columns):
         cells = present(table.sample[column])
-        if (is_text := np.isnan(numbers(cells))).sum() > len(cells) / 2:
-            odd = cells.filter(is_text)[0].as_py()
-            raise InputError(
-                f"{table.name}: column {column!r} held numbers in training, but here it has {odd!r}."
-            )
+        if len(odd := cells.filter(np.isnan(numbers(cells)))):
+            text = f"{table.name}: column {column!r} held numbers in training, but here it has {odd[0].as_py()!r}."
+            if len(odd) > len(cells) / 2:
+                raise InputError(text)
+            _say(text)
     try:
         dated = {
             c: respelled(table.column(c), c, form) for c, form in bundle.dates.items() if c in table.fields
