@@ -18,8 +18,8 @@ from mars_ray.problem.data.read.cells import (
     has_fractions,
     is_missing,
     numbers,
-    positions,
     row_codes,
+    row_positions,
     texts,
 )
 from mars_ray.problem.data.read.dates import TIME_WORDS, looks_like_dates, times
@@ -149,10 +149,7 @@ def with_future(
 
 def _rows_of(table: Table, wanted: dict[str, pa.Array]) -> Array:
     """Return the row of the table that has each row of these columns, or -1."""
-    count = len(next(iter(wanted.values())))
-    columns = (pa.concat_arrays([cells, table.column(name)]) for name, cells in wanted.items())
-    both = pa.array(row_codes(columns, count + table.rows))
-    return positions(both[:count], both[count:])
+    return row_positions(list(wanted.values()), list(map(table.column, wanted)))
 
 
 def _ended(dataset: Dataset, panel: Panel, horizon: int) -> list[str]:

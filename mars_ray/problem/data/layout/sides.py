@@ -15,7 +15,15 @@ from mars_ray.problem.data.dataset import Dataset, Side
 from mars_ray.problem.data.layout.ids import as_view_ids, holds_ids
 from mars_ray.problem.data.layout.leaks import gives_away, judged
 from mars_ray.problem.data.layout.timeline import find_snapshot, has_unique_keys, until_snapshot, with_reach
-from mars_ray.problem.data.read.cells import Array, codes, is_missing, numbers, positions, present, row_codes
+from mars_ray.problem.data.read.cells import (
+    Array,
+    codes,
+    is_missing,
+    numbers,
+    positions,
+    present,
+    row_positions,
+)
 from mars_ray.problem.data.read.names import PART_WORDS, listed, name_key, part_of, stem, words
 from mars_ray.problem.data.read.tables import Table
 
@@ -175,9 +183,9 @@ def _joins(dataset: Dataset, table: Table, side: Side) -> Iterator[Join]:
         return
     pairs, size = list(side.joins.items()), len(dataset.ids)
     for keys in [[pair] for pair in pairs[:MAX_COMPARED]] + [pairs] * (len(pairs) > 1):
-        columns = (pa.concat_arrays([dataset.column(ours), table.column(theirs)]) for theirs, ours in keys)
-        both = pa.array(row_codes(columns, size + table.rows))
-        own = positions(both[:size], both[size:])
+        own = row_positions(
+            [dataset.column(ours) for _, ours in keys], [table.column(theirs) for theirs, _ in keys]
+        )
         yield own[own >= 0], np.flatnonzero(own >= 0)
     if not pairs and table.rows in (dataset.train_size, size):
         yield np.arange(table.rows), np.arange(table.rows)

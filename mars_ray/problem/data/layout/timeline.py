@@ -4,10 +4,9 @@ import re
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
 from mars_ray.problem.data.dataset import Dataset, Side
-from mars_ray.problem.data.read.cells import Array, is_missing, positions, row_codes
+from mars_ray.problem.data.read.cells import Array, is_missing, positions, row_codes, row_positions
 from mars_ray.problem.data.read.dates import looks_like_dates, time_columns, times
 from mars_ray.problem.data.read.names import listed, name_key
 from mars_ray.problem.data.read.tables import Table
@@ -109,17 +108,13 @@ def until_snapshot(dataset: Dataset, table: Table, side: Side, column: str) -> T
 
 def _lateness(dataset: Dataset, table: Table, side: Side, own: str, column: str) -> tuple[Array, Array]:
     """Return each event's row, the latest of several, and how long after that row's time it came. NaN for no row."""
-    moments, size = times(dataset.column(column), column), len(dataset.ids)
+    moments = times(dataset.column(column), column)
     order = np.argsort(-np.nan_to_num(moments, nan=-np.inf), kind="stable")
     if side.owner:
         found = positions(table.column(side.owner), dataset.ids.take(order))
     else:
-        pairs = (
-            pa.concat_arrays([dataset.column(ours).take(order), table.column(theirs)])
-            for theirs, ours in side.joins.items()
-        )
-        both = pa.array(row_codes(pairs, size + table.rows))
-        found = positions(both[size:], both[:size])
+        keys = [dataset.column(name).take(order) for name in side.joins.values()]
+        found = row_positions(list(map(table.column, side.joins)), keys)
     rows = np.where(found < 0, -1, order[found])
     return rows, np.where(found < 0, np.nan, times(table.column(own), own) - moments[rows])
 

@@ -1,7 +1,7 @@
 """Columns of text cells, and what they hold as numbers, codes and positions."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cache
@@ -103,6 +103,14 @@ def row_codes(columns: Iterable[pa.Array], rows: int) -> Array:
     for cells in columns:
         found = codes(pa.array(found * rows + codes(cells))).astype(np.int64)
     return found
+
+
+def row_positions(columns: Sequence[pa.Array], among: Sequence[pa.Array]) -> Array:
+    """Each row's first index among other rows of the same columns, or -1."""
+    count = len(columns[0])
+    joined = (pa.concat_arrays(pair) for pair in zip(columns, among, strict=True))
+    both = pa.array(row_codes(joined, count + len(among[0])))
+    return positions(both[:count], both[count:])
 
 
 def random_keys(count: int, seed: int) -> Array:
