@@ -12,6 +12,10 @@ class InputError(Exception):
     """The data, a setting or the machine cannot be used as given. The user sees one message, and status 2."""
 
 
+class UnknownLayout(InputError):
+    """The data may be fine, but no built-in layout fits it, so it takes a script."""
+
+
 class Stop(Exception):
     """The search cannot go on."""
 
@@ -34,3 +38,7 @@ class NoReply(GaveUp):
     def __init__(self, reason: str, outage: bool) -> None:
         super().__init__(reason)
         self.outage = outage
+
+
+class ScriptRejected(Exception):
+    """A script that the model wrote for a layout or a metric cannot be used. The message is for that model."""

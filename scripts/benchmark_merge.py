@@ -78,10 +78,10 @@ def load_step(root: Path, step: str) -> Callable[[], object]:
         return lambda: script["combine"](script["SPEC"], root / "test.csv", *members, out)
 
     from mars_ray.execution.sandbox import Sandbox
-    from mars_ray.problem.data.task import Task
+    from mars_ray.problem.data.table_task import TableTask
     from mars_ray.settings import ExecutionSettings
 
-    task = Task.load(root / "task", Sandbox(ExecutionSettings()), root / "scratch")
+    task = TableTask.load(root / "task", Sandbox(ExecutionSettings()), root / "scratch")
     if step == "score":
         submission = (root / "search-0.csv").read_bytes()
         return lambda: task.score([submission])

@@ -16,7 +16,7 @@ from mars_ray.solution.blocks import Replace, Write, render
 ROLES = {
     "ping": "Reply with OK",
     "decide": "Decide the metric",
-    "splitter": "FILE split.py",
+    "splitter": "FILE layout.py",
     "scorer": "FILE score.py",
     "explore": "Write `explore.py`",
     "families": '{"families"',

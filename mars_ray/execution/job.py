@@ -19,6 +19,7 @@ class Job:
     executable: frozenset[str] = frozenset()  # which of the files get the x bit
     threads: int = 1
     memory: int | None = None  # bytes
+    disk: int | None = None  # bytes, in place of execution.disk
     gpu_ids: tuple[str, ...] = ()  # as CUDA_VISIBLE_DEVICES names them on this machine
     hub_cache: Path | None = None  # fetched Hugging Face models, read-only
 

@@ -70,7 +70,7 @@ class Sandbox:
             with ExitStack() as stack:
                 request = self._request(job, folder, self._lay_out(job, folder), stack)
                 launcher = self._launcher()
-                watchdog = Watchdog(launcher.pid, folder, job.memory, self.settings.disk)
+                watchdog = Watchdog(launcher.pid, folder, job.memory, job.disk or self.settings.disk)
                 try:
                     outcome = launcher.run(request, watchdog, Log(self.settings.log), keep_going)
                 except BaseException:
@@ -168,7 +168,7 @@ class Sandbox:
             "folder": str(folder),
             "seconds": job.seconds,
             # Stops one allocation from filling the disk at a stroke. Shared memory is a file too.
-            "file_size": 1 + max(self.settings.disk, job.memory or 0),
+            "file_size": 1 + max(job.disk or self.settings.disk, job.memory or 0),
             "environment": self._environment(job, folder / PRIVATE, tmp) | {"CUDA_VISIBLE_DEVICES": visible},
             "wrapper": wrapper,
             "alias": alias and str(alias),

@@ -21,7 +21,7 @@ from mars_ray.operators.draft import (
     WriteModule,
 )
 from mars_ray.operators.improve import Improve
-from mars_ray.problem.data.prompts import Decide, WriteScorer, WriteSplitter
+from mars_ray.problem.data.prompts import Decide, WriteLayout, WriteScorer
 from mars_ray.problem.facts import TaskFacts
 from mars_ray.settings import LlmSettings
 
@@ -47,12 +47,12 @@ def _answer(request: object) -> str | BaseModel | Fault:
         case None:  # a ping
             return "OK"
         case Decide():
-            return request.guess
+            return request.guess.model_copy(update={"needs_script": False})
         case WriteScorer():
             metric, why = request.decisions.metric, request.decisions.reason.split(". ")[0]
             return _no_rules(f"scoring by {metric!r} ({why}). Set task.metric or task.scorer")
-        case WriteSplitter():
-            return _no_rules("splitting data in this layout")
+        case WriteLayout():
+            return "UNCLEAR: " + _no_rules("data in this layout").message
         case Improve():
             return changes.improve(request) or _no_rules("code with no named number that may be changed")
         case Debug():

@@ -22,9 +22,7 @@ class Decisions(BaseModel):
     positive_class: str | None = None  # of two classes, the one that a probability or F1 is about
     # What a metric that is not built in takes from solutions. None: judge by the targets and the sample.
     prediction: Literal["number", "label", "probability", "other"] | None = None
-    misread: bool = (
-        False  # the rules took the wrong files or columns for the examples, so a splitter is needed
-    )
+    needs_script: bool = False  # the rules misread the files, or leave out data that the task needs
 
 
 class Series(BaseModel):
@@ -87,7 +85,8 @@ class TaskFacts(BaseModel):
     validation_rows: int = 0
     baseline: float | None = None  # the score of a constant prediction
     perfect: float | None = None  # the score of the true answers
-    layout: Layout | None = None  # None with task.evaluate
+    scorer_seconds: float = 0  # of one run of a scorer script
+    layout: Layout | None = None  # None with task.evaluate or a layout script
     command: str | None = None  # task.evaluate
     protected: list[str] = []  # files of the user's repository that may not change
     has_test: bool = True  # False: the answer is the model alone, and there is no submission

@@ -11,8 +11,10 @@ from mars_ray.problem.data import migration as data_migration
 from mars_ray.problem.data.deploy.sandboxed import predict_in_sandbox
 from mars_ray.problem.data.preparation import DataSource
 from mars_ray.problem.data.problem import RESERVED, DataProblem
+from mars_ray.problem.data.scripted.parts import SCRIPT
+from mars_ray.problem.data.scripted.task import ScriptTask
 from mars_ray.problem.data.survey import survey
-from mars_ray.problem.data.task import Task
+from mars_ray.problem.data.table_task import TableTask
 from mars_ray.problem.protocol import Predicted, Problem, Source
 from mars_ray.problem.repository import migration as repository_migration
 from mars_ray.problem.repository.problem import RepositoryProblem, RepositorySource
@@ -39,7 +41,7 @@ def reopen_source(workspace: Workspace, folder: Path) -> Source:
     repository = Repository.load(folder) if task.repo else None
     if repository and task.evaluate:
         return _Prepared(RepositoryProblem(task, repository, folder), [])
-    data = Task.load(folder, sandbox, workspace.scratch)
+    data = (ScriptTask if (folder / SCRIPT).exists() else TableTask).load(folder, sandbox, workspace.scratch)
     return _Prepared(DataProblem(data, repository, workspace, folder), data.data_paths, data.changed_tables())
 
 

@@ -1,26 +1,15 @@
-"""A layout and a metric that only the model can make sense of."""
+"""The model's review of a task, and the scorer that it writes."""
 
 import json
 
+import pytest
 from author import Author
 from harness import assert_whole, result
 from scripted import search
 
+from mars_ray.errors import InputError
 from mars_ray.solution.blocks import Write, render
 
-SPLITTER = """\
-from pathlib import Path
-
-Path("out").mkdir(exist_ok=True)
-rows = {f.name: [[p.stem, *p.read_text().split()] for p in sorted(f.iterdir())] for f in Path("data").iterdir()}
-tables = {
-    "train": [["id", "x", "y"], *rows["old"]],
-    "test": [["id", "x"], *rows["new"]],
-    "sample_submission": [["id", "y"], *([id, "0"] for id, _ in rows["new"])],
-}
-for name, table in tables.items():
-    Path(f"out/{name}.csv").write_text("".join(",".join(row) + "\\n" for row in table))
-"""
 SCORER = """\
 import csv
 
@@ -30,16 +19,12 @@ print({sign}max(abs(a - b) for a, b in zip(answers, given)))
 
 
 class Preparer(Author):
-    """The rules take the two folders for classes. Its first scorer has the wrong sign."""
+    """Its first scorer has the wrong sign."""
 
     def decide(self, user):
         return json.dumps(
-            {"metric": "worst_error", "higher_is_better": False, "prediction": "number"}
-            | {"split": "random", "misread": True}
+            {"metric": "worst_error", "higher_is_better": False, "prediction": "number", "split": "random"}
         )
-
-    def splitter(self, user):
-        return render(Write("split.py", SPLITTER))
 
     def scorer(self, user):
         return render(Write("score.py", SCORER.format(sign="" if "It was refused" in user else "-")))
@@ -48,20 +33,19 @@ class Preparer(Author):
         return 2
 
 
-def test_the_model_writes_a_splitter_and_a_scorer_and_they_are_checked(tmp_path, run_dir):
-    for number in range(60):
-        path = tmp_path / "data" / ("old" if number < 50 else "new") / f"r{number}.dat"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(
-            f"{number % 7} {2 * (number % 7) + 3 * (-1) ** number}" if number < 50 else f"{number}"
-        )
-    more = "task.goal=Each file has x, and in old/ also y. Minimise the worst error.", "budget.nodes=1"
-    search(author := Preparer(), tmp_path / "data", run_dir, *more)
+def test_the_model_writes_a_scorer_and_it_is_checked(data, run_dir):
+    search(author := Preparer(), data, run_dir, "budget.nodes=1")
     state = assert_whole(run_dir)
-    assert (state.task.metric, state.best.score) == ("worst_error", 3)
-    assert not list((run_dir / "input").rglob("*.dat"))  # they share the rows' ids, and hold the answers
-    assert len(author.asked("splitter")) == 1 and len(author.asked("scorer")) == 2
-    assert (run_dir / "submission.csv").read_text().splitlines()[:2] == ["id,y", "r50,100"]
+    assert state.task.metric == "worst_error" and 1 < state.best.score < 4
+    assert len(author.asked("scorer")) == 2
+
+
+def test_the_model_may_refuse_the_rules_reading(data, run_dir):
+    author = Author()
+    author.decide = lambda user: Author.decide(author, user).replace('script":false', 'script":true')
+    author.splitter = lambda user: "UNCLEAR: Which y?"
+    with pytest.raises(InputError, match="Which y"):
+        search(author, data, run_dir)
 
 
 def test_a_perfect_score_ends_a_long_search(tmp_path, run_dir):

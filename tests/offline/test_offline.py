@@ -39,7 +39,7 @@ from mars_ray.operators.draft import (
 )
 from mars_ray.operators.improve import Improve
 from mars_ray.problem.data.prepare import prepare
-from mars_ray.problem.data.prompts import Decide, WriteScorer, WriteSplitter
+from mars_ray.problem.data.prompts import Decide, WriteScorer
 from mars_ray.problem.data.survey import survey
 from mars_ray.problem.facts import Decisions, Layout, TaskFacts
 from mars_ray.prompts.request import Attempt
@@ -361,8 +361,7 @@ def test_it_keeps_the_guess_and_says_what_it_has_no_rules_for():
     guess = Decisions(metric="rmse", higher_is_better=False, split="random")
     assert Decisions.model_validate_json(answer(Decide("", "", guess, []))) == guess
     for request in (
-        WriteSplitter("", "", guess, MACHINE, ""),
-        WriteScorer("", "", guess, MACHINE, ""),
+        WriteScorer("", "", guess, MACHINE),
         ListFamilies(context_for(layout=None)),
     ):
         assert answer(request).kind == "fatal"

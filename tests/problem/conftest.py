@@ -32,11 +32,12 @@ def look(data, scratch):
 def make(look, scratch, script_sandbox):
     """Prepares the task in `data`. `proposal` changes the guess, as the model would."""
 
-    def make(proposal=None, node_seconds=10, splitter=None, scorer_source=None, **settings):
+    def make(proposal=None, node_seconds=10, scorer_source=None, **settings):
         found = look(**settings)
         decisions = settle(found, found.guess.model_copy(update=proposal))
-        scripts = {"splitter": splitter, "scorer": scorer_source}
-        return prepare(found, decisions, script_sandbox, scratch, node_seconds=node_seconds, **scripts)
+        return prepare(
+            found, decisions, script_sandbox, scratch, node_seconds=node_seconds, scorer=scorer_source
+        )
 
     return make
 

@@ -2,6 +2,7 @@ import io
 import tarfile
 import zipfile
 
+import py7zr
 import pytest
 from problem.builders import (
     column,
@@ -21,6 +22,24 @@ from mars_ray.errors import InputError
 
 TRAIN, TEST = examples(), examples(20, start=101)
 ANSWERS = [row["y"] for row in TEST]
+
+
+def kaggle_but(data, files):
+    """The usual four files, with these replaced or, for None, removed."""
+    kaggle(data, TRAIN, TEST)
+    for name, content in files.items():
+        (data / name).unlink(missing_ok=True)
+        if isinstance(content, list):
+            write(data / name, content)
+        elif content:
+            put(data, {name: content})
+
+
+def seven_zipped(files):
+    with py7zr.SevenZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, content in files.items():
+            archive.writestr(content, name)
+    return buffer.getvalue()
 
 
 def zipped(files):
@@ -234,13 +253,8 @@ def test_neither_folders_nor_file_names_give_labels_away(make, from_files, data,
         ({"train.csv": TRAIN + TRAIN[:1]}, {}, "train.csv has duplicate ids in column 'id': '00001'"),
         ({"test.csv": without(TEST + TEST[:1], "y")}, {}, "test.csv has duplicate ids"),
         ({"test.csv": without(TEST[1:], "y")}, {}, "does not match test.csv: only one has '00101'"),
-        ({"train.csv": without(TRAIN, "y")}, {}, "train.csv has no target column"),
-        (
-            {"sample_submission.csv": None, "train.csv": [r | {"z": 1} for r in TRAIN]},
-            {"goal": "Go."},
-            "any of 'y', 'z'",
-        ),
-        ({"test.csv": None}, {}, "no test table"),
+        ({"more.7z": b"7z cut short"}, {}, "more.7z is corrupt"),
+        ({"more.7z": seven_zipped({"big": bytes(2000)})[:-9]}, {}, "more.7z is corrupt"),
         ({"more.zip": b"PK\3\4 cut short"}, {}, "more.zip is corrupt"),
         ({"more.zip": zipped({"../outside.txt": "x"})}, {}, "path outside itself"),
         ({"more.tar.gz": tarred({"/outside.txt": "x"})}, {}, "path outside itself"),
@@ -281,16 +295,10 @@ def test_neither_folders_nor_file_names_give_labels_away(make, from_files, data,
         ({}, {"data": "no/such/folder"}, "there is no folder or file"),
         ({}, {"scorer": "no/such.py"}, "task.scorer: there is no file"),
     ],
-    ids=range(31),
+    ids=range(30),
 )
 def test_bad_input_is_named_by_the_survey(look, data, files, settings, message):
-    kaggle(data, TRAIN, TEST)
-    for name, content in files.items():
-        (data / name).unlink(missing_ok=True)
-        if isinstance(content, list):
-            write(data / name, content)
-        elif content:
-            put(data, {name: content})
+    kaggle_but(data, files)
     with pytest.raises(InputError, match=message):
         look(**settings)
 
@@ -327,11 +335,10 @@ def in_classes(classes, suffixes):
     ],
     ids=range(5),
 )
-def test_a_layout_that_would_lose_rows_goes_to_a_splitter(look, data, files, why):
+def test_a_layout_that_would_lose_rows_goes_to_a_script(look, data, files, why):
     put(data, files)
     found = look(goal="Predict y.", target=None if len(files) > 4 else "y")
-    assert found.needs_splitter
-    assert why in found.preview
+    assert why in found.why
 
 
 def test_notes_and_annotations_in_class_folders_are_not_lost_rows(make, data):
@@ -339,3 +346,10 @@ def test_notes_and_annotations_in_class_folders_are_not_lost_rows(make, data):
     put(data, images | {"train/a/list.txt": ""} | {f"train/b/{n}.xml": "" for n in range(9)})
     put(data, {name.replace("train", "val"): "x" for name in images} | {"test/1.png": "x"})
     assert "18 of the 36 labelled rows" in make().facts.measured
+
+
+def test_7z_archives_and_an_unnamed_index_in_the_sample(make, attempt, data):
+    sample = to_csv([{"": place, "id": row["id"], "y": 0} for place, row in enumerate(TEST)])
+    packed = seven_zipped({"train.csv": to_csv(TRAIN)})
+    kaggle_but(data, {"train.csv": None, "train.csv.7z": packed, "sample_submission.csv": sample})
+    assert read(attempt(make(), threshold).submission) == without(TEST, "x")

@@ -17,7 +17,7 @@ from problem.builders import put, read, solve, tree, without, write
 from mars_ray.errors import InputError
 from mars_ray.problem.data import migration
 from mars_ray.problem.data.migration import migrate
-from mars_ray.problem.data.task import Task
+from mars_ray.problem.data.table_task import TableTask
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 DATA_RUNS = [FIXTURES / f"format-1{name}.tar.gz" for name in ("", "-folds", "-table")]
@@ -41,12 +41,17 @@ def guess(task, scratch):
     return task.score([submission(view.build(scratch)) for view in (*task.views, task.ahead) if view])
 
 
+def score_of_sample(task, scratch):
+    views = filter(None, [*task.views, task.ahead])
+    return task.score([(view.build(scratch) / "sample_submission.csv").read_bytes() for view in views]).score
+
+
 def assert_as_before(task, run, scratch):
     scored = guess(task, scratch)
     assert scored.score == pytest.approx(
         json.loads((run / "journal.jsonl").read_text().split("\n")[1])["node"]["score"]
     )
-    assert task.extremes()[1] == pytest.approx(task.facts.baseline)
+    assert score_of_sample(task, scratch) == pytest.approx(task.facts.baseline)
     if not task.facts.has_test:
         assert scored.submission is None
         return
@@ -78,7 +83,7 @@ def start(layouts, tmp_path, monkeypatch):
 def resume(script_sandbox, tmp_path):
     def resume(run):
         migrate(run, script_sandbox, tmp_path / "later")
-        return Task.load(run / "task", script_sandbox, tmp_path / "later")
+        return TableTask.load(run / "task", script_sandbox, tmp_path / "later")
 
     return resume
 
@@ -199,7 +204,7 @@ def test_a_released_run_is_migrated(archive, resume, run, scratch, tmp_path):
     task = resume(run)
     assert task.data_paths == []
     assert tree(task.full.build(scratch)) == tree(run / "input")
-    assert task.extremes()[1] == pytest.approx(task.facts.baseline)
+    assert score_of_sample(task, scratch) == pytest.approx(task.facts.baseline)
     samples = [(view.build(scratch) / "sample_submission.csv").read_bytes() for view in task.views]
     if not task.facts.has_test:
         assert task.score(samples).submission is None

@@ -204,13 +204,12 @@ def test_a_formula_needs_its_stored_value(load, stored, expected):
 
 
 @pytest.mark.parametrize("name", ["train.json", "annotations.json"])
-def test_a_json_file_past_the_limit_is_refused_unread(look, data, name):
+def test_a_json_file_past_the_limit_is_left_unread_for_a_script(look, data, name):
     kaggle(data, examples(), examples(20, start=101))
     (data / name.replace("json", "csv")).unlink(missing_ok=True)
     with open(data / name, "wb") as file:
         file.truncate(501 * 10**6)
-    with pytest.raises(InputError, match="over the limit of 500 MB"):
-        look()
+    assert "over the limit of 500 MB" in look().why
 
 
 @pytest.mark.parametrize(

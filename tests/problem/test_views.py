@@ -14,7 +14,7 @@ from problem.builders import column, examples, kaggle, put, read, threshold, tre
 import mars_ray
 from mars_ray.errors import InputError
 from mars_ray.problem.data.read import delimited, tables
-from mars_ray.problem.data.task import Task
+from mars_ray.problem.data.table_task import TableTask
 
 TRAIN, TEST = examples(), examples(20, start=101)
 
@@ -297,7 +297,7 @@ def test_an_export_outlives_scratch(make, data, scratch, tmp_path, script_sandbo
     shutil.make_archive(data / "train", "zip", tmp_path / "images")
     put(data, {f"test/{row['id']}.png": row["x"] for row in TEST})
     make().save(tmp_path / "saved")
-    full = Task.load(tmp_path / "saved", script_sandbox, scratch).full
+    full = TableTask.load(tmp_path / "saved", script_sandbox, scratch).full
     built = tree(full.build(scratch))
     full.export(tmp_path / "a", scratch)
     shutil.rmtree(scratch)
@@ -315,14 +315,14 @@ def test_a_saved_task_keeps_its_own_copy_of_the_tables(
     before = attempt(task, lambda row: int(float(row["x"]) > 0.4))
     shutil.rmtree(scratch)
     write(data / "train.csv", TRAIN)  # the same bytes, written later
-    loaded = Task.load(tmp_path / "saved", script_sandbox, scratch)
+    loaded = TableTask.load(tmp_path / "saved", script_sandbox, scratch)
     assert (loaded.facts, loaded.views) == (task.facts, task.views)
     assert attempt(loaded, lambda row: int(float(row["x"]) > 0.4)) == before
     assert loaded.changed_tables() == []
     write(data / "test.csv", without([row | {"x": row["x"][::-1]} for row in TEST], "y"))
     (data / "train.csv").unlink()
     shutil.rmtree(scratch)
-    loaded = Task.load(tmp_path / "saved", script_sandbox, scratch)
+    loaded = TableTask.load(tmp_path / "saved", script_sandbox, scratch)
     assert (loaded.changed_tables(), loaded.data_paths) == (["test.csv"], [])
     assert attempt(loaded, lambda row: int(float(row["x"]) > 0.4)) == before
 
@@ -330,10 +330,10 @@ def test_a_saved_task_keeps_its_own_copy_of_the_tables(
 def test_a_saved_task_needs_its_rows_files_unchanged(make, data, scratch, tmp_path, script_sandbox):
     put(data, {f"{row['y']}/{row['id']}.png": row["x"] for row in TRAIN})
     make().save(tmp_path / "saved")
-    assert Task.load(tmp_path / "saved", script_sandbox, scratch).data_paths == [data]
+    assert TableTask.load(tmp_path / "saved", script_sandbox, scratch).data_paths == [data]
     next(data.rglob("*.png")).write_text("another picture")
     with pytest.raises(InputError, match="has changed"):
-        Task.load(tmp_path / "saved", script_sandbox, scratch)
+        TableTask.load(tmp_path / "saved", script_sandbox, scratch)
 
 
 def test_the_bundled_example(make):

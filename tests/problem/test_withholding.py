@@ -9,7 +9,6 @@ import pytest
 from problem.builders import column, examples, kaggle, put, read, write
 
 from mars_ray.errors import InputError
-from mars_ray.problem.data.sealed import Sealed
 
 
 def day(number):
@@ -17,7 +16,7 @@ def day(number):
 
 
 def every_view(task):
-    return [*task.views, *Sealed(task).refit_views]
+    return [*task.views, *task.refit_views]
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -30,7 +29,7 @@ def test_no_row_is_on_two_sides_and_the_search_has_no_sealed_one(make, data, see
     task = make(
         target="y", split=split, split_column=by, sealed_share=None, node_seconds=draw.choice([10, 999])
     )
-    sealed = {row for view in Sealed(task).refit_views for row in view.test_rows}
+    sealed = {row for view in task.refit_views for row in view.test_rows}
     assert bool(sealed) != ("too few rows to seal" in str(task.facts.warnings)) and (sealed or count < 90)
     assert not sealed & {row for view in task.views for row in (*view.train_rows, *view.test_rows)}
     for view in every_view(task):
@@ -42,7 +41,7 @@ def test_the_users_validation_rows_give_the_sealed_ones(make, data):
     write(data / "train.csv", examples(200))
     write(data / "valid.csv", examples(80, start=1001))
     task = make(target="y", sealed_share=None)
-    (search,), (sealed,) = task.views, Sealed(task).refit_views
+    (search,), (sealed,) = task.views, task.refit_views
     assert (
         sorted([*search.test_rows, *sealed.test_rows]) == list(range(200, 280))
         and len(sealed.train_rows) == 200

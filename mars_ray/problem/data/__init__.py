@@ -12,8 +12,8 @@ The stages, in order:
     deploy/    predicting new data with the answer
 
 survey.py runs the first three before anything is spent, with goal.py reading the description. Once the model has
-reviewed the guess (preparation.py), prepare.py saves the dataset (dataset.py) and makes a Task (task.py), which
-scores solutions. No rule runs after that. problem.py presents the task to the search. scripts.py runs what the
-model writes for a layout or a metric that is not built in. reproduce.py is copied beside the best solution.
+reviewed the guess (preparation.py), prepare.py saves the dataset (dataset.py) and makes a task of it (table_task.py).
+Data that the rules cannot read whole goes to scripted/ instead. Either is a Task (task.py), which scores solutions,
+and no rule runs after that. problem.py presents it to the search. reproduce.py is copied beside the best solution.
 migration.py opens the tasks of earlier releases.
 """

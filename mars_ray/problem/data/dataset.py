@@ -5,7 +5,7 @@ Rows are numbered once: the training table's, then the submission's. A saved dat
     dataset.json   the Schema, and the columns of each table
     N.arrow        the tables, as Arrow IPC files of text
     rows.arrow     each row's own id, its id in views, its labels and its files
-    made.zip       what a splitter script wrote, if there was one
+    made.zip       in a run that began in format 1, the tables that a script wrote
     files/         the rows' files, where they are not read from task.data
 """
 

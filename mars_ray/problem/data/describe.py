@@ -1,6 +1,7 @@
-"""Descriptions of columns for prompts, within a number of characters."""
+"""Descriptions of files and columns for prompts, within a number of characters."""
 
-from collections import defaultdict
+import os
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 from mars_ray.errors import InputError
 from mars_ray.problem.data.read.cells import has_fractions, numbers, present
 from mars_ray.problem.data.read.dates import looks_like_dates, times
+from mars_ray.problem.data.read.names import listed
 from mars_ray.problem.data.read.tables import Table
 
 SHORT_LIST = 20  # values, which are all shown
@@ -88,3 +90,21 @@ def _column(name: str, cells: pa.Array, values: pa.Array | None) -> tuple[str, s
             listing = ", ".join(distinct.take(np.argsort(order)[:SHORT_LIST]).to_pylist())
             return f"{short}: {listing}" if count and len(distinct) <= SHORT_LIST else span, span, short
     return f"{short}; such as {', '.join(shown[:3])}", f"{short}; such as {shown[0]}", short
+
+
+def listing(files: Sequence[str]) -> Iterable[str]:
+    folders = defaultdict(list)
+    for name in files:
+        folder, _, base = name.rpartition("/")
+        folders[folder].append(base)
+    yield f"Files: {len(files):,}, in {len(folders):,} folders."
+    siblings: Counter[str] = Counter()
+    for folder, names in sorted(folders.items()):
+        siblings[parent := folder.rpartition("/")[0]] += 1
+        if parent and siblings[parent] > 4:
+            yield from [f"  {parent}/ has more folders"] if siblings[parent] == 5 else []
+        elif len(names) <= (4 if folder else 20):
+            yield f"  {folder or '.'}/: {listed(names, 20)}"
+        else:
+            kinds = Counter(os.path.splitext(name)[1] for name in names).most_common(3)
+            yield f"  {folder or '.'}/: {', '.join(f'{n:,} {kind}' for kind, n in kinds)}; {listed(names, 3)}"

@@ -26,17 +26,16 @@ from mars_ray.problem.cache import file_key
 from mars_ray.problem.data.dataset import Dataset, Schema, Side
 from mars_ray.problem.data.layout.discover import discover
 from mars_ray.problem.data.layout.sides import with_sides
-from mars_ray.problem.data.layout.sources import UnknownLayout
 from mars_ray.problem.data.read.cells import MISSING, texts
 from mars_ray.problem.data.read.files import MADE, DataFiles, link_or_copy
 from mars_ray.problem.data.read.tables import Table, cached_table
 from mars_ray.problem.data.saved import FORMAT, SavedTask
 from mars_ray.problem.data.score.submission import BadSubmission
-from mars_ray.problem.data.task import Task
+from mars_ray.problem.data.table_task import TableTask
 from mars_ray.settings import TaskSettings
 
 DAMAGE = (OSError, ValueError, LookupError, SyntaxError, csv.Error, pa.ArrowException)
-REFUSALS = (InputError, BadSubmission, UnknownLayout)
+REFUSALS = (InputError, BadSubmission)
 Old = dict[str, Any]  # task.json
 
 
@@ -64,7 +63,7 @@ def migrate(run: Path, sandbox: Sandbox, scratch: Path) -> None:
                 "labels": dataset.digest(),
             }
             new = replace(saved, manifest=saved.manifest.model_copy(update={"format": FORMAT, **found}))
-            _verify(Task.from_saved(new, sandbox, scratch), node)
+            _verify(TableTask.from_saved(new, sandbox, scratch), node)
         except (*DAMAGE, *REFUSALS) as error:
             faults.append(f"from {source} ({str(error)[:300]})")
         else:
@@ -191,7 +190,7 @@ def _read_spec(reproducer: Path) -> dict[str, list[str]]:
     raise ValueError(f"{reproducer} has no SPEC")
 
 
-def _verify(task: Task, node: ValidNode | None) -> None:
+def _verify(task: TableTask, node: ValidNode | None) -> None:
     """Raise ValueError unless the task gives a valid node its rows and its score."""
     if node and not task.prediction_ids.equals(node.ids):
         raise ValueError(f"its ids are not those of {node.folder}")

@@ -8,6 +8,7 @@ from mars_ray.problem.data.read.cells import Array
 
 NEVER = -1  # the fold of a row that is never scored
 VALIDATION_SHARE, SEALED_SHARE = 0.2, 0.15
+UNSEALED = "There are too few rows to seal any, so the only score is the search's own, which is optimistic."
 
 
 @dataclass(frozen=True)

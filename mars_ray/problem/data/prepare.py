@@ -6,33 +6,30 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from mars_ray.errors import InputError
+from mars_ray.errors import InputError, ScriptRejected, UnknownLayout
 from mars_ray.execution.sandbox import Sandbox
 from mars_ray.problem.data.copies import find_copies
 from mars_ray.problem.data.dataset import Dataset
 from mars_ray.problem.data.decide.horizon import panel_of
 from mars_ray.problem.data.decide.reconcile import built_in, reconcile
 from mars_ray.problem.data.decide.targets import form_for
-from mars_ray.problem.data.layout.discover import Found, discover
+from mars_ray.problem.data.layout.discover import Found
 from mars_ray.problem.data.layout.exclude import excluded_columns, without_columns
 from mars_ray.problem.data.layout.ids import with_safe_ids
 from mars_ray.problem.data.layout.series import Panel, with_future
 from mars_ray.problem.data.layout.sides import with_sides
-from mars_ray.problem.data.layout.sources import UnknownLayout
 from mars_ray.problem.data.layout.timeline import without_lags
-from mars_ray.problem.data.layout.vetting import shared_files, vet
-from mars_ray.problem.data.partition import Partition
-from mars_ray.problem.data.read.files import MADE, DataFiles
-from mars_ray.problem.data.read.names import is_document, listed
+from mars_ray.problem.data.partition import UNSEALED, Partition
+from mars_ray.problem.data.read.names import listed
 from mars_ray.problem.data.saved import Manifest, SavedTask
+from mars_ray.problem.data.score.scorer import ScorerFailed
 from mars_ray.problem.data.score.submission import SubmissionFormat
-from mars_ray.problem.data.scripts import ScorerFailed, ScriptRejected, run_splitter
 from mars_ray.problem.data.split import choose_rows
 from mars_ray.problem.data.survey import Survey
-from mars_ray.problem.data.task import Task
+from mars_ray.problem.data.table_task import TableTask
 from mars_ray.problem.data.views.contents import contents
 from mars_ray.problem.facts import Decisions, Layout, Series, TaskFacts
 from mars_ray.settings import TaskSettings
@@ -41,8 +38,8 @@ from mars_ray.settings import TaskSettings
 def settle(survey: Survey, proposed: Decisions) -> Decisions:
     """Apply the user's overrides and normalise names. ValueError where the proposal cannot work."""
     settings, guess = survey.settings, survey.guess
-    if proposed == guess:  # the survey has checked it
-        return guess
+    if proposed == guess or proposed.needs_script:  # the survey has checked the first
+        return proposed
     if "horizon" not in proposed.model_fields_set:
         proposed = proposed.model_copy(update={"horizon": guess.horizon})
     split = settings.split or ("time" if settings.horizon or proposed.horizon else proposed.split)
@@ -62,44 +59,29 @@ def prepare(
     scratch: Path,
     *,
     node_seconds: float,
-    splitter: str | None = None,
     scorer: str | None = None,
-) -> Task:
+) -> TableTask:
+    """Raises ScriptRejected for the model's scorer, or UnknownLayout where the labels are no valid submission."""
     settings, found = survey.settings, survey.found
-    if found is None:
-        if splitter is None:
-            raise ScriptRejected("splitter", "this layout needs one, and none was given")
-        found, decisions = _from_splitter(survey, decisions, splitter, sandbox)
     if settings.scorer:
         scorer = settings.scorer.read_text(encoding="utf-8", errors="replace")
     elif not needs_scorer(survey, decisions):
         scorer = None
-    elif not scorer:
-        raise ScriptRejected("scorer", f"{decisions.metric} is not built in, and no scorer was given")
-
     form = form_for(found, decisions, built_in(settings, decisions), survey.goal)
     excluded = excluded_columns(found, settings.exclude)
     copies = None if decisions.split_column else find_copies(found.dataset, excluded)
     partition = choose_rows(settings, found.dataset, decisions, form, node_seconds, copies)
-    tables = (
-        []
-        if found.dataset.files.made
-        else [table.name for table in (*found.sources.main.values(), *found.others)]
-    )
+    tables = [table.name for table in (*found.sources.main.values(), *found.others)]
     found, panel = _completed(found, settings, decisions, excluded)
     dataset, files = found.dataset, found.dataset.files
     facts = _facts(survey.goal, dataset, decisions, form, partition, panel)
-    warnings = list(survey.warnings)
-    if not partition.sealed and settings.sealed_share is None:
-        warnings.append(
-            "There are too few rows to seal any, so the only score is the search's own, which is optimistic."
-        )
+    warnings = [*survey.warnings, *[UNSEALED] * (not partition.sealed and settings.sealed_share is None)]
     manifest = Manifest(
         fingerprint=files.fingerprint(dataset.linked_files()),
         labels=dataset.digest(),
         tables={name: files.fingerprint([name]) for name in tables},
         facts=facts.model_copy(
-            update={"notes": [*found.notes, *_left_out(dataset, tables)], "warnings": warnings}
+            update={"notes": [*found.notes, *_left_out(survey.found)], "warnings": warnings}
         ),
         form=form,
         forward=partition.forward,
@@ -107,34 +89,20 @@ def prepare(
         by_fold=partition.count > 1 and form.ranks_rows,
         sample=_constant(found, form, partition),
         scorer=scorer,
-        splitter=splitter if files.made else None,
     )
     dataset.save(data := scratch / "datasets" / uuid.uuid4().hex)
-    task = Task(SavedTask(manifest, partition, data), dataset, sandbox, scratch)
-    measured = {
-        "baseline": _baseline(task, settings, has_scorer=bool(scorer)),
-        "perfect": task.validation.perfect,
-        "contents": contents(dataset, task.views[0], form),
-    }
-    task.facts = manifest.facts.model_copy(update=measured)
-    return task
-
-
-def _from_splitter(
-    survey: Survey, decisions: Decisions, source: str, sandbox: Sandbox
-) -> tuple[Found, Decisions]:
-    files = DataFiles(survey.files.data, survey.files.scratch, run_splitter(source, survey.files, sandbox))
-    metric = built_in(survey.settings, decisions)
-    has_classes = (metric.needs if metric else decisions.prediction) not in ("number", None)
-    # Its tables are plain already, and a label that it wrote is one.
-    plain = {"decimal": "point", "missing_labels": survey.settings.missing_labels or []}
+    task = TableTask(SavedTask(manifest, partition, data), dataset, sandbox, scratch)
+    task.facts = task.facts.model_copy(update={"contents": contents(dataset, task.views[0], form)})
+    constant = [pa.repeat(value, len(task.validation.rows)) for value in manifest.sample.values()]
     try:
-        found = discover(files, survey.settings.model_copy(update=plain), survey.goal, has_classes)
-        found = replace(found, dataset=found.dataset.amended(shared=shared_files(files)))
-        vet(found, survey.files)
-        return found, reconcile(survey.settings, found, survey.goal, decisions)
-    except (InputError, UnknownLayout, ValueError) as error:
-        raise ScriptRejected("splitter", str(error).replace(f"{MADE}/", "out/")) from None
+        task.measure_baseline(form.values(constant), bool(settings.scorer))
+    except ScriptRejected as error:
+        if form.kind == "other" and isinstance(error.__cause__, ScorerFailed) and error.__cause__.is_refusal:
+            raise UnknownLayout(
+                f"the labels are not in the submission's form ({error.__cause__.safe})"
+            ) from None
+        raise
+    return task
 
 
 def _completed(
@@ -169,23 +137,6 @@ def _constant(found: Found, form: SubmissionFormat, partition: Partition) -> dic
     if form.kind == "other" and (sample := found.sample):
         values = [sample.head[c][0].as_py() for c in sample.columns if c not in found.dataset.schema.keys]
     return dict(zip(form.outputs, values, strict=True))
-
-
-def _baseline(task: Task, settings: TaskSettings, has_scorer: bool) -> float | None:
-    """Score a constant prediction. A scorer script is rejected unless the true answers beat that."""
-    try:
-        perfect, constant = task.extremes()
-        if not has_scorer:
-            return constant if np.isfinite(constant) else None
-        if perfect > constant if task.facts.higher_is_better else perfect < constant:
-            return constant
-        better = "higher" if task.facts.higher_is_better else "lower"
-        reason = (
-            f"the true answers score {perfect:g} and a constant {constant:g}, but {better} should be better"
-        )
-    except ScorerFailed as error:
-        reason = str(error)
-    raise InputError(f"task.scorer: {reason}") if settings.scorer else ScriptRejected("scorer", reason)
 
 
 def _facts(
@@ -258,13 +209,11 @@ def _facts(
     )
 
 
-def _left_out(dataset: Dataset, tables: list[str]) -> list[str]:
-    notes = []
+def _left_out(found: Found) -> list[str]:
+    dataset, notes = found.dataset, []
     if unlabelled := dataset.train_size - len(dataset.labelled):
         notes.append(f"Rows without a label are left out: {unlabelled:,}.")
-    used = {*tables, *dataset.linked_files()}
-    unused = [name for name in dataset.files.names if name not in used and not is_document(name)]
-    if unused and not dataset.files.made:
+    if unused := found.unused_files:
         notes.append(
             f"Solutions do not get files that could hold labels and belong to no row: {listed(unused, 5)}."
         )

@@ -10,10 +10,13 @@ from mars_ray.execution.runner import Fetch, Input, JobResult, JobSpec, Step
 from mars_ray.execution.workspace import Workspace
 from mars_ray.problem.data.deploy.bundle import DEPLOY
 from mars_ray.problem.data.deploy.export import Exporter, model_folders
-from mars_ray.problem.data.sealed import Sealed
+from mars_ray.problem.data.prompts import rules_text
+from mars_ray.problem.data.score.submission import BadSubmission
+from mars_ray.problem.data.score.withheld import SCORER_BATCHES, SCORERS
+from mars_ray.problem.data.sealed import assess
 from mars_ray.problem.data.steps import PREDICT, TRAIN, scripts_of
-from mars_ray.problem.data.task import BadSubmission, Task
-from mars_ray.problem.data.views.view import PARTS, View
+from mars_ray.problem.data.task import Task, View
+from mars_ray.problem.data.views.view import PARTS
 from mars_ray.problem.facts import Assessment
 from mars_ray.problem.limits import check_limits, limits, limits_rule
 from mars_ray.problem.protocol import Blend, Given, Invalid, Member, Purpose, Rules, RunJob, Scored
@@ -43,13 +46,7 @@ class ViewInput:
     part: str | None
 
     def build(self, scratch: Path, fetch: Fetch) -> Callable[[Job], Job]:
-        if self.part:
-            links = {
-                f"input/{name}": path
-                for name, path in self.view.build_part(self.part, scratch, fetch).items()
-            }
-        else:
-            links = {"input": self.view.build(scratch, fetch)}
+        links = self.view.links(self.part, scratch, fetch)
         return lambda job: replace(job, links={**job.links, **links})
 
 
@@ -61,7 +58,7 @@ class DataProblem:
         self._task, self._scratch, self._settings = task, workspace.scratch, workspace.settings
         self.facts = task.facts.model_copy(update={"protected": repository.protected if repository else []})
         self._is_limited = bool(limits(self._settings.task))
-        text = (Path(__file__).parent / "prompts/rules.txt").read_text("utf-8").strip()
+        text = rules_text(is_tabular=task.facts.layout is not None)
         self.rules = Rules(
             text=text + f"\n-{limits_rule(self._settings.task)}{COSTS_RULE}" * self._is_limited,
             contents_title="What input/ holds",
@@ -72,15 +69,15 @@ class DataProblem:
             angles=ANGLES,
         )
         self.given = Given(repository.files, repository.patch_prefix) if repository else None
-        self._sealed, self._exporter = Sealed(task), Exporter(task, workspace, self.rules.model_lists)
+        self._exporter = Exporter(task, workspace, self.rules.model_lists)
         self._code: dict[str, Input] = {"repository": Assets(repository, folder)} if repository else {}
         views = [
             *task.views,
             task.ahead,
             task.trial,
             task.full,
-            *self._sealed.refit_views,
-            *self._sealed.search_views,
+            *task.refit_views,
+            *task.search_views,
         ]
         self.inputs: Mapping[str, Input] = self._code | {
             self._inputs(view, part)[-1]: ViewInput(view, part)
@@ -88,8 +85,8 @@ class DataProblem:
             if view
             for part in (None, *PARTS)
         }
-        self._trained_rows = sum(len(view.train_rows) for view in task.views)
-        self.rerun_factor = len(task.full.train_rows) / self._trained_rows
+        self._trained_rows = sum(view.train_size for view in task.views)
+        self.rerun_factor = task.full.train_size / self._trained_rows
 
     def _inputs(self, view: View, part: str | None = None) -> list[str]:
         return [*self._code, f"{view.name}/{part}" if part else view.name]
@@ -172,28 +169,32 @@ class DataProblem:
 
     def _search_models(self, member: Member, is_rerun: bool) -> list[Path | None]:
         """Return the search's own models where those should predict the sealed rows, and otherwise none."""
-        task, is_supplied = self._task, self._task.saved.partition.is_supplied
+        task, is_supplied = self._task, self._task.is_supplied
         is_costly = len(task.views) == 1 and not task.forward and member.seconds > CHEAP_SECONDS
         if not member.numbers or not member.trained.is_dir() or (is_supplied and task.views[1:]):
             return []
         return (
-            model_folders(member.trained, task.forward or self._is_limited)
+            model_folders(member.trained, task.predicts_apart or self._is_limited)
             if is_costly or not is_rerun
             else []
         )
 
     def assessment_seconds(self, member: Member) -> list[float]:
+        views = self._task.refit_views
         if models := self._search_models(member, self._settings.ending.rerun):
-            return [member.seconds / len(self._task.views) / 4] * len(models) * len(self._sealed.refit_views)
-        return [
-            member.seconds * len(view.train_rows) / self._trained_rows for view in self._sealed.refit_views
-        ]
+            jobs = [member.seconds / len(self._task.views) / 4] * len(models) * len(views)
+        else:
+            jobs = [member.seconds * view.train_size / self._trained_rows for view in views]
+        scoring = (
+            self.facts.scorer_seconds * 3 * SCORER_BATCHES / SCORERS
+        )  # the intervals, after the last job
+        return [seconds + scoring * (not number) for number, seconds in enumerate(jobs)]
 
     async def assess(
         self, members: Sequence[Member], first: Member, is_rerun: bool, run: RunJob, slot_seconds: float
     ) -> Assessment | None:
-        sealed, seconds = self._sealed, 2 * self._settings.budget.node_seconds
-        views = sealed.search_views if self._task.forward and not is_rerun else sealed.refit_views
+        task, seconds = self._task, 2 * self._settings.budget.node_seconds
+        views = task.search_views if self._task.forward and not is_rerun else task.refit_views
         if not views:
             return None
 
@@ -208,11 +209,11 @@ class DataProblem:
         submissions = await asyncio.gather(
             *(asyncio.gather(*(predict(m, view) for view in views)) for m in members)
         )
-        is_own = views is sealed.search_views or self._search_models(members[0], is_rerun)
+        is_own = views is task.search_views or self._search_models(members[0], is_rerun)
         how = "as the search trained it" if is_own else "after a refit without them"
         weights = [member.weight for member in members]
         try:
-            return await in_thread(sealed.assess, submissions, weights, members[0].predictions, how)
+            return await in_thread(assess, task, submissions, weights, members[0].predictions, how)
         except BadSubmission as error:
             raise Invalid(f"Its submission.csv was refused: {error}") from None
 
@@ -223,7 +224,7 @@ class DataProblem:
         (stage / "input").symlink_to("../input")
         if all(PREDICT in scripts for _, scripts in members.values()):
             answer = [(folders[node], weight, code[node]) for node, weight in weights.items()]
-            self._exporter.export(answer, self._task.forward or self._is_limited, stage)
+            self._exporter.export(answer, self._task.predicts_apart or self._is_limited, stage)
 
     def export_inputs(self, destination: Path) -> None:
         self._task.full.export(destination, self._scratch)

@@ -22,10 +22,11 @@ SUM_ROUNDING = 1e-9
 
 
 class Spec(TypedDict):
-    id_column: str
+    listing: str  # the table in input/ that lists the rows
+    id_columns: list[str]
     outputs: list[str]  # the columns that solutions predict
     header: list[str]  # of the final file
-    sources: list[str]  # for each of those, an output or a column of test.csv
+    sources: list[str]  # for each of those, an output or a column of that table
     numeric: bool  # average numbers; otherwise vote
     classes: list[str]
     probabilities: bool
@@ -69,13 +70,16 @@ def _read_member(spec: Spec, path: Path, ids: Sequence[str]) -> Iterator[Sequenc
     spelling = {canonical(name): name for name in classes}
     label = cache(lambda cell: cell if not classes or cell in classes else spelling[canonical(cell)])
     cells: MutableSequence[Any] = array("d") if spec["numeric"] else []
-    rows: dict[str, int] = {}
-    for key, *outputs in _read_rows(path, [spec["id_column"], *spec["outputs"]]):
-        rows[key] = len(cells)
-        cells.extend(map(float if spec["numeric"] else label, outputs))
-    loose = {} if all(key in rows for key in ids) else {canonical(key): row for key, row in rows.items()}
-    starts = array("q", (rows[key] if key in rows else loose[canonical(key)] for key in ids))
-    found = (cells[start : start + len(spec["outputs"])] for start in starts)
+    given, named, width = [], len(spec["id_columns"]), len(spec["outputs"])
+    for row in _read_rows(path, [*spec["id_columns"], *spec["outputs"]]):
+        given.append("|".join(row[:named]))
+        cells.extend(map(float if spec["numeric"] else label, row[named:]))
+    order: Sequence[int] = range(len(ids))
+    if given != ids:
+        rows = {key: row for row, key in enumerate(given)}
+        loose = {} if all(key in rows for key in ids) else {canonical(key): row for key, row in rows.items()}
+        order = array("q", (rows[key] if key in rows else loose[canonical(key)] for key in ids))
+    found = (cells[row * width : (row + 1) * width] for row in order)
     return (_probabilities(row, spec["exclusive"]) for row in found) if spec["probabilities"] else found
 
 
@@ -104,8 +108,8 @@ def _average(values: Sequence[float], weights: Sequence[float]) -> str:
 def combine(
     spec: Spec, test: Path, submissions: Sequence[Path], weights: Sequence[float], destination: Path
 ) -> None:
-    """Write the weighted mean or vote of the submissions, under the final header and in test.csv's order."""
-    ids = [key for (key,) in _read_rows(test, [spec["id_column"]])]
+    """Write the weighted mean or vote of the submissions, under the final header and in the order of `test`."""
+    ids = list(map("|".join, _read_rows(test, spec["id_columns"])))
     members = [_read_member(spec, path, ids) for path in submissions]
     keys = [name for name in spec["sources"] if name not in spec["outputs"]]
     places = list(map([*keys, *spec["outputs"]].index, spec["sources"]))
@@ -128,4 +132,4 @@ def reproduce(here: Path, spec: Spec, members: Mapping[str, tuple[float, Sequenc
         for script in scripts:
             subprocess.run([sys.executable, script], cwd=folder, check=True)
         submissions.append(folder / "submission.csv")
-    combine(spec, here / "input/test.csv", submissions, weights, here / "submission.csv")
+    combine(spec, here / "input" / spec["listing"], submissions, weights, here / "submission.csv")

@@ -38,7 +38,7 @@ class Manifest(BaseModel):
     by_fold: bool = False  # the score is the mean of the folds' own, and not that of their pooled predictions
     sample: dict[str, str]  # output -> the constant that fills the sample submission of each view
     scorer: str | None = None
-    splitter: str | None = None  # kept for people to read: its output is in the dataset
+    splitter: str | None = None  # of format 1, for people to read: its output is in the dataset
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,6 @@ class SavedTask:
     data: Path  # the dataset's folder
 
     def save(self, folder: Path) -> None:
-        """task.json comes last, so a folder that has it is whole."""
         if self.data != folder / DATA:
             shutil.rmtree(folder / DATA, ignore_errors=True)
             shutil.copytree(self.data, folder / DATA, copy_function=link_or_copy)
@@ -60,8 +59,7 @@ class SavedTask:
             pq.write_table(
                 pa.table({k: v for k, v in columns.items() if v is not None}), folder / "split.parquet"
             )
-        (folder / "task.partial").write_text(self.manifest.model_dump_json(indent=1), encoding="utf-8")
-        (folder / "task.partial").replace(folder / "task.json")
+        write_manifest(self.manifest, folder)
 
     @classmethod
     def load(cls, folder: Path) -> "SavedTask":
@@ -71,8 +69,7 @@ class SavedTask:
                 table = file.read()
         except (OSError, ValueError) as error:
             raise InputError(f"the saved task in {folder} cannot be read: {str(error)[:200]}") from None
-        if manifest.format > FORMAT:
-            raise InputError(f"{folder} was written by a newer mars-ray: upgrade to resume it")
+        require_known_format(manifest.format, folder)
         columns = {name: to_numpy(table[name]).astype(int) for name in table.column_names}
         eras = columns.get("era", columns["fold"]) if manifest.forward else None
         is_supplied = manifest.facts.split is None
@@ -80,3 +77,14 @@ class SavedTask:
             columns["fold"], columns.get("unit"), "", manifest.sealed_folds, eras, is_supplied
         )
         return cls(manifest, partition, folder / DATA)
+
+
+def write_manifest(manifest: BaseModel, folder: Path) -> None:
+    """Write task.json. It comes last, so a folder that has it is whole."""
+    (folder / "task.partial").write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+    (folder / "task.partial").replace(folder / "task.json")
+
+
+def require_known_format(version: int, folder: Path) -> None:
+    if version > FORMAT:
+        raise InputError(f"{folder} was written by a newer mars-ray: upgrade to resume it")

@@ -218,7 +218,7 @@ def _by_row(strata: Array | None, keys: Array, share: float, folds: int) -> Arra
     strata = np.zeros(len(keys), int) if strata is None else strata
     counts = np.bincount(strata)
     order = np.argsort(keys)
-    order = order[np.argsort(strata.astype(np.uint16)[order], kind="stable")]
+    order = order[np.argsort(strata.astype(np.min_scalar_type(len(counts)))[order], kind="stable")]
     order = order[counts[strata[order]] > 1]
     place = np.arange(len(order))
     result = np.full(len(keys), NEVER)

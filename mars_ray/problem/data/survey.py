@@ -3,17 +3,18 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from mars_ray.errors import InputError
+from mars_ray.errors import InputError, UnknownLayout
 from mars_ray.problem.data.decide.guess import guess
-from mars_ray.problem.data.decide.preview import preview, preview_unknown
-from mars_ray.problem.data.decide.reconcile import reconcile
-from mars_ray.problem.data.goal import NamedMetric, named_metric
+from mars_ray.problem.data.decide.left_out import left_out
+from mars_ray.problem.data.decide.preview import preview
+from mars_ray.problem.data.decide.reconcile import reconcile, settled_metric
+from mars_ray.problem.data.goal import named_metric
 from mars_ray.problem.data.layout.discover import Found, discover
 from mars_ray.problem.data.layout.exclude import excluded_columns, leak_warnings
-from mars_ray.problem.data.layout.sources import UnknownLayout
+from mars_ray.problem.data.layout.sources import is_submission
 from mars_ray.problem.data.metrics import find_metric, nearest_metric
 from mars_ray.problem.data.read.archives import is_archive
 from mars_ray.problem.data.read.files import DataFiles
@@ -28,46 +29,45 @@ MAX_DESCRIPTION_BYTES = 200_000
 
 @dataclass(frozen=True)
 class Survey:
+    """Data that a built-in layout fits."""
+
     settings: TaskSettings
     goal: str
+    files: DataFiles
     preview: str
     guess: Decisions
+    found: Found
+    warnings: Sequence[str]
+    left_out: str | None  # data that the task may need
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """Data that takes a layout script."""
+
+    settings: TaskSettings
+    goal: str
     files: DataFiles
-    found: Found | None
-    warnings: Sequence[str] = ()
-
-    @property
-    def needs_splitter(self) -> bool:
-        return self.found is None
+    why: str
 
 
-def survey(settings: TaskSettings, scratch: Path) -> Survey:
+def survey(settings: TaskSettings, scratch: Path) -> Survey | Unknown:
     data = settings.data
     if data is None or not data.exists():
         raise InputError(f"task.data: there is no folder or file at {data}")
     if data.is_file() and not SUFFIX.search(data.name) and not is_archive(data.name):
         raise InputError(
-            f"task.data: {data.name} is not a .csv, .tsv, .parquet, .jsonl, .xlsx, .zip or .tar file"
+            f"task.data: {data.name} is not a .csv, .tsv, .parquet, .jsonl, .xlsx, .zip, .7z or .tar file"
         )
     if settings.scorer and not settings.scorer.is_file():
         raise InputError(f"task.scorer: there is no file at {settings.scorer}")
     try:
-        seen = _look(settings, DataFiles(data, scratch, encoding=settings.encoding))
+        return _look(settings, DataFiles(data, scratch, encoding=settings.encoding))
     except OSError as error:
         raise InputError(f"task.data cannot be read: {error}") from None
-    try:
-        return replace(seen, guess=reconcile(settings, seen.found, seen.goal, seen.guess))
-    except ValueError as error:
-        raise InputError(str(error)) from None
 
 
-def unknown_layout(settings: TaskSettings, goal: str, files: DataFiles, why: str) -> Survey:
-    metric = named_metric(goal) or NamedMetric("accuracy", None, True)
-    decisions = Decisions(metric=metric.name, higher_is_better=metric.higher_is_better, split="stratified")
-    return Survey(settings, goal, preview_unknown(files, why), decisions, files, None)
-
-
-def _look(settings: TaskSettings, files: DataFiles) -> Survey:
+def _look(settings: TaskSettings, files: DataFiles) -> Survey | Unknown:
     if all(map(is_document, files.names)):
         raise InputError(f"task.data: {files.data} holds no data")
     goal = settings.goal or _description(files)
@@ -77,21 +77,39 @@ def _look(settings: TaskSettings, files: DataFiles) -> Survey:
             f"task.metric: there is no metric {name!r}. Did you mean {near}? For a metric of your own, "
             "describe it under that name in the description, or give task.scorer"
         )
-    named = None if settings.metric else named_metric(goal)
-    metric = named.built_in if named and named.is_firm else find_metric(settings.metric or "")
+    settled_metric(settings, "any", True)  # refuses settings that contradict one another
     try:
-        found = discover(files, settings, goal, has_classes=bool(metric and metric.needs != "number"))
-    except UnknownLayout as why:
+        return _by_rule(settings, files, goal)
+    except InputError as error:
+        # Beside plain tables, a rule that fails has found a fault. Among other files, it may have taken the wrong ones.
+        data = [name for name in files.names if not is_document(name)]
+        is_plain = (len(data) <= 4 and all(map(SUFFIX.search, data))) or not any(map(is_submission, data))
+        if not isinstance(error, UnknownLayout) and (is_plain or str(error).startswith("task.")):
+            raise
         if not goal:
             raise InputError(
-                f"the layout of {files.data} is not a known one ({why}). Describe the task in description.md "
+                f"the layout of {files.data} is not a known one ({error}). Or describe the task in description.md "
                 "or task.goal, and the model will write a script to read it"
             ) from None
-        return unknown_layout(settings, goal, files, str(why))
-    goal = goal or f"Predict {listed(found.dataset.schema.targets)}."
+        return Unknown(settings, goal, files, str(error))
+
+
+def _by_rule(settings: TaskSettings, files: DataFiles, told: str) -> Survey:
+    named = None if settings.metric else named_metric(told)
+    metric = named.built_in if named and named.is_firm else find_metric(settings.metric or "")
+    found = discover(files, settings, told, has_classes=bool(metric and metric.needs != "number"))
+    goal = told or f"Predict {listed(found.dataset.schema.targets)}."
+    lost = left_out(found, goal, settings.missing_labels is not None)
     excluded, guessed = excluded_columns(found, settings.exclude), guess(found, settings, goal)
+    try:
+        guessed = reconcile(settings, found, goal, guessed)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    # The user's own code was written for the built-in view.
+    if lost and told and not settings.repo:
+        guessed = guessed.model_copy(update={"needs_script": True, "reason": f"{guessed.reason} But {lost}."})
     warnings = leak_warnings(found.dataset, [*excluded, guessed.split_column])
-    return Survey(settings, goal, preview(found, excluded), guessed, files, found, warnings)
+    return Survey(settings, goal, files, preview(found, excluded), guessed, found, warnings, lost)
 
 
 def _description(files: DataFiles) -> str:

@@ -1,148 +1,147 @@
 """A prepared task. It holds the withheld labels, so it stays on the driver's machine."""
 
 import io
+import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from mars_ray.errors import InputError
+from mars_ray.errors import InputError, ScriptRejected
+from mars_ray.execution.runner import Fetch
 from mars_ray.execution.sandbox import Sandbox
-from mars_ray.problem.cache import digest
-from mars_ray.problem.data.dataset import Dataset
-from mars_ray.problem.data.layout.timeline import window_cuts
+from mars_ray.problem.data.deploy.bundle import Bundle
 from mars_ray.problem.data.read.cells import Array
-from mars_ray.problem.data.saved import SavedTask
 from mars_ray.problem.data.score.blend import halves, select_weights
 from mars_ray.problem.data.score.final import FinalSubmission, check_rerun
 from mars_ray.problem.data.score.predictions import from_parquet, to_parquet
-from mars_ray.problem.data.score.submission import BadSubmission
+from mars_ray.problem.data.score.scorer import ScorerFailed
+from mars_ray.problem.data.score.submission import BadSubmission, SubmissionFormat
 from mars_ray.problem.data.score.withheld import Withheld
-from mars_ray.problem.data.scripts import Scorer
-from mars_ray.problem.data.split import strata_of
-from mars_ray.problem.data.views.arrange import TRIAL_ABOVE, mixed_rows, trial_rows
-from mars_ray.problem.data.views.view import View, pack_rows
+from mars_ray.problem.facts import TaskFacts
 from mars_ray.problem.protocol import Blend, Scored
-
-__all__ = ["BadSubmission", "Task"]
-
 
 MIN_PERFECT_ROWS = 1000  # on fewer, a perfect score may be luck
 
 
-class Task:
-    """Nothing changes once it is prepared, so any number of threads may call it."""
-
-    def __init__(self, saved: SavedTask, dataset: Dataset, sandbox: Sandbox, scratch: Path) -> None:
-        manifest, partition = saved.manifest, saved.partition
-        self.facts, self.saved, self.dataset, self.form = manifest.facts, saved, dataset, manifest.form
-        self.sandbox, self.forward = sandbox, partition.forward
-        self._scorer = Scorer(manifest.scorer, sandbox, scratch) if manifest.scorer else None
-        self.validation = self.withheld(partition.is_validation, manifest.by_fold)
-        self._rows = np.concatenate([self.validation.rows, dataset.test_rows])  # of Scored.predictions
-        self._submitted = slice(len(self.validation.rows), len(self._rows))  # among those rows
-        self._ids: dict[str, pa.Array] = {}
-
-        # Later rows may hold earlier labels, so by time each window, and the test rows, are predicted apart.
-        beside = dataset.test_rows[: 0 if self.forward else None]
-        self.views = [
-            self.fold_view(f"fold-{number}", number, number, beside) for number in range(partition.count)
-        ]
-        last = self.views[-1].train_rows
-        self.ahead = self._view("test", last, dataset.test_rows) if self.forward and dataset.test else None
-        self.trial: View | None = None  # a few rows, for trial runs
-        if len(dataset.labelled) > TRIAL_ABOVE:
-            first, training = self.views[0], partition.training(0)
-            classes = (
-                strata_of(self.form, self.form.truth(dataset.answers)[training])
-                if self.form.classes
-                else None
-            )
-            train, test = trial_rows(dataset, first.train_rows, first.test_rows, classes, self.facts)
-            if len(test) and len(train) <= 0.75 * training.sum():
-                self.trial = self._view("trial", train, test, first.shuffle_ids, first.cuts)
-        # Without test rows, some labelled ones stand in, to show that the answer can predict.
-        predicted = dataset.test_rows if dataset.test else self.validation.rows
-        self.full = self._view("full", dataset.labelled, predicted)
-        self.final = FinalSubmission(dataset, self.form, predicted)
-
-    def withheld(self, chosen: Array, by_fold: bool) -> Withheld:
-        return Withheld(self.dataset, self.form, self.saved.partition, chosen, by_fold, self._scorer)
-
-    def fold_view(self, name: str, trained: int, predicted: int, beside: Array) -> View:
-        """Return a view with the training rows of one fold. It asks for the rows of another, mixed with `beside`."""
-        dataset, partition = self.dataset, self.saved.partition
-        held = dataset.labelled[partition.folds == predicted]
-        # Salted with the labels, so that knowing the seed does not undo the shuffle.
-        test = mixed_rows(dataset, held, beside, self.facts, int(self.saved.manifest.labels, 16) + predicted)
-        cuts = window_cuts(dataset, self.facts.split_column, held) if self.forward else {}
-        return self._view(
-            name, dataset.labelled[partition.training(trained)], test, dataset.schema.shuffle_ids, cuts
-        )
-
-    def save(self, folder: Path) -> None:
-        replace(self.saved, manifest=self.saved.manifest.model_copy(update={"facts": self.facts})).save(
-            folder
-        )
-
-    @classmethod
-    def load(cls, folder: Path, sandbox: Sandbox, scratch: Path) -> "Task":
-        return cls.from_saved(SavedTask.load(folder), sandbox, scratch)
-
-    @classmethod
-    def from_saved(cls, saved: SavedTask, sandbox: Sandbox, scratch: Path) -> "Task":
-        """Open a saved task's data. Raises InputError if that has changed."""
-        try:
-            dataset = Dataset.load(saved.data, scratch)
-        except (OSError, ValueError, KeyError) as error:
-            raise InputError(f"the data in {saved.data} has changed since the run began: {error}") from None
-        changed = f"the data in {dataset.files.data} has changed or moved since the run began"
-        try:
-            fingerprint = dataset.files.fingerprint(dataset.linked_files())
-        except (OSError, InputError) as error:
-            raise InputError(f"{changed}: {error}") from None
-        if (fingerprint, dataset.digest()) != (saved.manifest.fingerprint, saved.manifest.labels):
-            raise InputError(f"{changed}, so new scores could not be compared with the old")
-        return cls(saved, dataset, sandbox, scratch)
+class View(Protocol):
+    """A small description from which any machine builds the input/ folder that a solution sees."""
 
     @property
+    def name(self) -> str: ...
+
+    @property
+    def train_size(self) -> int:
+        """The number of its labelled rows or units."""
+
+    @property
+    def test_rows(self) -> Array:
+        """The numbers of the rows that it asks for, in the order of its sample submission."""
+
+    def links(self, step: str | None, scratch: Path, fetch: Fetch) -> dict[str, Path]:
+        """Build what the step "train" or "test" sees, or both, and return it by its names in a job's folder."""
+
+    def export(self, destination: Path, scratch: Path) -> None:
+        """Write the folder for the user to keep. Nothing in it points into scratch."""
+
+
+class Task(ABC):
+    """Scores, compares and blends submissions. Nothing changes once it is prepared, so any thread may call it."""
+
+    facts: TaskFacts
+    form: SubmissionFormat
+    sandbox: Sandbox
+    forward: bool  # the split is by time
+    is_supplied: bool  # the user chose the validation rows
+    predicts_apart: bool  # the test rows are in `ahead`, for the last fold alone, and not in every view
+    views: Sequence[View]  # one for each fold
+    ahead: View | None
+    trial: View | None  # a few rows, for trial runs
+    full: View  # all the labelled data. With no test rows, some of it stands in for those.
+    # For each sealed fold: to train on all that may come before it, or only on what the search's last fold did.
+    refit_views: Sequence[View]
+    search_views: Sequence[View]
+    validation: Withheld
+    predicted_rows: Array  # of predictions.parquet: the validation rows, then the test rows
+    final: FinalSubmission
+
+    @abstractmethod
+    def read(self, view: View, submission: bytes | Path) -> Array:
+        """Check a submission for a view, and return its values in the order of the view's rows."""
+
+    @property
+    @abstractmethod
+    def prediction_ids(self) -> pa.Array:
+        """The id of each row of predictions.parquet."""
+
+    @abstractmethod
+    def sealed(self) -> tuple[Withheld, str, Array]:
+        """Return the sealed rows, and the name and the predictions of a baseline for them."""
+
+    @abstractmethod
+    def bundle(self, encoding: str, kept: Path) -> Bundle:
+        """Return what it takes to read new data, and put the files that hold for any data in `kept`."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None: ...
+
+    @property
+    @abstractmethod
     def data_paths(self) -> list[Path]:
         """The paths that every machine must be able to read itself."""
-        data = self.dataset.files.data
-        return [data] if self.dataset.has_files and not data.is_relative_to(self.saved.data) else []
 
     def changed_tables(self) -> list[str]:
         """Return the user's tables that are still there, but are no longer what the run read."""
-        changed = []
-        for name, fingerprint in self.saved.manifest.tables.items():
-            with suppress(OSError, InputError):
-                changed += [name] * (self.dataset.files.fingerprint([name]) != fingerprint)
-        return changed
+        return []
 
-    def read(self, view: View, submission: bytes | Path) -> Array:
-        """Check a submission for a view, and return its values in the order of the view's rows."""
-        if view.name not in self._ids:
-            self._ids[view.name] = self.dataset.ids.take(view.namesakes(self.dataset)[view.test_rows])
-        return self.form.read(submission, self._ids[view.name])
+    def measure_baseline(self, plain: Array, is_users_scorer: bool) -> None:
+        """Add the scores of the true answers and of the sample submission's values to the facts.
+
+        A scorer is refused unless the first is the better. The user's own need not take answers as predictions.
+        """
+        held, higher = self.validation, self.facts.higher_is_better
+        try:
+            began, baseline = time.monotonic(), held.raw_score(plain)
+            seconds, perfect = time.monotonic() - began, held.perfect
+            if perfect is None and not is_users_scorer:
+                held.raw_score(held.truth)  # for its reason
+        except ScorerFailed as error:
+            if is_users_scorer:
+                raise InputError(f"task.scorer: {error}") from None
+            raise ScriptRejected(f"score.py failed on the sample or on the true answers: {error}") from error
+        if (
+            held.answers
+            and perfect is not None
+            and not (perfect > baseline if higher else perfect < baseline)
+        ):
+            reason = (
+                f"the true answers score {perfect:g} and the sample submission {baseline:g}, but "
+                f"{'higher' if higher else 'lower'} should be better"
+            )
+            raise InputError(f"task.scorer: {reason}") if is_users_scorer else ScriptRejected(reason)
+        found = {"baseline": baseline if np.isfinite(baseline) else None, "perfect": perfect}
+        self.facts = self.facts.model_copy(update=found | {"scorer_seconds": seconds * bool(held.answers)})
 
     def score(self, submissions: Sequence[bytes]) -> Scored:
         """Score a solution from its submission for each of `views`, then `ahead`. Folds are merged on the test rows."""
         views, held = [*self.views, *filter(None, [self.ahead])], len(self.validation.rows)
-        values = np.empty((len(self._rows), len(self.form.outputs)), self.validation.truth.dtype, order="F")
+        values = np.empty(
+            (len(self.predicted_rows), len(self.form.outputs)), self.validation.truth.dtype, order="F"
+        )
 
         def test_parts() -> Iterator[Array]:
             for view, submission in zip(views, submissions, strict=True):
-                values[np.searchsorted(self._rows, view.test_rows)] = self.read(view, submission)
-                if view is views[-1] or not self.forward:
+                values[np.searchsorted(self.predicted_rows, view.test_rows)] = self.read(view, submission)
+                if view is views[-1] or not self.predicts_apart:
                     yield values[held:] if view is views[-1] else values[held:].copy(order="F")
 
-        values[held:] = self.form.merge(test_parts(), [1] * (1 if self.forward else len(views)))
+        values[held:] = self.form.merge(test_parts(), [1] * (1 if self.predicts_apart else len(views)))
         score = self.validation.score(values[:held])
         predictions = to_parquet(self.form, self.prediction_ids, values, held)
-        if not self.dataset.test:
+        if not self.facts.has_test:
             return Scored(score, predictions)
         self.final.write(values[held:], file := io.BytesIO())
         return Scored(score, predictions, file.getvalue())
@@ -151,26 +150,16 @@ class Task:
         """The score of a stored predictions.parquet."""
         return self.validation.score(self.validation_values(predictions))
 
-    @property
-    def prediction_ids(self) -> pa.Array:
-        """The user's id for each row of predictions.parquet."""
-        return self.dataset.own_ids.take(self._rows)
-
-    def extremes(self) -> tuple[float, float]:
-        """The scores of the true answers and of the constant prediction. A scorer may raise ScorerFailed."""
-        cells = [pa.repeat(value, len(self.validation.rows)) for value in self.saved.manifest.sample.values()]
-        return self.validation.perfect, self.validation.raw_score(self.form.values(cells))
-
     def is_perfect(self, score: float | None) -> bool:
         """Whether nothing can beat it, on enough rows to be sure. A scorer script's best score is not known."""
         return (
-            not self._scorer
+            not self.validation.answers
             and len(self.validation.rows) >= MIN_PERFECT_ROWS
             and score == self.validation.perfect
         )
 
     def interval(self, new: bytes, old: bytes) -> tuple[float, float] | None:
-        if self._scorer:
+        if self.validation.answers:
             return None
         ours, theirs = map(self.validation_values, (new, old))
         if (half := self.validation.half_width(ours, theirs)) is None:
@@ -186,7 +175,7 @@ class Task:
         nodes, members = list(candidates), list(map(self.validation_values, candidates.values()))
         sign = 1 if self.facts.higher_is_better else -1
         # A process per score is too slow to search with: equal weights, then, judged on all rows.
-        if self._scorer:
+        if self.validation.answers:
             weights, judging = dict.fromkeys(range(len(nodes)), 1 / len(nodes)), np.arange(len(held.rows))
         else:
             choosing, judging = halves(held.units, len(held.rows))
@@ -199,11 +188,14 @@ class Task:
             held_out, rival = (held.score(values[judging], judging) for values in (merged, members[0]))
             if sign * (held_out - rival) <= 1e-12 * abs(rival):
                 return None
-            score = held_out if self._scorer else held.score(merged)
+            score = held_out if self.validation.answers else held.score(merged)
         except BadSubmission:
             return None
-        chosen, rows = {nodes[index]: weight for index, weight in weights.items()}, self._submitted
-        if self.dataset.test:
+        chosen, rows = (
+            {nodes[index]: weight for index, weight in weights.items()},
+            slice(len(held.rows), len(self.predicted_rows)),
+        )
+        if self.facts.has_test:
             submitted = (from_parquet(self.form, candidates[node], rows.start, rows.stop) for node in chosen)
             merged = self.form.merge(submitted, list(chosen.values()))
             with open(destination, "wb") as file:
@@ -217,7 +209,7 @@ class Task:
         values = self.form.merge(
             (self.read(self.full, reruns[node]) for node in weights), list(weights.values())
         )
-        if self.dataset.test:
+        if self.facts.has_test:
             rows, validated = self.final.sample(reference)
             check_rerun(self.form, values[rows], validated, self.validation.truth, self.forward)
             with open(destination, "wb") as file:
@@ -225,18 +217,3 @@ class Task:
 
     def validation_values(self, predictions: bytes | Path) -> Array:
         return from_parquet(self.form, predictions, 0, len(self.validation.rows))
-
-    def _view(
-        self,
-        name: str,
-        train: Array,
-        test: Array,
-        shuffle_ids: bool = False,
-        cuts: Mapping[str, float] | None = None,
-    ) -> View:
-        manifest, schema = self.saved.manifest, self.dataset.schema
-        owned = [table for table, side in schema.sides.items() if side.owner]
-        source = self.saved.data, digest(manifest.labels, manifest.tables, schema), manifest.fingerprint
-        return View(
-            name, *source, pack_rows(train), pack_rows(test), shuffle_ids, manifest.sample, cuts or {}, owned
-        )

@@ -20,7 +20,7 @@ from mars_ray.problem.data.read.cells import NUMBER, all_match
 from mars_ray.problem.facts import Decisions
 from mars_ray.settings import Split, TaskSettings
 
-WITH_UNIT = r"^([A-Z]{3} )?[-+]?\d[\d.,' ]*( ?%| [A-Za-z]{1,4})?$"
+WITH_UNIT = r"^([A-Z]{3} )?[-+]?\d[\d.,']*( \d{3}[\d.,]*)*( ?%| [A-Za-z]{1,4})?$"
 
 
 def guess(found: Found, settings: TaskSettings, goal: str) -> Decisions:

@@ -16,9 +16,9 @@ def built_in(settings: TaskSettings, decisions: Decisions) -> Metric | None:
     return None if settings.scorer else find_metric(decisions.metric)
 
 
-def reconcile(settings: TaskSettings, found: Found | None, goal: str, proposed: Decisions) -> Decisions:
+def reconcile(settings: TaskSettings, found: Found, goal: str, proposed: Decisions) -> Decisions:
     """The user's settings win. ValueError where the result cannot work."""
-    name, higher = _metric(settings, proposed)
+    name, higher = settled_metric(settings, proposed.metric, proposed.higher_is_better)
     split, column = _split(settings, found, proposed)
     horizon = settings.horizon or proposed.horizon
     update = {"metric": name, "higher_is_better": higher, "split": split, "split_column": column}
@@ -26,8 +26,6 @@ def reconcile(settings: TaskSettings, found: Found | None, goal: str, proposed: 
     decisions = proposed.model_copy(update=update)
     if (horizon or settings.series is not None) and split != "time":
         raise ValueError(f"a forecast's horizon and task.series need a split by time, not task.split={split}")
-    if not found:
-        return decisions
     dataset = found.dataset
     if horizon and dataset.test:
         periods = (
@@ -54,11 +52,12 @@ def reconcile(settings: TaskSettings, found: Found | None, goal: str, proposed: 
     return decisions
 
 
-def _metric(settings: TaskSettings, proposed: Decisions) -> tuple[str, bool]:
-    name = (settings.metric or proposed.metric).strip()
+def settled_metric(settings: TaskSettings, proposed: str, is_higher: bool) -> tuple[str, bool]:
+    """Return the metric's name, and whether higher is better."""
+    name = (settings.metric or proposed).strip()
     if not name:
         raise ValueError("the metric has no name")
-    higher = proposed.higher_is_better if settings.higher_is_better is None else settings.higher_is_better
+    higher = is_higher if settings.higher_is_better is None else settings.higher_is_better
     if settings.scorer:
         if settings.higher_is_better is None and not (settings.metric and find_metric(name)):
             raise InputError("task.scorer needs task.higher_is_better=true or false")
@@ -71,15 +70,13 @@ def _metric(settings: TaskSettings, proposed: Decisions) -> tuple[str, bool]:
     return name, higher
 
 
-def _split(settings: TaskSettings, found: Found | None, proposed: Decisions) -> tuple[Split, str | None]:
+def _split(settings: TaskSettings, found: Found, proposed: Decisions) -> tuple[Split, str | None]:
     split = settings.split or ("time" if settings.horizon or settings.series is not None else proposed.split)
     column = settings.split_column or (proposed.split_column if split == proposed.split else None)
     if split in ("random", "stratified") and (settings.split or not settings.split_column):
         if settings.split_column:
             raise InputError(f"task.split_column has no use with task.split={split}")
         return split, None
-    if not found:
-        return "group" if split in ("random", "stratified") else split, column
     train, dated = found.dataset.train, dataset_times(found.dataset)
     if column is None:
         if split == "group" or len(dated) != 1:

@@ -16,7 +16,6 @@ from mars_ray.problem.data.read.names import listed, words
 from mars_ray.problem.data.score.submission import Kind, SubmissionFormat
 from mars_ray.problem.facts import Decisions
 
-MAX_CLASSES = 20_000
 AMOUNTS = {"count", "units", "sales", "sold", "quantity", "qty", "amount", "price", "num", "demand", "age"}
 AFFIRMATIVE = {"yes", "y", "true", "t", "positive", "pos"}
 
@@ -32,7 +31,7 @@ def distinct_labels(dataset: Dataset) -> pa.Array:
 def classes_of(dataset: Dataset) -> list[str] | None:
     """In order, with one spelling each (1 and 1.0 are one class). None for numbers and free text."""
     distinct = distinct_labels(dataset)
-    if len(distinct) > min(MAX_CLASSES, max(20, 0.8 * len(dataset.labelled))):
+    if len(distinct) > max(20, 0.8 * len(dataset.labelled)):
         return None
     names = sorted(distinct.to_pylist(), key=lambda name: (len(name), name))
     values = numbers(texts(names))

@@ -1,12 +1,15 @@
 """best/deploy/bundle.json: all that is needed to turn new raw data into predictions."""
 
+from abc import abstractmethod
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from mars_ray.errors import InputError
 from mars_ray.problem.data.dataset import Schema
+from mars_ray.problem.data.read.names import listed
 from mars_ray.problem.data.score.submission import SubmissionFormat
+from mars_ray.problem.data.scripted.plan import Plan
 
 DEPLOY, BUNDLE, KEPT = (
     "deploy",
@@ -29,10 +32,50 @@ class Model(BaseModel):
 
 class Bundle(BaseModel):
     format: int = 1
-    columns: Schema
     form: SubmissionFormat
-    constant: dict[str, str]
     encoding: str
+    script: str = ""  # layout.py, where the task has one
+    models: list[Model] = []
+
+    @property
+    def targets(self) -> list[str]:
+        return self.form.outputs
+
+    @property
+    @abstractmethod
+    def data_needed(self) -> str:
+        """What new data is, for people."""
+
+    @staticmethod
+    def load(best: Path) -> "TableBundle | ScriptBundle":
+        if not best.is_dir():
+            raise InputError(f"There is no {best}: the run has no answer.")
+        try:
+            return TypeAdapter(TableBundle | ScriptBundle).validate_json(
+                (best / DEPLOY / BUNDLE).read_bytes()
+            )
+        except FileNotFoundError:
+            raise InputError(
+                f"{best} holds no model that can predict. That takes a run on task.data whose answer has a "
+                "predict.py; one with main.py alone trains whenever it predicts (see reproduce.py)."
+            ) from None
+        except ValueError:
+            raise InputError(f"{best / DEPLOY / BUNDLE} is damaged.") from None
+
+
+class ScriptBundle(Bundle):
+    plan: Plan
+
+    @property
+    def data_needed(self) -> str:
+        if not self.plan.test:
+            return "a folder that is laid out as the rows to predict were in the run's input/."
+        return f"a folder with {listed(self.plan.test)}, laid out as the run's own test data was."
+
+
+class TableBundle(Bundle):
+    columns: Schema
+    constant: dict[str, str]
     has_ids: bool  # False where the engine numbered the rows
     files: dict[
         str, str
@@ -44,7 +87,6 @@ class Bundle(BaseModel):
     coverage: dict[
         str, float
     ]  # for each side table about rows, the share of the labelled ones that are in it
-    models: list[Model] = []
 
     @property
     def needed(self) -> list[str]:
@@ -56,16 +98,15 @@ class Bundle(BaseModel):
             )
         )
 
-    @classmethod
-    def load(cls, best: Path) -> "Bundle":
-        if not best.is_dir():
-            raise InputError(f"There is no {best}: the run has no answer.")
-        try:
-            return cls.model_validate_json((best / DEPLOY / BUNDLE).read_bytes())
-        except FileNotFoundError:
-            raise InputError(
-                f"{best} holds no model that can predict. That takes a run on task.data whose answer has a "
-                "predict.py; one with main.py alone trains whenever it predicts (see reproduce.py)."
-            ) from None
-        except ValueError:
-            raise InputError(f"{best / DEPLOY / BUNDLE} is damaged.") from None
+    @property
+    def targets(self) -> list[str]:
+        return self.columns.targets
+
+    @property
+    def data_needed(self) -> str:
+        sides = [name for name, side in self.columns.sides.items() if not side.is_lookup]
+        return (
+            f"a table, or a folder that holds one, with the columns {listed(self.needed, 100)}."
+            + f" The folder also needs {listed(sides)}." * bool(sides)
+            + " It holds the rows' files too." * bool(self.files)
+        )

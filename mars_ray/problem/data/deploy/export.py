@@ -3,12 +3,8 @@
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 from string import Template
-
-import numpy as np
-import pyarrow.compute as pc
 
 import mars_ray
 from mars_ray.execution.hub import named_models
@@ -18,17 +14,12 @@ from mars_ray.execution.workspace import Workspace
 from mars_ray.problem.cache import once
 from mars_ray.problem.data.deploy import predicting
 from mars_ray.problem.data.deploy.bundle import BUNDLE, DEPLOY, KEPT, Bundle, Model
-from mars_ray.problem.data.read.cells import numbers, positions, present
-from mars_ray.problem.data.read.dates import looks_like_dates, readings
 from mars_ray.problem.data.read.files import link_or_copy
 from mars_ray.problem.data.read.names import listed
 from mars_ray.problem.data.task import Task
-from mars_ray.problem.data.views.links import link_all, linker
-from mars_ray.problem.data.views.write import write_side
 from mars_ray.solution.files import Files, imports
 
-MAX_CATEGORIES = 200
-READERS = ("numpy", "pandas", "pyarrow", "pydantic", "openpyxl")  # what deploy/ itself needs
+READERS = ("numpy", "pandas", "pyarrow", "pydantic", "openpyxl", "py7zr")  # what deploy/ itself needs
 MAIN = f"""\
 from pathlib import Path
 
@@ -65,7 +56,8 @@ class Exporter:
             )
             for folder, weight, code in answer
         ]
-        bundle = self._bundle.model_copy(update={"models": models})
+        bundle = Bundle.load(stage).model_copy(update={"models": models})
+        (stage / DEPLOY / BUNDLE).unlink()  # it is a link to the shared one
         (stage / DEPLOY / BUNDLE).write_text(bundle.model_dump_json(indent=1), "utf-8")
 
         def free(name: str) -> str:
@@ -80,6 +72,7 @@ class Exporter:
             if name.endswith(".py")
             for m in imports(text)
         }
+        modules |= {m.partition(".")[0] for m in imports(bundle.script)} - {"helpers"}
         own = {name.partition("/")[0].removesuffix(".py") for name in files}
         lines = pinned(self._task.sandbox.interpreter, modules - own, READERS)
         (stage / (requirements := free("requirements.txt"))).write_text("\n".join(lines) + "\n", "utf-8")
@@ -91,22 +84,18 @@ class Exporter:
         return []
 
     def _readme(self, bundle: Bundle, requirements: str) -> str:
-        schema = bundle.columns
-        sides = [name for name, side in schema.sides.items() if not side.is_lookup]
         hub = [name for model in bundle.models for name in model.hub_models]
         return Template(Path(__file__).with_name("README.txt").read_text("utf-8")).substitute(
-            targets=listed(schema.targets),
+            targets=listed(bundle.targets),
             python=self._task.sandbox.interpreter.version,
             requirements=requirements,
-            columns=listed(bundle.needed, 100),
-            sides=f" The folder also needs {listed(sides)}." * bool(sides)
-            + " It holds the rows' files too." * bool(bundle.files),
+            data=bundle.data_needed,
             hub=f" Its first run downloads {listed(hub)} from Hugging Face." * bool(hub),
         )
 
     def _write_shared(self, folder: Path) -> None:
-        """Write what is the same for every answer: the engine's readers, and the tables and files that always hold."""
-        dataset, root = self._task.dataset, Path(mars_ray.__file__).parents[1]
+        """Write what is the same for every answer: the engine's readers, the bundle and the files that always hold."""
+        root = Path(mars_ray.__file__).parents[1]
         (folder / KEPT).mkdir(parents=True)
         (folder / "__main__.py").write_text(MAIN)
         pending = [predicting.__name__]
@@ -120,59 +109,5 @@ class Exporter:
                         module.rpartition(".")[0],
                         *(m for m in imports(source) if m.startswith("mars_ray")),
                     ]
-        everyone = np.arange(len(dataset.ids))
-        for name in (name for name, side in dataset.schema.sides.items() if side.is_lookup):
-            write_side(dataset, name, folder / KEPT, everyone, everyone, {})
-        link_all(dataset.schema.shared.items(), folder / KEPT, linker(dataset.files))
-
-    @cached_property
-    def _bundle(self) -> Bundle:
-        dataset, layout = self._task.dataset, self._task.facts.layout
-        schema, train = dataset.schema, dataset.train
-        ids = {schema.id_column, *schema.keys, *schema.references}
-        ids |= {column for side in schema.sides.values() for column in side.references}
-        numeric, dates, categories = [], dict[str, str](), dict[str, list[str]]()
-        for table, columns in [
-            (train, [schema.id_column, *schema.features]),
-            *((t, t.columns) for t in dataset.sides.values()),
-        ]:
-            for name in (name for name in columns if name in table.fields):
-                cells = present(table.head[name])
-                if len(cells) and np.isfinite(numbers(cells)).mean() > 0.9:
-                    numeric += [name] * (name not in ids)
-                elif looks_like_dates(cells):
-                    with suppress(ValueError):  # with two readings or a time zone, new dates stay as they are
-                        ((_, form),) = readings(
-                            pc.unique(present(table.sample[name]))[:5000].to_pylist(), name
-                        )
-                        dates |= {} if "%z" in form.lower() else {name: form}
-                elif name not in ids and pc.count_distinct(cells).as_py() <= min(
-                    MAX_CATEGORIES, len(cells) / 2
-                ):
-                    known = table.distinct(name)[: 5 * MAX_CATEGORIES].to_pylist()
-                    categories[name] = sorted({*known, *categories.get(name, ())})
-        if layout and layout.series and layout.series.time_format and layout.series.time in dates:
-            dates[layout.series.time] = layout.series.time_format
-        return Bundle(
-            columns=schema.model_copy(update={"folders": []}),
-            form=self._task.form,
-            constant=self._task.saved.manifest.sample,
-            encoding=self._workspace.settings.task.encoding,
-            has_ids=schema.id_column in train.fields
-            and (schema.id_column in schema.keys or not schema.keys or bool(schema.references)),
-            files={name: name if name in train.fields else schema.id_column for name in dataset.paths},
-            sides={name: table.columns for name, table in dataset.sides.items()},
-            numbers=numeric,
-            dates=dates,
-            categories=categories,
-            coverage={
-                name: float(
-                    (
-                        positions(dataset.ids.take(dataset.labelled), dataset.sides[name].column(side.owner))
-                        >= 0
-                    ).mean()
-                )
-                for name, side in schema.sides.items()
-                if side.owner
-            },
-        )
+        bundle = self._task.bundle(self._workspace.settings.task.encoding, folder / KEPT)
+        (folder / BUNDLE).write_text(bundle.model_dump_json(), "utf-8")

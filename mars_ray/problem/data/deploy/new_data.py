@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from mars_ray.errors import InputError
+from mars_ray.errors import InputError, UnknownLayout
 from mars_ray.problem.data.dataset import Dataset
-from mars_ray.problem.data.deploy.bundle import Bundle
+from mars_ray.problem.data.deploy.bundle import TableBundle
 from mars_ray.problem.data.layout.assemble import require_unique
 from mars_ray.problem.data.layout.file_index import FileIndex
 from mars_ray.problem.data.layout.ids import as_view_ids
 from mars_ray.problem.data.layout.sides import family_of
-from mars_ray.problem.data.layout.sources import UnknownLayout, is_submission, table_names
+from mars_ray.problem.data.layout.sources import is_submission, table_names
 from mars_ray.problem.data.layout.timeline import until_snapshot
 from mars_ray.problem.data.read.cells import MISSING, is_missing, numbers, positions, present, texts
 from mars_ray.problem.data.read.dates import respelled
@@ -28,10 +28,8 @@ from mars_ray.problem.data.read.totals import refuse_totals
 from mars_ray.problem.data.reproduce import canonical
 
 
-def read_new_data(bundle: Bundle, data: Path, scratch: Path) -> Dataset:
+def read_new_data(bundle: TableBundle, data: Path, scratch: Path) -> Dataset:
     """Return a dataset of test rows alone, with those side tables that `data` has. Raises InputError."""
-    if not data.exists():
-        raise InputError(f"There is no table or folder at {data}.")
     schema, files = bundle.columns, DataFiles(data, scratch, encoding=bundle.encoding)
     names = [name for name in table_names(files) if not is_submission(name)]
     side_names = {side: _side_name(side, names) for side in schema.sides}
@@ -132,7 +130,7 @@ def _side_name(side: str, names: list[str]) -> str | None:
     return min(own, key=lambda name: part_of(name) != "test", default=None)
 
 
-def _rows(bundle: Bundle, files: DataFiles, names: list[str], index: FileIndex) -> Table:
+def _rows(bundle: TableBundle, files: DataFiles, names: list[str], index: FileIndex) -> Table:
     """Find the table of rows to predict. Where each row is only a file, a folder of those will do."""
     if len(names) > 1:
         names = [name for name in names if part_of(name) == "test"] or [
@@ -173,7 +171,7 @@ def _having(table: Table, columns: list[str]) -> Table:
     return replace(table, fields={column: table.fields[column] for column in columns})
 
 
-def _checked(bundle: Bundle, table: Table) -> Table:
+def _checked(bundle: TableBundle, table: Table) -> Table:
     """Refuse text where the model learnt numbers, and write dates and categories as it learnt them."""
     for column in set(bundle.numbers) & set(table.columns):
         cells = present(table.sample[column])

@@ -4,20 +4,23 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import pyarrow as pa
 
-from mars_ray.errors import InputError
-from mars_ray.problem.data.deploy.bundle import DEPLOY, KEPT, Bundle, Model
+from mars_ray.errors import InputError, ScriptRejected
+from mars_ray.problem.data.deploy.bundle import DEPLOY, KEPT, Bundle, Model, ScriptBundle, TableBundle
 from mars_ray.problem.data.deploy.new_data import read_new_data
+from mars_ray.problem.data.deploy.new_layout import lay_out_new_data
 from mars_ray.problem.data.read.cells import Array
-from mars_ray.problem.data.read.files import link_or_copy
+from mars_ray.problem.data.read.files import link_missing
 from mars_ray.problem.data.read.names import SUFFIX
 from mars_ray.problem.data.score.final import FinalSubmission
 from mars_ray.problem.data.score.submission import BadSubmission
+from mars_ray.problem.data.scripted.parts import COMMAND, RunScript
 from mars_ray.problem.data.views.links import linker
 from mars_ray.problem.data.views.write import write_view
 
@@ -25,45 +28,64 @@ from mars_ray.problem.data.views.write import write_view
 RunPredict = Callable[[Model, dict[str, str], Path | None, Path], bytes]
 
 
-def predict(best: Path, data: Path, out: Path, scratch: Path, run: RunPredict) -> FinalSubmission:
+def predict(
+    best: Path, data: Path, out: Path, scratch: Path, run: RunPredict, run_script: RunScript
+) -> FinalSubmission:
     """Write the answer's predictions for raw data, and return that file's layout. Raises InputError."""
     bundle, folder = Bundle.load(best), scratch / "input"
     if out.is_dir() or not out.absolute().parent.is_dir() or out.resolve() == data.resolve():
         raise InputError(f"{out} must be a new file, or an earlier output, in a folder that exists.")
     if SUFFIX.search(out.name) and out.suffix.lower() != ".csv":
         raise InputError(f"Predictions are written as CSV, so end the name of {out} in .csv.")
-    dataset, form = read_new_data(bundle, data.absolute(), scratch), bundle.form
-    rows = dataset.test_rows
-    if any(
-        out.resolve() == Path(dataset.files.path(table.name)).resolve()
-        for table in (dataset.train, *dataset.sides.values())
-    ):
-        raise InputError(f"{out} is one of the tables to predict from. Choose another name.")
+    if not data.exists():
+        raise InputError(f"There is no table or folder at {data}.")
+    form, kept = bundle.form, best / DEPLOY / KEPT
     folder.mkdir()
-    write_view(
-        dataset, folder, rows[:0], rows, np.arange(len(rows)), bundle.constant, {}, linker(dataset.files)
-    )
-    (folder / "train.csv").unlink()
-    given = os.listdir(folder)
-    shutil.copytree(
-        best / DEPLOY / KEPT, folder, ignore=lambda *_: given, copy_function=link_or_copy, dirs_exist_ok=True
-    )
+    if isinstance(bundle, ScriptBundle):
+        sample = lay_out_new_data(bundle, data.absolute(), out, kept, folder, scratch, run_script)
+        ids, final = form.ids_of(sample), FinalSubmission.of_sample(sample, form)
+    else:
+        ids, final = _write_tables(bundle, data.absolute(), out, folder, scratch)
+        link_missing(kept, folder)
 
     def values(model: Model) -> Array:
         code = {name: (best / model.folder / name).read_bytes().decode() for name in model.code}
         submissions = (
             run(model, code, None if path is None else best / path, folder) for path in model.trained
         )
-        return form.merge((form.read(each, dataset.ids) for each in submissions), [1] * len(model.trained))
+        return form.merge((form.read(each, ids) for each in submissions), [1] * len(model.trained))
 
     try:
         merged = form.merge(map(values, bundle.models), [model.weight for model in bundle.models])
     except BadSubmission as error:
         raise InputError(f"The model's predictions for these rows cannot be used: {error}.") from None
-    final = FinalSubmission(dataset, form, rows)
     with open(out, "wb") as file:
         final.write(merged, file)
     return final
+
+
+def _write_tables(
+    bundle: TableBundle, data: Path, out: Path, folder: Path, scratch: Path
+) -> tuple[pa.Array, FinalSubmission]:
+    """Write input/ for new rows. Returns their ids there, and the layout of their predictions."""
+    dataset = read_new_data(bundle, data, scratch)
+    rows, tables = dataset.test_rows, (dataset.train, *dataset.sides.values())
+    if any(out.resolve() == Path(dataset.files.path(table.name)).resolve() for table in tables):
+        raise InputError(f"{out} is one of the tables to predict from. Choose another name.")
+    write_view(
+        dataset, folder, rows[:0], rows, np.arange(len(rows)), bundle.constant, {}, linker(dataset.files)
+    )
+    (folder / "train.csv").unlink()
+    return dataset.ids, FinalSubmission.of_dataset(dataset, bundle.form, rows)
+
+
+def _run_script_here(files: Mapping[str, str], data: Path, folder: Path) -> None:
+    folder.mkdir(parents=True)
+    for name, text in files.items():
+        (folder / name).write_text(text, "utf-8")
+    (folder / "data").symlink_to(data)
+    if status := subprocess.call([sys.executable, *COMMAND[1:]], cwd=folder):
+        raise ScriptRejected(f"it exited with status {status}")
 
 
 def _run_here(model: Model, code: dict[str, str], trained: Path | None, inputs: Path) -> bytes:
@@ -86,7 +108,9 @@ def main(best: Path) -> None:
         sys.exit(__doc__)
     try:
         with TemporaryDirectory() as scratch:
-            count = predict(best, Path(sys.argv[1]), Path(sys.argv[2]), Path(scratch), _run_here).count
+            count = predict(
+                best, Path(sys.argv[1]), Path(sys.argv[2]), Path(scratch), _run_here, _run_script_here
+            ).count
     except (InputError, OSError) as error:
         print(error, file=sys.stderr)
         sys.exit(2)

@@ -15,6 +15,7 @@ from mars_ray.execution.worker import Worker, share_of
 from mars_ray.execution.workspace import Workspace
 from mars_ray.problem.data.deploy.bundle import Bundle, Model
 from mars_ray.problem.data.deploy.predicting import predict
+from mars_ray.problem.data.scripted.sandboxed import Sandboxed
 from mars_ray.problem.data.steps import PREDICT
 from mars_ray.problem.protocol import Predicted
 
@@ -60,7 +61,9 @@ def predict_in_sandbox(workspace: Workspace, best: Path, data: Path, out: Path) 
 
     try:
         worker = Worker(workspace, lambda folder: folder)
-        final = predict(best, data, out, workspace.scratch, run)
+        final = predict(
+            best, data, out, workspace.scratch, run, Sandboxed(workspace.open(), 86400, share.memory)
+        )
         return Predicted(
             final.count, [name not in bundle.form.outputs for name in final.sources], bundle.form.numeric
         )

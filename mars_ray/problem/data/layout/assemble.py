@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mars_ray.errors import InputError
+from mars_ray.errors import InputError, UnknownLayout
 from mars_ray.problem.data.layout.columns import PART_NAMES, TEST_FOLDER, find_fold_column
 from mars_ray.problem.data.layout.file_index import FileIndex
-from mars_ray.problem.data.layout.sources import Sources, UnknownLayout
+from mars_ray.problem.data.layout.sources import Sources
 from mars_ray.problem.data.read.cells import Array, are_distinct, locate, positions, texts
 from mars_ray.problem.data.read.files import DataFiles
 from mars_ray.problem.data.read.names import PART_WORDS, find_name, listed, name_key, part_of
@@ -66,23 +66,19 @@ def in_submission_order(test: Table | None, sample: Table | None, keys: Sequence
         require_unique(wanted, sample.name, ", ".join(keys))
         require_unique(given, test.name, ", ".join(keys))
         order = locate(wanted, given)  # a spreadsheet may have dropped leading zeros from one of the two
-        if (order < 0).all() and sample.rows > test.rows:
-            raise UnknownLayout(f"the rows of {sample.name} are not those of {test.name}")
         if (order < 0).any() or len(np.unique(order)) != test.rows:
             odd = (
                 wanted.filter(order < 0) if (order < 0).any() else given.filter(positions(given, wanted) < 0)
             )
-            raise InputError(
+            raise (UnknownLayout if (order < 0).all() else InputError)(
                 f"{sample.name} does not match {test.name}: only one has {listed(odd[:3].to_pylist())} "
                 f"({sample.rows:,} and {test.rows:,} rows)"
             )
         return test.derive(
             sample.path, lambda: iter(pa.Table.from_batches(test.batches()).take(order).to_batches(10**4))
         )
-    if sample.rows > test.rows and sample.rows % test.rows == 0:
-        raise UnknownLayout(f"{sample.name} has several rows for each row of {test.name}")
     if sample.rows != test.rows:
-        raise InputError(f"{sample.name} has {sample.rows:,} rows, but {test.name} has {test.rows:,}")
+        raise UnknownLayout(f"{sample.name} has {sample.rows:,} rows, but {test.name} has {test.rows:,}")
     return test.with_columns(lacking, sample.path) if lacking else test
 
 
@@ -90,7 +86,8 @@ def require_unique(ids: pa.Array, table: str, column: str) -> None:
     if not are_distinct(ids):
         counts = pc.value_counts(ids)
         repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
-        raise InputError(
+        # Where a few ids repeat, that is a fault. Where many do, an example has several rows.
+        raise (UnknownLayout if len(ids) - len(counts) > max(3, len(ids) / 20) else InputError)(
             f"{table} has duplicate ids in column {column!r}: {listed(repeated[:4].to_pylist())}"
         )
 

@@ -4,10 +4,9 @@ import re
 
 import pyarrow.compute as pc
 
-from mars_ray.errors import InputError
+from mars_ray.errors import InputError, UnknownLayout
 from mars_ray.problem.data.dataset import Schema
 from mars_ray.problem.data.goal import asks_for_forecast, named_target
-from mars_ray.problem.data.layout.sources import UnknownLayout
 from mars_ray.problem.data.read.cells import MISSING, all_match, present, row_codes
 from mars_ray.problem.data.read.dates import time_columns
 from mars_ray.problem.data.read.names import PART_WORDS, find_name, listed, name_key, words
@@ -20,10 +19,6 @@ PART_NAMES = {"split", "set", "subset", "partition", "part", "usage"}
 FLAG_NAMES = {"isvalid", "isval", "isvalidation", "validation"}
 COUNTER_WORDS = {"unnamed", "index", "row", "id", "number", "no", "level", "serial"}
 TEST_FOLDER = "the test folder"
-
-
-class NoTarget(InputError):
-    """No table holds the answers. Other files, such as masks, may."""
 
 
 def find_fold_column(train: Table, test: Table | None) -> str | None:
@@ -158,11 +153,9 @@ def _targets_for(
         return asked, {}
     if asked:
         raise InputError(f"task.target is {listed(asked)}, but {sample.name} asks for {listed(outputs)}")
-    if not spare:
-        raise NoTarget(f"{train.name} has no target column: {sample.name} asks for {listed(outputs)}")
-    if len(outputs) == 1 and (test or len(spare) == 1):
+    if len(outputs) == 1 and spare and (test or len(spare) == 1):
         return _only_target(spare, train, True, ""), {}
-    raise UnknownLayout(f"{train.name} has no column for {listed(outputs)} of {sample.name}")
+    raise UnknownLayout(f"{train.name} has no target column: {sample.name} asks for {listed(outputs)}")
 
 
 def _match_classes(classes: list[str], outputs: list[str]) -> dict[str, str]:
@@ -199,7 +192,8 @@ def _only_target(
     which = (
         f"could be any of {listed(spare)}" if spare else "is not clear, since the test table has every column"
     )
-    raise InputError(f"the target in {train.name} {which}: set task.target=COLUMN")
+    fault = UnknownLayout if has_test else InputError  # of one table, only the user can say
+    raise fault(f"the target in {train.name} {which}: set task.target=COLUMN")
 
 
 def _own_id(train: Table, test: Table | None, targets: list[str]) -> list[str]:

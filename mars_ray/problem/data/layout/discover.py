@@ -2,32 +2,31 @@
 
 import re
 from dataclasses import dataclass, replace
-from os.path import dirname, splitext
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mars_ray.errors import InputError
+from mars_ray.errors import InputError, UnknownLayout
 from mars_ray.problem.data.dataset import Dataset, Schema
 from mars_ray.problem.data.layout.assemble import assemble, in_submission_order, require_unique
-from mars_ray.problem.data.layout.columns import TEST_FOLDER, NoTarget, find_columns
+from mars_ray.problem.data.layout.columns import find_columns
 from mars_ray.problem.data.layout.file_index import FileIndex
 from mars_ray.problem.data.layout.ids import distinct_ids, numbers_after
 from mars_ray.problem.data.layout.labels import read_labels
-from mars_ray.problem.data.layout.sources import Sources, UnknownLayout, find_sources
+from mars_ray.problem.data.layout.sources import Sources, find_sources
 from mars_ray.problem.data.read.cells import NUMBER, texts
 from mars_ray.problem.data.read.dates import looks_like_dates
 from mars_ray.problem.data.read.files import DataFiles
 from mars_ray.problem.data.read.formats import NotATable
-from mars_ray.problem.data.read.names import PART_WORDS, Part, listed
+from mars_ray.problem.data.read.names import PART_WORDS, Part, is_document, listed
 from mars_ray.problem.data.read.numerals import with_plain_numbers
 from mars_ray.problem.data.read.tables import Table, open_table
 from mars_ray.problem.data.read.totals import refuse_totals
 from mars_ray.settings import TaskSettings
 
 MIN_ROWS = 5
-NOTES = (".txt", ".md", ".csv", ".json", ".xml")
 
 
 @dataclass(frozen=True)
@@ -40,14 +39,22 @@ class Found:
     others: list[Table]  # that may become side tables
     notes: list[str]  # for the user
 
+    @cached_property
+    def unused_files(self) -> list[str]:
+        """The files that are no table that was read, and belong to no row."""
+        tables = (*self.sources.main.values(), *self.others)
+        used = {*(table.name for table in tables), *self.dataset.linked_files()}
+        return [name for name in self.dataset.files.names if name not in used and not is_document(name)]
+
 
 def discover(files: DataFiles, settings: TaskSettings, goal: str, has_classes: bool = False) -> Found:
-    """Read and check the data. Raises InputError for a fault, or UnknownLayout where a splitter might do.
+    """Read and check the data. Raises InputError for a fault, or UnknownLayout where a script might do.
 
     `has_classes` says that the targets are not numbers, whatever they look like.
     """
     sources = find_sources(files, settings.targets, goal)
     index = FileIndex(files, [table.name for table in sources.main.values()])
+    sources = replace(sources, sample=_without_counter(sources))
     for table in (sources.train, sources.validation, sources.labels):
         if table:
             refuse_totals(table)
@@ -66,7 +73,7 @@ def discover(files: DataFiles, settings: TaskSettings, goal: str, has_classes: b
     if tables[: len(main)] != list(main.values()):
         sources = replace(sources, **dict(zip(main, tables, strict=False)))  # type: ignore[arg-type]
         found = _read(files, sources, index, settings, goal)
-    _check_features(found, index, bool(others))
+    _check_features(found, bool(others))
     return replace(
         found,
         dataset=found.dataset.amended(marks=marks),
@@ -75,12 +82,20 @@ def discover(files: DataFiles, settings: TaskSettings, goal: str, has_classes: b
     )
 
 
+def _without_counter(sources: Sources) -> Table | None:
+    """Return the sample submission without the unnamed index that a data frame writes before the id."""
+    sample, known = sources.sample, sources.test or sources.train
+    if not (sample and known and sample.columns[2:]) or sample.columns[0] != "Unnamed: 0":
+        return sample
+    is_keyed = known.find(sample.columns[1]) and sample.is_unique(sample.columns[1])
+    if not is_keyed or known.find("Unnamed: 0"):
+        return sample
+    return replace(sample, fields=dict(list(sample.fields.items())[1:]))
+
+
 def _read(files: DataFiles, sources: Sources, index: FileIndex, settings: TaskSettings, goal: str) -> Found:
     train, test, sample = assemble(files, sources, index)
-    try:
-        schema = find_columns(train, test, sample, settings, goal)
-    except NoTarget as error:
-        raise UnknownLayout(str(error)) if index.names else error from None
+    schema = find_columns(train, test, sample, settings, goal)
     shown = {
         schema.id_column,
         schema.fold_column,
@@ -115,7 +130,6 @@ def _read(files: DataFiles, sources: Sources, index: FileIndex, settings: TaskSe
     dataset = replace(dataset.amended(features=features, folders=sorted(folders)), ids=ids, paths=paths)
     _check_labels(dataset)
     _check_ids(dataset, sources)
-    _check_files_taken(dataset, sources, index)
     return Found(dataset, sources, sample, [], notes)
 
 
@@ -133,7 +147,7 @@ def _paths(dataset: Dataset, index: FileIndex) -> dict[str, list[str]]:
 
     def names_files(column: str) -> bool:
         cells = train.head[column][:50].to_pylist()
-        # A splitter gives whole paths. A file that merely shares a row's id may hold its answer.
+        # A script of format 1 gave whole paths. A file that merely shares a row's id may hold its answer.
         if dataset.files.made and not any("/" in cell or cell in index.known for cell in cells):
             return False
         # Only an id may name a file by a bare number: a count that happens to be 3 does not mean 3.png.
@@ -181,44 +195,16 @@ def _check_ids(dataset: Dataset, sources: Sources) -> None:
             raise InputError(f"{dataset.test.name} has a row with no id in column {keys[0]!r}")
     # A validation table may number its rows from 1 again.
     first = sources.train.rows if sources.train and sources.validation else train.rows
-    try:
-        for rows in () if are_distinct else (labelled[labelled < first], labelled[labelled >= first]):
-            require_unique(dataset.own_ids.take(rows), train.name, schema.id_column)
-    except InputError:
-        if dataset.paths and not sources.test and schema.train_only:
-            raise UnknownLayout(f"{train.name} has several rows for one file") from None
-        raise
+    for rows in () if are_distinct else (labelled[labelled < first], labelled[labelled >= first]):
+        require_unique(dataset.own_ids.take(rows), train.name, schema.id_column)
 
 
-def _check_files_taken(dataset: Dataset, sources: Sources, index: FileIndex) -> None:
-    """Where no table lists the examples, every file in their folders should be one."""
-    rows = [] if sources.train else [*range(dataset.train_size)]
-    if dataset.test and dataset.test.name == TEST_FOLDER:
-        rows += dataset.test_rows.tolist()
-    taken = {paths[row] for paths in dataset.paths.values() for row in rows}
-    if not taken or not (rest := [name for name in index.names if name not in taken]):
-        return
-    folders, stems = set(map(dirname, taken)), {splitext(path)[0] for path in taken}
-    # A file that has an example's name, or is a list or a note, is about the examples.
-    left = [
-        n
-        for n in rest
-        if dirname(n) in folders and splitext(n)[0] not in stems and not n.lower().endswith(NOTES)
-    ]
-    if len(left) > len(taken) / 100:
-        raise UnknownLayout(f"the folders of examples also hold files of another kind: {listed(left, 3)}")
-
-
-def _check_features(found: Found, index: FileIndex, has_sides: bool) -> None:
+def _check_features(found: Found, has_sides: bool) -> None:
     dataset, sample = found.dataset, found.sample
     # A plain series has only a date, and a table of ids may have its features beside it.
     if dataset.paths or has_sides or looks_like_dates(dataset.own_ids):
         return
     if sample and not found.sources.test and set(dataset.schema.features) <= set(dataset.schema.keys[1:]):
-        if index.names:
-            raise UnknownLayout(f"there is no test table, and the rows of {sample.name} name no files")
-        raise InputError(f"there is a {sample.name}, but no test table or test files to predict from")
+        raise UnknownLayout(f"there is a {sample.name}, but no test table or test files to predict from")
     if not dataset.schema.features:
-        if index.names:
-            raise UnknownLayout(f"{dataset.train.name} has no features, and its rows name no files")
-        raise InputError(f"{dataset.train.name} has no column to predict from")
+        raise UnknownLayout(f"{dataset.train.name} has no column to predict from")

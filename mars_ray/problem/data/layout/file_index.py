@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
-from mars_ray.problem.data.layout.sources import UnknownLayout
+from mars_ray.errors import UnknownLayout
 from mars_ray.problem.data.read.archives import is_archive
 from mars_ray.problem.data.read.files import MADE, DataFiles
 from mars_ray.problem.data.read.names import Part, is_document, listed, part_of

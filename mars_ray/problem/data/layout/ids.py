@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mars_ray.problem.data.dataset import Dataset
-from mars_ray.problem.data.layout.leaks import gives_away, judged, label_order, spells_out
-from mars_ray.problem.data.metrics import ranks
+from mars_ray.problem.data.layout.leaks import follow_labels, judged
 from mars_ray.problem.data.read.cells import (
     Array,
     all_match,
@@ -19,14 +18,12 @@ from mars_ray.problem.data.read.cells import (
     positions,
     present,
     texts,
-    to_numpy,
 )
-from mars_ray.problem.data.read.dates import looks_like_dates
 from mars_ray.problem.data.read.names import listed, words
 
 REFERRING = {"id", "key", "ref", "parent", "child", "mother", "father", "manager", "referrer", "by", "of"}
 REFERRING |= {"node", "source", "src", "target", "dst", "from", "to", "prev", "previous", "next"}
-LAGS, MAX_JUDGED, MAX_COLUMNS = 32, 20_000, 1000
+MAX_COLUMNS = 1000
 
 
 def numbers_after(taken: pa.Array, count: int) -> pa.Array:
@@ -53,7 +50,7 @@ def with_safe_ids(dataset: Dataset, split_column: str | None) -> tuple[Dataset, 
     schema, train, test = dataset.schema, dataset.train, dataset.test
     is_made_up = schema.id_column not in train.fields
     shuffle = split_column != schema.id_column and bool(
-        is_made_up or dataset.paths or _follow_labels(dataset)
+        is_made_up or dataset.paths or follow_labels(dataset.ids.take(dataset.labelled), dataset.answers)
     )
     if is_made_up or not (shuffle or not dataset.ids.equals(dataset.own_ids)):
         return dataset.amended(shuffle_ids=shuffle), []
@@ -97,35 +94,6 @@ def rows_named(dataset: Dataset, cells: pa.Array, test_from: int) -> Array:
 def as_view_ids(dataset: Dataset, cells: pa.Array, test_from: int) -> pa.Array:
     rows = rows_named(dataset, cells, test_from)
     return pc.coalesce(dataset.ids.take(pa.array(rows, mask=rows < 0)), cells)
-
-
-def _follow_labels(dataset: Dataset) -> bool:
-    """Whether a row's id says something of its label, as where the rows were sorted by class and then numbered."""
-    ids = dataset.ids.take(dataset.labelled)
-    if looks_like_dates(ids):
-        return False
-    # A compound key such as 0013_02 may be a feature, so it takes more than a hint to lose it.
-    is_counter = all_match(ids[:1000], r"^\D*\d+\D*$")
-    for rows in (judged(len(ids)), slice(MAX_JUDGED))[: 1 + (len(ids) > MAX_JUDGED)]:
-        some = ids[rows]
-        order = pc.sort_indices(
-            pa.table([pc.utf8_length(some), some], ["a", "b"]), [(k, "ascending") for k in "ab"]
-        )
-        limit = min(0.5, 4 / len(some) ** 0.5) if is_counter else 0.5
-        for labels in (labels[rows] for labels in dataset.answers[:20]):
-            near = _autocorrelations(ranks(label_order(labels))[to_numpy(order)])
-            if abs(near).max() > limit or (is_counter and near.mean() * len(near) ** 0.5 > limit):
-                return True
-            shapes = pc.replace_substring_regex(some[:2000], r"\d+", "")
-            if spells_out(some[:2000], labels[:2000]) or gives_away(shapes, labels[:2000]):
-                return True
-    return False
-
-
-def _autocorrelations(values: Array) -> Array:
-    centred = values - values.mean()
-    lags = range(1, min(LAGS, len(values) // 4) + 1)
-    return np.array([centred[lag:] @ centred[:-lag] / (centred @ centred or 1) for lag in lags])
 
 
 def holds_ids(dataset: Dataset, name: str, column: pa.Array, by_any_name: bool = False) -> bool:

@@ -1,13 +1,17 @@
 """Whether a column would give the labels away."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from mars_ray.problem.data.read.cells import Array, codes, is_missing, numbers
+from mars_ray.problem.data.metrics import ranks
+from mars_ray.problem.data.read.cells import Array, all_match, codes, is_missing, numbers, to_numpy
+from mars_ray.problem.data.read.dates import looks_like_dates
 
-MAX_JUDGED_ROWS = 20_000
+MAX_JUDGED_ROWS, LAGS = 20_000, 32
 
 
 def judged(count: int) -> slice:
@@ -54,3 +58,31 @@ def gives_away(cells: pa.Array, labels: pa.Array) -> bool:
 def _determines(values: Array, labels: Array) -> bool:
     pairs = len(np.unique(labels * (values.max() + 1) + values))
     return bool(pairs == values.max() + 1 <= len(values) / 4)
+
+
+def follow_labels(ids: pa.Array, answers: Sequence[pa.Array]) -> bool:
+    """Whether a row's id says something of its label, as where the rows were sorted by class and then numbered."""
+    if looks_like_dates(ids):
+        return False
+    # A compound key such as 0013_02 may be a feature, so it takes more than a hint to lose it.
+    is_counter = all_match(ids[:1000], r"^\D*\d+\D*$")
+    for rows in (judged(len(ids)), slice(MAX_JUDGED_ROWS))[: 1 + (len(ids) > MAX_JUDGED_ROWS)]:
+        some = ids[rows]
+        order = pc.sort_indices(
+            pa.table([pc.utf8_length(some), some], ["a", "b"]), [(k, "ascending") for k in "ab"]
+        )
+        limit = min(0.5, 4 / len(some) ** 0.5) if is_counter else 0.5
+        for labels in (labels[rows] for labels in answers[:20]):
+            near = _autocorrelations(ranks(label_order(labels))[to_numpy(order)])
+            if abs(near).max() > limit or (is_counter and near.mean() * len(near) ** 0.5 > limit):
+                return True
+            shapes = pc.replace_substring_regex(some[:2000], r"\d+", "")
+            if spells_out(some[:2000], labels[:2000]) or gives_away(shapes, labels[:2000]):
+                return True
+    return False
+
+
+def _autocorrelations(values: Array) -> Array:
+    centred = values - values.mean()
+    lags = range(1, min(LAGS, len(values) // 4) + 1)
+    return np.array([centred[lag:] @ centred[:-lag] / (centred @ centred or 1) for lag in lags])

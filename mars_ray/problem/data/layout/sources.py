@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from dataclasses import dataclass
 
+from mars_ray.errors import UnknownLayout
 from mars_ray.problem.data.goal import named_target
 from mars_ray.problem.data.read.files import MADE, DataFiles
 from mars_ray.problem.data.read.formats import NotATable
@@ -20,10 +21,6 @@ PLAIN_WORDS = {
     "values",
 }  # a name of these says what the table is
 MAX_TABLES_IN_FOLDER = 30  # more than this are one file per row, not tables
-
-
-class UnknownLayout(Exception):
-    """The data may be fine, but no built-in layout fits it."""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,14 @@
 """What a model is asked while a task is prepared."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from pathlib import Path
+from string import Template
 
 from mars_ray.execution.job import Machine
 from mars_ray.problem.facts import Decisions
 from mars_ray.prompts.request import Attempt, Request
+from mars_ray.solution.files import Files
 
 
 @dataclass(frozen=True)
@@ -22,22 +25,41 @@ class Decide(Preparing):
     role = "decide"
     guess: Decisions
     metrics: list[str]
-    layout_known: bool = True
 
 
 @dataclass(frozen=True)
-class WriteSplitter(Preparing):
-    """Reply: a FILE block for split.py."""
+class WriteScorer(Preparing):
+    """Reply: a FILE block for score.py."""
 
-    role: ClassVar[str] = "splitter"
+    role = "scorer"
     decisions: Decisions
     machine: Machine
-    contract: str
     rejected: Attempt | None = None  # the previous script, and why it was refused
 
 
 @dataclass(frozen=True)
-class WriteScorer(WriteSplitter):
-    """Reply: a FILE block for score.py."""
+class WriteLayout(Preparing):
+    """Reply: FILE blocks for layout.py and perhaps score.py, or UNCLEAR and what the user must mend."""
 
-    role = "scorer"
+    role = "splitter"
+    why: str  # the rules cannot read the data
+    machine: Machine
+    seconds: float
+    metrics: Sequence[str]
+    wishes: Sequence[str]  # the user's settings
+    scorer: str | None  # the user's own
+    previous: Files
+    rejected: str | None  # why that was refused
+
+
+def rules_text(is_tabular: bool) -> str:
+    """Return what authors are told of how a solution runs."""
+    train, test = "the training data", "the input to predict, `sample_submission.csv`, and no training data"
+    if is_tabular:
+        train = "`train.csv` and any side tables"
+        test = "`test.csv`, `sample_submission.csv` and the side tables, but no `train.csv`"
+    return (
+        Template(Path(__file__).with_name("rules.txt").read_text("utf-8"))
+        .substitute(train=train, test=test)
+        .strip()
+    )

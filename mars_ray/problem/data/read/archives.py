@@ -1,4 +1,4 @@
-"""Unpacking zip and tar archives: plain files only, inside the destination, within limits."""
+"""Unpacking zip, tar and 7z archives: plain files only, inside the destination, within limits."""
 
 import lzma
 import shutil
@@ -11,7 +11,7 @@ from typing import IO
 
 from mars_ray.errors import InputError
 
-SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+SUFFIXES = (".zip", ".7z", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MAX_FILES = 5_000_000
 # Deflate cannot pass about 1,030 to 1, and real data stays far below it.
 MAX_RATIO = 500
@@ -30,14 +30,13 @@ def unpack(archive: Path, name: str, destination: Path) -> None:
     )
     folders: set[Path] = set()
     try:
+        if name.lower().endswith(".7z"):
+            return _unpack_7z(archive, name, destination, room)
         for count, (member, size, source) in enumerate(_members(archive, name, room)):
-            path = PurePosixPath(member.replace("\\", "/"))
-            if path.is_absolute() or ".." in path.parts:
-                raise InputError(f"{name} holds a path outside itself: {member!r}")
             room -= size
             if room < 0 or count >= MAX_FILES:
                 raise _too_large(name)
-            target = destination / path
+            target = destination / _inside(member, name)
             if target.parent not in folders:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 folders.add(target.parent)
@@ -61,7 +60,36 @@ def _members(archive: Path, name: str, room: int) -> Iterator[tuple[str, int, IO
             if member.isfile() and (source := tar.extractfile(member)):
                 yield member.name, member.size, source
             elif not member.isdir():
-                raise InputError(f"{name} holds a link or device, {member.name!r}: unpack it yourself")
+                raise _not_plain(name, member.name)
+
+
+def _unpack_7z(archive: Path, name: str, destination: Path, room: int) -> None:
+    """Check the listing, and then unpack all at once: a solid archive cannot be read member by member."""
+    import py7zr  # late: it takes 0.1 s
+
+    try:
+        with py7zr.SevenZipFile(archive) as packed:
+            members = packed.list()
+            for member in members:
+                _inside(member.filename, name)
+                if not (member.is_file or member.is_directory):
+                    raise _not_plain(name, member.filename)
+            if len(members) > MAX_FILES or sum(member.uncompressed for member in members) > room:
+                raise _too_large(name)
+            packed.extractall(destination)
+    except (py7zr.exceptions.ArchiveError, py7zr.PasswordRequired) as error:
+        raise OSError(error) from None
+
+
+def _inside(member: str, name: str) -> PurePosixPath:
+    path = PurePosixPath(member.replace("\\", "/"))
+    if path.is_absolute() or ".." in path.parts:
+        raise InputError(f"{name} holds a path outside itself: {member!r}")
+    return path
+
+
+def _not_plain(name: str, member: str) -> InputError:
+    return InputError(f"{name} holds a link or device, {member!r}: unpack it yourself")
 
 
 def _too_large(name: str) -> InputError:

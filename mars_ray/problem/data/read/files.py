@@ -12,7 +12,7 @@ from mars_ray.errors import InputError
 from mars_ray.problem.cache import file_key, once
 from mars_ray.problem.data.read.archives import MAX_FILES, is_archive, unpack
 
-MADE = "<made>.zip"  # what a splitter script wrote, as one more archive
+MADE = "<made>.zip"  # in a run of format 1, the tables that a script wrote, as one more archive
 MAX_ARCHIVE_DEPTH = 2
 MAX_FOLDER_DEPTH = 32
 JUNK = {"__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini"}
@@ -25,6 +25,16 @@ def link_or_copy(source: str, target: str) -> None:
         os.link(os.path.realpath(source), target)
     except OSError:
         shutil.copyfile(source, target)
+
+
+def link_missing(source: Path, destination: Path) -> None:
+    """Give a folder each file of another that it lacks."""
+
+    def link(file: str, target: str) -> None:
+        if not os.path.lexists(target):
+            link_or_copy(file, target)
+
+    shutil.copytree(source, destination, copy_function=link, dirs_exist_ok=True)
 
 
 class DataFiles:
@@ -51,6 +61,9 @@ class DataFiles:
         # Strings, because pathlib would cost more than linking the file does.
         folder, _, base = name.rpartition("/")
         return f"{self._folder(folder)}/{base}"
+
+    def copy(self, name: str, target: str) -> None:
+        shutil.copyfile(self.path(name), target)
 
     def encoding_of(self, name: str) -> str:
         return "utf-8" if name.startswith(MADE) else self.encoding

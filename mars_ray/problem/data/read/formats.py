@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mars_ray.errors import InputError
+from mars_ray.errors import InputError, UnknownLayout
 from mars_ray.problem.data.read.cells import as_text, texts
 from mars_ray.problem.data.read.delimited import read_delimited
 from mars_ray.problem.data.read.names import column_names
@@ -31,7 +31,9 @@ def read_batches(path: str, name: str, encoding: str) -> Iterator[pa.RecordBatch
             yield from _parquet(path, name)
         elif suffix in ("json", "jsonl", "ndjson"):
             if suffix == "json" and os.path.getsize(path) > MAX_UNSTREAMED_BYTES:
-                raise InputError(f"{name} is over the limit of 500 MB for .json: save it as .jsonl or .csv")
+                raise UnknownLayout(
+                    f"{name} is over the limit of 500 MB for .json: save it as .jsonl or .csv"
+                )
             yield from _json(path, name, encoding)
         elif suffix == "xlsx":
             with zipfile.ZipFile(path) as zipped:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal
 
-from mars_ray.errors import InputError
+from mars_ray.errors import InputError, UnknownLayout
 
 MAX_COLUMNS = 20_000
 Part = Literal["train", "validation", "test"]
@@ -22,7 +22,7 @@ DOCUMENT = re.compile(r"(^|/)(description|readme|licen[sc]e)(\.(md|txt|rst))?$",
 def column_names(header: Sequence[str], table: str) -> list[str]:
     """Return a header's names, with those that pandas gives to blank ones."""
     if len(header) > MAX_COLUMNS:
-        raise InputError(f"{table} has more than {MAX_COLUMNS:,} columns")
+        raise UnknownLayout(f"{table} has more than {MAX_COLUMNS:,} columns")
     names = [" ".join(cell.split()) or f"Unnamed: {index}" for index, cell in enumerate(header)]
     for name, count in Counter(names).most_common(1):
         if count > 1:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mars_ray.errors import InputError
+from mars_ray.errors import UnknownLayout
 from mars_ray.problem.cache import digest, file_key, once
 from mars_ray.problem.data.read.cells import are_distinct
 from mars_ray.problem.data.read.files import DataFiles
@@ -72,7 +72,7 @@ class Table:
         """One column, without the spaces around its cells."""
         pieces = [pc.utf8_trim_whitespace(batch[0]) for batch in self.batches([name])]
         if sum(piece.nbytes for piece in pieces) >= 2**31:
-            raise InputError(f"column {name!r} of {self.name} holds more than 2 GB of text")
+            raise UnknownLayout(f"column {name!r} of {self.name} holds more than 2 GB of text")
         return pa.concat_arrays(pieces)
 
     def distinct(self, name: str) -> pa.Array:

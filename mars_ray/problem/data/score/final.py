@@ -2,7 +2,7 @@
 
 import inspect
 import pprint
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import IO
@@ -15,7 +15,7 @@ from mars_ray.problem.data import reproduce
 from mars_ray.problem.data.dataset import Dataset
 from mars_ray.problem.data.metrics import ranks
 from mars_ray.problem.data.read.cells import Array
-from mars_ray.problem.data.score.submission import BadSubmission, SubmissionFormat
+from mars_ray.problem.data.score.submission import MAX_ROW, BadSubmission, SubmissionFormat
 from mars_ray.problem.data.write_csv import write_header, write_rows
 
 PIECE_CELLS = 2**17  # written at a time
@@ -23,24 +23,37 @@ MAX_COMPARED_CELLS = 500_000
 
 
 class FinalSubmission:
-    def __init__(self, dataset: Dataset, form: SubmissionFormat, rows: Array) -> None:
+    def __init__(
+        self, form: SubmissionFormat, header: Sequence[tuple[str, str]], rows: pa.RecordBatch, listing: str
+    ) -> None:
+        """`header` gives each column's name and source: an output, or a column of `rows`, as input/`listing` has it."""
         self._form, self.count = form, len(rows)
-        schema, outputs = dataset.schema, iter(form.outputs)
-        sources = [key or next(outputs) for _, key in schema.header]
-        sources = sources or [*(schema.keys or [form.id_column]), *form.outputs]
-        self.sources = sources  # for each column, an output or a key
-        header = [name for name, _ in schema.header] or sources
-        self._keys = {name: dataset.column(name).take(rows) for name in sources if name not in form.outputs}
+        self.sources = [source for _, source in header]
+        outputs = set(form.outputs)
+        self._keys = {name: rows[name] for name in self.sources if name not in outputs}
         self._spec = reproduce.Spec(
-            id_column=form.id_column,
+            listing=listing,
+            id_columns=form.id_columns,
             outputs=form.outputs,
-            header=header,
-            sources=sources,
+            header=[name for name, _ in header],
+            sources=self.sources,
             numeric=form.numeric,
             classes=form.classes if form.kind == "label" else [],
             probabilities=form.kind in ("probability", "probabilities"),
             exclusive=form.exclusive,
         )
+
+    @classmethod
+    def of_dataset(cls, dataset: Dataset, form: SubmissionFormat, rows: Array) -> "FinalSubmission":
+        schema, outputs = dataset.schema, iter(form.outputs)
+        header = [(name, key or next(outputs)) for name, key in schema.header]
+        header = header or [(name, name) for name in (*(schema.keys or [form.id_column]), *form.outputs)]
+        keys = {form.id_column, *(source for _, source in header)}.difference(form.outputs)
+        return cls(form, header, pa.record_batch({k: dataset.column(k).take(rows) for k in keys}), "test.csv")
+
+    @classmethod
+    def of_sample(cls, sample: pa.RecordBatch, form: SubmissionFormat) -> "FinalSubmission":
+        return cls(form, [(name, name) for name in sample.schema.names], sample, "sample_submission.csv")
 
     def write(self, values: Array, file: IO[bytes]) -> None:
         """Write the submission from the predictions for its rows."""
@@ -59,7 +72,9 @@ class FinalSubmission:
             text = b"".join(islice(_records(file), 1, None, step))
         table = pyarrow.csv.read_csv(
             pa.py_buffer(text),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=2**24, column_names=self._spec["sources"]),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=MAX_ROW, column_names=self._spec["sources"]
+            ),
             pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self._spec["sources"], pa.string())),
         )

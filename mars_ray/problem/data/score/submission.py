@@ -14,12 +14,13 @@ import pyarrow.csv
 from pydantic import BaseModel, ConfigDict
 
 from mars_ray.problem.data.metrics import METRICS, Metric
-from mars_ray.problem.data.read.cells import Array, locate, numbers, positions, texts, to_numpy
+from mars_ray.problem.data.read.cells import Array, codes, locate, numbers, positions, texts, to_numpy
 from mars_ray.problem.data.read.names import listed
 from mars_ray.problem.data.reproduce import SUM_ROUNDING
 
 Kind = Literal["number", "label", "probability", "probabilities", "other"]
 ROUNDING = 1e-6
+MAX_ROW = 2**27  # bytes, which the mask of a whole slide can approach
 
 
 class BadSubmission(Exception):
@@ -33,6 +34,7 @@ class SubmissionFormat(BaseModel):
 
     kind: Kind
     id_column: str
+    keys: list[str] | None = None  # where not the id alone, the columns that name a row. Its id joins them.
     outputs: list[str]
     classes: list[str] = []
     exclusive: bool = False  # exactly one output is true in each row
@@ -42,6 +44,17 @@ class SubmissionFormat(BaseModel):
     @property
     def numeric(self) -> bool:
         return self.kind not in ("label", "other")
+
+    @property
+    def id_columns(self) -> list[str]:
+        return [self.id_column] if self.keys is None else self.keys
+
+    def ids_of(self, table: pa.Table | pa.RecordBatch) -> pa.Array:
+        """Return each row's id. Where no column names the rows, that is its number."""
+        if not self.id_columns:
+            return texts(np.arange(len(table)))
+        columns = [pa.chunked_array(table[name]).combine_chunks() for name in self.id_columns]
+        return pc.binary_join_element_wise(*columns, "|") if columns[1:] else columns[0]
 
     @cached_property
     def built_in(self) -> Metric | None:
@@ -96,9 +109,9 @@ class SubmissionFormat(BaseModel):
         return self._read(submission, ids, pa.string())
 
     def _read(self, submission: bytes | Path, ids: pa.Array, cell_type: pa.DataType) -> Array:
-        wanted = [self.id_column, *self.outputs]
-        types = {self.id_column: pa.string()} | dict.fromkeys(self.outputs, cell_type)
-        block = 2**24 if cell_type == pa.string() else 2**20  # a row must fit, and small blocks parse faster
+        wanted = [*self.id_columns, *self.outputs]
+        types = dict.fromkeys(self.id_columns, pa.string()) | dict.fromkeys(self.outputs, cell_type)
+        block = MAX_ROW if cell_type == pa.string() else 2**20  # small blocks parse faster
         try:
             with pa.input_stream(
                 submission if isinstance(submission, Path) else pa.py_buffer(submission), compression=None
@@ -118,13 +131,15 @@ class SubmissionFormat(BaseModel):
             raise BadSubmission(
                 f"submission.csv has {len(table):,} rows, but input/sample_submission.csv has {len(ids):,}"
             )
-        given = table[self.id_column].combine_chunks()
+        given = self.ids_of(table)
         if not given.equals(ids):
             order = locate(ids, given)
             if (order < 0).any() or len(np.unique(order)) < len(ids):
                 lacking = ids.filter(order < 0 if (order < 0).any() else positions(ids, given) < 0)
                 raise BadSubmission(
-                    f"submission.csv lacks ids of input/test.csv: {listed(lacking[:3].to_pylist())}"
+                    f"submission.csv lacks ids of input/sample_submission.csv: {listed(lacking[:3].to_pylist())}"
+                    if len(lacking)
+                    else "some ids repeat, so submission.csv must keep the order of input/sample_submission.csv"
                 )
             table = table.take(order)
         values = self.table_values((table[name] for name in self.outputs), len(ids))
@@ -164,6 +179,9 @@ class SubmissionFormat(BaseModel):
         """The built-in metric, once per row of weights. With `folds`, its mean over those where it is defined."""
         assert self.built_in
         weights = np.ones((1, len(truth))) if weights is None else weights
+        if self.kind == "other":  # as class numbers, which every metric of labels takes
+            both = codes(texts(np.concatenate([truth, values]).ravel())).reshape(2, *truth.shape)
+            truth, values = both
         if folds is not None:
             parts = [folds == fold for fold in np.unique(folds)]
             scores = np.array([self.measure(truth[part], values[part], weights[:, part]) for part in parts])

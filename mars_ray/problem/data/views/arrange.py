@@ -6,7 +6,7 @@ from mars_ray.problem.data.dataset import Dataset
 from mars_ray.problem.data.layout.leaks import label_order
 from mars_ray.problem.data.read.cells import Array, codes, random_keys, row_codes
 from mars_ray.problem.data.read.dates import times
-from mars_ray.problem.facts import TaskFacts
+from mars_ray.problem.facts import Series, TaskFacts
 
 TRIAL_ABOVE = 3000
 TRIAL_TRAIN, TRIAL_TEST, TRIAL_GROUPS = 1000, 200, 5
@@ -36,10 +36,15 @@ def _sorted_within(dataset: Dataset, rows: Array, groups: Array) -> bool:
 
 
 def trial_rows(
-    dataset: Dataset, train: Array, test: Array, classes: Array | None, facts: TaskFacts
+    dataset: Dataset,
+    train: Array,
+    test: Array,
+    classes: Array | None,
+    split: str | None,
+    column: str | None,
+    series: Series | None = None,
 ) -> tuple[Array, Array]:
     """Return a few training and test rows: whole series, groups or times, or a draw. Each class keeps some."""
-    column, series = facts.split_column, facts.layout and facts.layout.series
     units = np.arange(len(dataset.ids))
     if column:
         names = series.columns if series else [column]
@@ -47,15 +52,13 @@ def trial_rows(
         cells = [dataset.column(name) if name in known else dataset.train.column(name) for name in names]
         own = row_codes(cells, len(cells[0]) if cells else len(units))
         units = np.concatenate([own, units[len(own) :]])
-    if column and facts.split == "time" and not series:
+    if column and split == "time" and not series:
         order = np.argsort(-times(dataset.train.column(column), column)[train], kind="stable")
     else:
         is_tested = np.isin(units[train], units[test])  # a series that has ended has no rows to predict
         order = np.lexsort((random_keys(len(units), 0)[units[train]], ~is_tested))
     ordered = units[train[order]]
-    first = ordered[
-        np.flatnonzero(np.diff(ordered, prepend=-1))[: TRIAL_GROUPS if facts.split == "group" else 2]
-    ]
+    first = ordered[np.flatnonzero(np.diff(ordered, prepend=-1))[: TRIAL_GROUPS if split == "group" else 2]]
     chosen = [ordered[:TRIAL_TRAIN], first]
     if classes is not None:
         by_class = order[np.argsort(classes[order], kind="stable")]

@@ -9,13 +9,13 @@ from mars_ray.problem.data.layout.leaks import judged
 from mars_ray.problem.data.read.cells import random_keys
 from mars_ray.problem.data.read.names import listed
 from mars_ray.problem.data.score.submission import SubmissionFormat
-from mars_ray.problem.data.views.view import View
+from mars_ray.problem.data.views.view import TableView
 from mars_ray.problem.data.views.write import file_names
 
 CONTENTS_CHARS, SIDES_CHARS = 5000, 3000
 
 
-def contents(dataset: Dataset, view: View, form: SubmissionFormat) -> str:
+def contents(dataset: Dataset, view: TableView, form: SubmissionFormat) -> str:
     """Describe a view. Labels, and columns that the test rows lack, come from its training rows alone."""
     schema, rows = dataset.schema, view.train_rows
     lines = [

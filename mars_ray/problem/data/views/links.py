@@ -2,9 +2,10 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from mars_ray.problem.cache import file_key
 from mars_ray.problem.data.read.files import DataFiles
@@ -40,3 +41,23 @@ def link_all(links: Iterable[tuple[str, str]], folder: Path, link: Link) -> None
             os.makedirs(parent, exist_ok=True)
             made.add(parent)
         link(name, target)
+
+
+@contextmanager
+def exporting(destination: Path, files: DataFiles, saved: Path) -> Iterator[tuple[Path, Link]]:
+    """Yield a path that then replaces `destination`, and a way to link that outlasts scratch and `saved`."""
+
+    def link(name: str, target: str) -> None:
+        source = os.path.realpath(files.path(name))
+        try:
+            os.link(source, target)
+        except OSError:
+            may_move = files.data.is_relative_to(saved) or files.is_unpacked(name)
+            (shutil.copyfile if may_move else os.symlink)(source, target)
+
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=destination.parent, prefix=".export-") as temporary:
+        yield Path(temporary, "input"), link
+        if destination.exists():
+            destination.rename(Path(temporary, "replaced"))
+        Path(temporary, "input").rename(destination)

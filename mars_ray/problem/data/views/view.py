@@ -1,12 +1,9 @@
-"""A view: a small description from which any machine builds the input/ folder that a solution sees."""
+"""A view of a dataset: which rows it holds, and how a machine builds it."""
 
-import os
-import shutil
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -14,7 +11,7 @@ from mars_ray.errors import InputError
 from mars_ray.problem.cache import digest, once
 from mars_ray.problem.data.dataset import Dataset
 from mars_ray.problem.data.read.cells import Array
-from mars_ray.problem.data.views.links import Link, linker
+from mars_ray.problem.data.views.links import Link, exporting, linker
 from mars_ray.problem.data.views.write import write_side, write_view
 
 PARTS = {
@@ -32,7 +29,7 @@ def _unpack(packed: bytes) -> Array:
 
 
 @dataclass(frozen=True, repr=False)
-class View:
+class TableView:
     name: str
     dataset: Path = field(compare=False)  # its folder, on the driver's machine
     key: str  # names the dataset among others
@@ -52,6 +49,10 @@ class View:
     @property
     def train_rows(self) -> Array:
         return _unpack(self.train)
+
+    @property
+    def train_size(self) -> int:
+        return len(self.train_rows)
 
     @property
     def test_rows(self) -> Array:
@@ -89,25 +90,15 @@ class View:
         hidden = [name for other, names in PARTS.items() if other != part for name in names]
         return {path.name: path for path in (*whole.iterdir(), *own) if path.name not in hidden}
 
+    def links(self, step: str | None, scratch: Path, fetch: Callable[[Path], Path]) -> dict[str, Path]:
+        if not step:
+            return {"input": self.build(scratch, fetch)}
+        return {f"input/{name}": path for name, path in self.build_part(step, scratch, fetch).items()}
+
     def export(self, destination: Path, scratch: Path) -> None:
-        """Write the view's folder for the user to keep. Nothing in it points into scratch."""
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=destination.parent, prefix=".export-") as temporary:
-            dataset = Dataset.load(self.dataset, scratch)
-            files = dataset.files
-
-            def link(name: str, target: str) -> None:
-                source = os.path.realpath(files.path(name))
-                try:
-                    os.link(source, target)
-                except OSError:
-                    may_move = files.data.is_relative_to(self.dataset) or files.is_unpacked(name)
-                    (shutil.copyfile if may_move else os.symlink)(source, target)
-
-            self._write(dataset, Path(temporary, "input"), link)
-            if destination.exists():
-                destination.rename(Path(temporary, "replaced"))
-            Path(temporary, "input").rename(destination)
+        dataset = Dataset.load(self.dataset, scratch)
+        with exporting(destination, dataset.files, self.dataset) as (folder, link):
+            self._write(dataset, folder, link)
 
     def _write(self, dataset: Dataset, folder: Path, link: Link) -> None:
         data = dataset.files.data

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
 from pathlib import Path
@@ -81,12 +80,9 @@ def _place_files(
 ) -> pa.Array:
     paths, names = dataset.paths[column], file_names(dataset, column, part, rows, ids)
 
-    def copy(name: str, target: str) -> None:
-        shutil.copyfile(dataset.files.path(name), target)
-
     # A link keeps the file's times and inode number, which follow the class where files were saved by class.
     is_withheld = (rows < dataset.train_size) & (part == "test")
-    for chosen, place in ((is_withheld, copy), (~is_withheld, link)):
+    for chosen, place in ((is_withheld, dataset.files.copy), (~is_withheld, link)):
         links = (
             (member, name + member.removeprefix(paths[row]))
             for row, name in compress(zip(rows.tolist(), names, strict=True), chosen.tolist())

@@ -1,0 +1,155 @@
+"""Checks on what a layout script laid out. Each raises ScriptRejected with a message for its author."""
+
+import filecmp
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from os.path import basename, dirname, getsize
+
+import numpy as np
+import pyarrow as pa
+
+from mars_ray.errors import ScriptRejected
+from mars_ray.problem.data.read.cells import positions
+from mars_ray.problem.data.read.names import is_document, listed
+from mars_ray.problem.data.score.interval import batches
+from mars_ray.problem.data.score.scorer import ScorerFailed
+from mars_ray.problem.data.score.submission import BadSubmission, SubmissionFormat
+from mars_ray.problem.data.score.withheld import SCORER_BATCHES
+from mars_ray.problem.data.scripted.parts import ANSWERS, SAMPLE, UNIT, Part
+from mars_ray.problem.data.scripted.plan import Plan, matching
+from mars_ray.problem.data.scripted.preview import columns_of, kind_of
+from mars_ray.problem.data.scripted.task import ScriptTask
+
+Paths = Mapping[str, str]  # where each file of a part is
+
+MANY_ROWS = 100_000  # from which answers may be for a sample of the units
+COPIED_BYTES, COPIED_FILES = 10**7, 100  # from which a copy matters
+
+
+def check_answers(part: Part, ids: pa.Array, form: SubmissionFormat, header: list[str]) -> None:
+    """Check that a withheld part asks about its own units, and that its answers are a valid submission."""
+    sample, answers = part.sample, part.answers
+    if sample.schema.names != header:
+        raise ScriptRejected(f"write_test's {SAMPLE} has {listed(sample.schema.names)}, not {listed(header)}")
+    if lacking := [
+        name for name in (UNIT, *form.id_columns, *form.outputs) if name not in answers.schema.names
+    ]:
+        raise ScriptRejected(f"{ANSWERS} lacks the columns {listed(lacking)}")
+    if not form.ids_of(answers).equals(rows := form.ids_of(sample)):
+        raise ScriptRejected(f"{ANSWERS} must have the rows of write_test's {SAMPLE}, in the same order")
+    if len(strays := answers[UNIT].filter(positions(answers[UNIT], ids) < 0)):
+        raise ScriptRejected(f"{ANSWERS} has the {UNIT} {strays[0].as_py()!r}, which was not asked for")
+    if len(lost := ids.filter(positions(ids, answers[UNIT]) < 0)) and len(answers) < MANY_ROWS:
+        raise ScriptRejected(
+            f"{ANSWERS} has no row for {len(lost):,} of the {len(ids):,} units, such as {lost[0].as_py()!r}. "
+            "A blank answer is an answer too"
+        )
+    for path in (part.folder / ANSWERS, part.folder / "made" / SAMPLE):
+        try:
+            form.read(path, rows)
+        except BadSubmission as error:
+            raise ScriptRejected(str(error).replace("submission.csv has", f"{path.name} has", 1)) from None
+
+
+def check_apart(train: Paths, test: Paths, shared: Collection[str]) -> None:
+    """Check that the parts of one view can lie in one folder."""
+    folders = {folder for paths in (train, test, shared) for folder in map(dirname, paths)}
+    clashes = [name for name in (*train, *test) if name in shared or name in folders]
+    clashes += [name for name in train.keys() & test.keys() if train[name] != test[name]]
+    if clashes := clashes + [SAMPLE] * (SAMPLE in train or SAMPLE in shared):
+        raise ScriptRejected(
+            f"{listed(sorted(clashes), 3)} is in two of the training part, the test part and SHARED. "
+            "They also lie in one folder, so give them different paths"
+        )
+
+
+def check_alike(withheld: Paths, real: Paths, units: int) -> None:
+    """Check that withheld units are laid out as the real test data is: with no more, and no less."""
+    ours, theirs = (
+        {kind_of(name): name for name in sorted(paths, reverse=True)} for paths in (withheld, real)
+    )
+    for kinds, other, has, lacks in ((ours, theirs, "test", "new"), (theirs, ours, "new", "test")):
+        known = {kind[:2] for kind in other}  # a rare suffix may be on one side by chance
+        for kind, name in kinds.items():
+            if kind[:2] not in known:
+                raise ScriptRejected(f"write_{has} gives {name}, but write_{lacks} gives nothing like it")
+    usual = {word for name in real for word in name.split("/")}
+    folders = Counter(word for name in withheld for word in set(name.split("/")[:-1]))
+    leaves, kinds_of_file = Counter(map(basename, withheld)), Counter(map(kind_of, withheld))
+    odd = [word for word, count in folders.items() if units >= 12 and count >= max(units, len(withheld) / 4)]
+    odd += [word for word, count in leaves.items() if count >= max(2, units)]
+    odd = [word for word in odd if word not in usual]
+    odd += [ours[kind] for kind, count in kinds_of_file.items() if kind not in theirs and count >= units]
+    if odd:
+        raise ScriptRejected(f"write_test gives files like {odd[0]!r}, which the real test data lacks")
+    for name in (ours[kind] for kind in ours if kind in theirs):
+        given, wanted = columns_of(withheld[name], name), columns_of(real[theirs[kind_of(name)]], name)
+        if given and wanted and given != wanted:
+            raise ScriptRejected(
+                f"{name} must have the same fields in write_test and write_new. Only the first has "
+                f"{listed(sorted(given - wanted)) or 'none'}; only the second has "
+                f"{listed(sorted(wanted - given)) or 'none'}"
+            )
+
+
+def check_excluded(paths: Paths, excluded: Collection[str]) -> None:
+    for name in {kind_of(name): name for name in paths}.values() if excluded else ():
+        fields = {field.rpartition(".")[2].casefold() for field in columns_of(paths[name], name)}
+        if found := [column for column in excluded if column.casefold() in fields]:
+            raise ScriptRejected(f"{name} has {listed(found)}, which the user keeps from solutions")
+
+
+def check_linked(part: Part, data: Paths, sizes: Mapping[str, int]) -> None:
+    """Refuse a part whose files, by a sample of them, are copies of the user's."""
+    by_size = defaultdict(list)
+    for name, size in sizes.items():
+        by_size[size].append(name)
+    made = sorted(part.made.values(), key=getsize, reverse=True)
+    step, copies = len(made) // 20 + 1, []
+    for path in made[::step]:
+        twins = by_size[getsize(path)]
+        twins = [name for name in twins if basename(name) == basename(path)] or twins[:2000]
+        copies += [(n, getsize(path)) for n in twins if filecmp.cmp(data[n], path, shallow=False)][:1]
+    if (
+        step * len(copies) >= max(COPIED_FILES, len(made) / 2)
+        or step * sum(s for _, s in copies) >= COPIED_BYTES
+    ):
+        raise ScriptRejected(f"it copies files such as {copies[0][0]}: link them")
+
+
+def left_out(names: Collection[str], parts: Collection[Part], plan: Plan) -> list[str]:
+    """Return the files that reach no view, with no reason given. Refuse those that are most of their kind."""
+    written = {basename(name).partition(".")[0] for part in parts for name in part.made}
+    used = {name for part in parts for name in part.links.values()}
+    used.update(matching(names, [*plan.unlinked, *filter(None, [plan.sample])]))
+    unused = [
+        n for n in names if not (n in used or basename(n).partition(".")[0] in written or is_document(n))
+    ]
+    totals = Counter(map(kind_of, names))
+    for kind, count in Counter(map(kind_of, unused)).items():
+        if count > totals[kind] / 2:
+            first = next(name for name in unused if kind_of(name) == kind)
+            raise ScriptRejected(
+                f"no view gets {first}{f' and {count - 1:,} files like it' * (count > 1)}. Give solutions all "
+                "that could help them. What is rewritten under another name, or of no use, goes in UNLINKED"
+            )
+    return unused
+
+
+def check_scores(task: ScriptTask, is_users_scorer: bool) -> None:
+    """Check that the metric will also work at the ending: on the sealed rows, and on a part of some rows."""
+    form, held = task.form, task.validation
+    if form.built_in and form.built_in.needs == "probability" and not np.isin(held.truth, (0, 1)).all():
+        raise ScriptRejected(f"the built-in {form.metric} takes answers that are 0 or 1: write score.py")
+    if not held.answers and task.facts.baseline in (None, task.facts.perfect):
+        raise ScriptRejected(f"{form.metric} does not tell the true answers from the sample submission")
+    try:
+        if held.answers and not is_users_scorer:
+            most = np.flatnonzero(batches(held.units, len(held.rows), SCORER_BATCHES) > 0)
+            if len(most) > 10:
+                held.raw_score(held.truth[most], most)
+        if held.answers and task.refit_views:
+            sealed, _, plain = task.sealed()
+            sealed.raw_score(plain)
+    except ScorerFailed as error:
+        raise ScriptRejected(f"score.py failed on some of the withheld rows: {error}") from None

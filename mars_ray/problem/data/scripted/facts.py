@@ -1,0 +1,109 @@
+"""What follows from a layout script's plan: the submission's format, and what the user and authors are told."""
+
+from collections.abc import Mapping, Sequence
+
+from mars_ray.errors import ScriptRejected
+from mars_ray.problem.data.metrics import METRICS, find_metric
+from mars_ray.problem.data.partition import UNSEALED, Partition
+from mars_ray.problem.data.read.names import listed
+from mars_ray.problem.data.score.submission import SubmissionFormat
+from mars_ray.problem.data.scripted.checks import Paths
+from mars_ray.problem.data.scripted.plan import Plan
+from mars_ray.problem.data.scripted.preview import describe_files
+from mars_ray.problem.data.scripted.units import Units
+from mars_ray.problem.facts import TaskFacts
+from mars_ray.settings import TaskSettings
+
+# The others depend on which class is positive, or on the classes' order.
+USABLE = [name for name, metric in METRICS.items() if not metric.binary and name != "quadratic_kappa"]
+FITS = {
+    "number": ("number", "probability"),
+    "probability": ("probability", "probabilities"),
+    "label": ("text",),
+}
+ASKED = {
+    "number": "a number",
+    "probability": "a probability",
+    "probabilities": "the probability of that column's class",
+    "text": "text in the form that the task describes",
+}
+NOTES_CHARS = 1500
+
+
+def form_of(plan: Plan, header: Sequence[str], has_scorer: bool) -> SubmissionFormat:
+    """Return the format of a submission with this header. A column with no name is not predicted."""
+    outputs = [name for name in header if name and name not in plan.keys]
+    if not outputs or not set(plan.keys) <= set(header):
+        raise ScriptRejected(f"KEYS must be some, but not all, of the sample's columns: {listed(header)}")
+    metric = None if has_scorer else find_metric(plan.metric)
+    is_one = not outputs[1:] or plan.prediction != "text" or plan.metric in ("accuracy", "exact_match")
+    if not has_scorer and not (
+        metric and metric.name in USABLE and plan.prediction in FITS[metric.needs] and is_one
+    ):
+        raise ScriptRejected(
+            f"{plan.metric} is not built in for PREDICTION={plan.prediction!r}: write score.py"
+        )
+    is_exclusive = plan.prediction == "probabilities"
+    return SubmissionFormat(
+        kind="other" if plan.prediction == "text" else plan.prediction,
+        id_column="|".join(plan.keys) or "row number",
+        keys=plan.keys,
+        outputs=outputs,
+        classes=outputs if is_exclusive else [],
+        exclusive=is_exclusive,
+        metric=metric and metric.name,
+    )
+
+
+def facts_of(
+    goal: str,
+    settings: TaskSettings,
+    plan: Plan,
+    form: SubmissionFormat,
+    units: Units,
+    partition: Partition,
+    paths: Mapping[str, Paths],
+    unused: Sequence[str],
+    is_shuffled: bool,
+) -> TaskFacts:
+    told = " ".join(plan.notes.split())[:NOTES_CHARS]
+    notes = [f"The model wrote a script for this layout, task/layout.py. It says: {told}"]
+    notes += [f"Every view has the whole of {listed(plan.shared)}."] * bool(plan.shared)
+    notes += [f"No view has {path!r} as it is: {why[:200]}" for path, why in list(plan.unlinked.items())[:20]]
+    notes += [f"Solutions do not get files that belong to no unit: {listed(unused, 5)}."] * bool(unused)
+    how = partition.how.replace("the target", "label").replace(" of 'group'", "").replace("'time'", "time")
+    measured = (
+        f"Scored on {partition.is_validation.sum():,} of the {len(units.ids):,} labelled units, withheld from "
+        f"solutions{f' over {partition.count} folds' * (partition.count > 1)}: {how}."
+    )
+    measured += f" Another {partition.is_sealed.sum():,} are sealed for the final score." * bool(
+        partition.sealed
+    )
+    order = " Its rows are in no order, so match predictions to it by those." * is_shuffled
+    given = (
+        f"{listed(plan.keys)} name its rows.{order}" if plan.keys else "Its rows follow the input's order."
+    )
+    sections = {"main.py gets": "train-0", "predict.py gets": "test-0", "Both also get": "shared"}
+    contents = [
+        told,
+        "Paths are as listed here, even where the task's description differs. Ids, file names and counts differ "
+        f"between runs. In sample_submission.csv, {given} "
+        f"Predict {listed(form.outputs)}: each {ASKED[plan.prediction]}.",
+        *(
+            f"{title}, in input/:\n{describe_files(paths[name], 1500 if name == 'shared' else 2400)}"
+            for title, name in sections.items()
+            if paths[name]
+        ),
+    ]
+    return TaskFacts(
+        goal=goal,
+        metric=plan.metric,
+        higher_is_better=plan.higher_is_better,
+        measured=measured,
+        contents="\n\n".join(contents),
+        split=None if partition.is_supplied else units.kind_of_split(settings),
+        folds=partition.count,
+        has_test=bool(plan.test),
+        notes=notes,
+        warnings=[UNSEALED] * (not partition.sealed and settings.sealed_share is None),
+    )

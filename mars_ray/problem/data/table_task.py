@@ -1,0 +1,180 @@
+"""A task in a built-in layout: the engine knows its rows, and writes each view from them."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from mars_ray.errors import InputError
+from mars_ray.execution.sandbox import Sandbox
+from mars_ray.problem.cache import digest
+from mars_ray.problem.data.dataset import Dataset
+from mars_ray.problem.data.deploy.bundle import Bundle
+from mars_ray.problem.data.deploy.table_bundle import table_bundle
+from mars_ray.problem.data.layout.timeline import window_cuts
+from mars_ray.problem.data.read.cells import Array
+from mars_ray.problem.data.saved import SavedTask
+from mars_ray.problem.data.score.baseline import baseline
+from mars_ray.problem.data.score.final import FinalSubmission
+from mars_ray.problem.data.score.scorer import Answers, Scorer
+from mars_ray.problem.data.score.withheld import Withheld
+from mars_ray.problem.data.scripted.parts import SCRIPT
+from mars_ray.problem.data.split import strata_of
+from mars_ray.problem.data.task import Task, View
+from mars_ray.problem.data.views.arrange import TRIAL_ABOVE, mixed_rows, trial_rows
+from mars_ray.problem.data.views.links import link_all, linker
+from mars_ray.problem.data.views.view import TableView, pack_rows
+from mars_ray.problem.data.views.write import write_side
+
+
+class TableTask(Task):
+    views: list[TableView]
+
+    def __init__(self, saved: SavedTask, dataset: Dataset, sandbox: Sandbox, scratch: Path) -> None:
+        manifest, partition = saved.manifest, saved.partition
+        self.facts, self.saved, self.dataset, self.form = manifest.facts, saved, dataset, manifest.form
+        self.sandbox, self.forward = sandbox, partition.forward
+        self.is_supplied, self.predicts_apart = partition.is_supplied, partition.forward
+        self._scorer = Scorer(manifest.scorer, sandbox, scratch) if manifest.scorer else None
+        self.validation = self.withheld(partition.is_validation, manifest.by_fold)
+        self.predicted_rows = np.concatenate([self.validation.rows, dataset.test_rows])
+        self._ids: dict[str, pa.Array] = {}
+
+        # Later rows may hold earlier labels, so by time each window, and the test rows, are predicted apart.
+        beside = dataset.test_rows[: 0 if self.forward else None]
+        self.views = [
+            self.fold_view(f"fold-{number}", number, number, beside) for number in range(partition.count)
+        ]
+        last = self.views[-1].train_rows
+        self.ahead = self._view("test", last, dataset.test_rows) if self.forward and dataset.test else None
+        self.trial = None
+        if len(dataset.labelled) > TRIAL_ABOVE:
+            first, training = self.views[0], partition.training(0)
+            classes = (
+                strata_of(self.form, self.form.truth(dataset.answers)[training])
+                if self.form.classes
+                else None
+            )
+            split = (
+                self.facts.split,
+                self.facts.split_column,
+                layout.series if (layout := self.facts.layout) else None,
+            )
+            train, test = trial_rows(dataset, first.train_rows, first.test_rows, classes, *split)
+            if len(test) and len(train) <= 0.75 * training.sum():
+                self.trial = self._view("trial", train, test, first.shuffle_ids, first.cuts)
+        predicted = dataset.test_rows if dataset.test else self.validation.rows
+        self.full = self._view("full", dataset.labelled, predicted)
+        self.final = FinalSubmission.of_dataset(dataset, self.form, predicted)
+        sealed, none = range(partition.count, partition.count + partition.sealed), dataset.test_rows[:0]
+        self.refit_views = [self.fold_view(f"sealed-{n}", n, n, none) for n in sealed]
+        self.search_views = [self.fold_view(f"sealed-late-{n}", partition.count - 1, n, none) for n in sealed]
+
+    def withheld(self, chosen: Array, by_fold: bool) -> Withheld:
+        """Return the labelled rows that `chosen` marks."""
+        partition, rows = self.saved.partition, self.dataset.labelled[chosen]
+        truth = self.form.truth([labels.filter(chosen) for labels in self.dataset.answers])
+        units = None if partition.units is None else partition.units[chosen]
+        scorer = self._scorer
+        answers = Answers(scorer, lambda: self._answers(rows), self.form.id_columns) if scorer else None
+        return Withheld(
+            self.form, rows, truth, partition.folds[chosen], units, self.forward, by_fold, answers
+        )
+
+    def fold_view(self, name: str, trained: int, predicted: int, beside: Array) -> TableView:
+        """Return a view with the training rows of one fold. It asks for the rows of another, mixed with `beside`."""
+        dataset, partition = self.dataset, self.saved.partition
+        held = dataset.labelled[partition.folds == predicted]
+        # Salted with the labels, so that knowing the seed does not undo the shuffle.
+        test = mixed_rows(dataset, held, beside, self.facts, int(self.saved.manifest.labels, 16) + predicted)
+        cuts = window_cuts(dataset, self.facts.split_column, held) if self.forward else {}
+        return self._view(
+            name, dataset.labelled[partition.training(trained)], test, dataset.schema.shuffle_ids, cuts
+        )
+
+    def save(self, folder: Path) -> None:
+        (folder / SCRIPT).unlink(missing_ok=True)  # of a preparation that was cut short
+        replace(self.saved, manifest=self.saved.manifest.model_copy(update={"facts": self.facts})).save(
+            folder
+        )
+
+    @classmethod
+    def load(cls, folder: Path, sandbox: Sandbox, scratch: Path) -> "TableTask":
+        return cls.from_saved(SavedTask.load(folder), sandbox, scratch)
+
+    @classmethod
+    def from_saved(cls, saved: SavedTask, sandbox: Sandbox, scratch: Path) -> "TableTask":
+        """Open a saved task's data. Raises InputError if that has changed."""
+        try:
+            dataset = Dataset.load(saved.data, scratch)
+        except (OSError, ValueError, KeyError) as error:
+            raise InputError(f"the data in {saved.data} has changed since the run began: {error}") from None
+        changed = f"the data in {dataset.files.data} has changed or moved since the run began"
+        try:
+            fingerprint = dataset.files.fingerprint(dataset.linked_files())
+        except (OSError, InputError) as error:
+            raise InputError(f"{changed}: {error}") from None
+        if (fingerprint, dataset.digest()) != (saved.manifest.fingerprint, saved.manifest.labels):
+            raise InputError(f"{changed}, so new scores could not be compared with the old")
+        return cls(saved, dataset, sandbox, scratch)
+
+    @property
+    def data_paths(self) -> list[Path]:
+        data = self.dataset.files.data
+        return [data] if self.dataset.has_files and not data.is_relative_to(self.saved.data) else []
+
+    def changed_tables(self) -> list[str]:
+        changed = []
+        for name, fingerprint in self.saved.manifest.tables.items():
+            with suppress(OSError, InputError):
+                changed += [name] * (self.dataset.files.fingerprint([name]) != fingerprint)
+        return changed
+
+    def read(self, view: View, submission: bytes | Path) -> Array:
+        assert isinstance(view, TableView)
+        if view.name not in self._ids:
+            self._ids[view.name] = self.dataset.ids.take(view.namesakes(self.dataset)[view.test_rows])
+        return self.form.read(submission, self._ids[view.name])
+
+    @property
+    def prediction_ids(self) -> pa.Array:
+        return self.dataset.own_ids.take(self.predicted_rows)
+
+    def sealed(self) -> tuple[Withheld, str, Array]:
+        partition, layout = self.saved.partition, self.facts.layout
+        held = self.withheld(partition.is_sealed, self.form.ranks_rows and partition.sealed > 1)
+        return held, *baseline(self.dataset, self.form, partition, layout.series if layout else None)
+
+    def bundle(self, encoding: str, kept: Path) -> Bundle:
+        dataset, everyone = self.dataset, np.arange(len(self.dataset.ids))
+        for name in (name for name, side in dataset.schema.sides.items() if side.is_lookup):
+            write_side(dataset, name, kept, everyone, everyone, {})
+        link_all(dataset.schema.shared.items(), kept, linker(dataset.files))
+        return table_bundle(dataset, self.saved.manifest, encoding)
+
+    def _answers(self, rows: Array) -> pa.RecordBatch:
+        dataset, schema = self.dataset, self.dataset.schema
+        files = [name for name in dataset.paths if name in dataset.train.fields]
+        others = [*schema.train_only, *schema.excluded, *files, *schema.features]
+        columns = (dataset.own_ids, *dataset.targets.values(), *map(dataset.train.column, others))
+        return pa.record_batch(
+            [cells.take(rows) for cells in columns], [schema.id_column, *dataset.targets, *others]
+        )
+
+    def _view(
+        self,
+        name: str,
+        train: Array,
+        test: Array,
+        shuffle_ids: bool = False,
+        cuts: Mapping[str, float] | None = None,
+    ) -> TableView:
+        manifest, schema = self.saved.manifest, self.dataset.schema
+        owned = [table for table, side in schema.sides.items() if side.owner]
+        source = self.saved.data, digest(manifest.labels, manifest.tables, schema), manifest.fingerprint
+        return TableView(
+            name, *source, pack_rows(train), pack_rows(test), shuffle_ids, manifest.sample, cuts or {}, owned
+        )

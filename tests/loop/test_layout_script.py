@@ -1,0 +1,108 @@
+"""Whole runs on data that takes a layout script."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from author import Author
+from harness import assert_whole, events, result
+from recordings import LAYOUT, PREDICT, SCORER, TRAIN, changed, write_recordings
+from scripted import resume, search
+
+from mars_ray import api
+from mars_ray.errors import InputError
+from mars_ray.solution.blocks import Replace, Write, render
+
+LEAKY = 'copy_rows(data / name, out / name, "take", ids)', "link(data / name, out / name)"
+
+
+class Layer(Author):
+    """Its first script leaks, and it mends that with an edit."""
+
+    def splitter(self, user):
+        if "It was refused" in user:
+            return render(Replace("layout.py", *LEAKY[::-1]))
+        return render(Write("layout.py", changed(*LEAKY, '"rmse"', '"worst"'))) + render(
+            Write("score.py", SCORER)
+        )
+
+    def explore(self, user):
+        return render(Write("explore.py", "import os; print(sorted(os.listdir('input')))"))
+
+    def main(self, user):
+        return self.module(user) + render(Write("main.py", TRAIN)) + render(Write("predict.py", PREDICT))
+
+    def slope(self):
+        return 2 + next(self._numbers) * 1e-9
+
+
+def test_a_run_is_scored_refitted_resumed_and_shipped(tmp_path, run_dir):
+    signals = write_recordings(data := tmp_path / "data")
+    search(author := Layer(), data, run_dir, "budget.nodes=1", "search.modular=false")
+    first, second = author.asked("splitter")
+    assert "links labels.csv" in second and "links labels.csv" not in first
+    told = " ".join(event["text"] for event in events(run_dir, "notice"))
+    assert "was refused" in told and "A unit is one take" in told and "the whole of 'bands.csv'" in told
+    resume(author, run_dir, "budget.nodes=2")
+    assert len(author.asked("splitter")) == 2
+    assert_whole(run_dir)
+    found = result(run_dir)
+    assert (found["metric"], found["final_score"]) == ("worst", pytest.approx(1)) and found["final_interval"]
+    assert len(json.loads((run_dir / "best/model/fit.json").read_text())["takes"]) == 120
+
+    submission = (run_dir / "submission.csv").read_text()
+    assert api.load(run_dir).predict(data)["row"].tolist() == list(signals)
+    best = shutil.copytree(run_dir / "best", tmp_path / "best", symlinks=True)
+    subprocess.run([sys.executable, run_dir / "best/reproduce.py"], check=True)
+    subprocess.run([sys.executable, "deploy", data, tmp_path / "out.csv"], cwd=best, check=True)
+    assert (tmp_path / "out.csv").read_text() == (run_dir / "best/submission.csv").read_text() == submission
+
+    shutil.rmtree(data)
+    (tmp_path / "new/u1").mkdir(parents=True)
+    (tmp_path / "new/u1/signal.txt").write_text("10 20")
+    for new in (tmp_path / "new", shutil.make_archive(tmp_path / "test", "zip", tmp_path / "new")):
+        predicted = api.load(run_dir).predict(new)
+        assert dict(predicted.to_numpy()) == pytest.approx({"u1_a": 20, "u1_b": 40})
+    (tmp_path / "new/sample_submission.csv").write_text("row,level\nu2_a,0\n")
+    (tmp_path / "new/test").mkdir()
+    (tmp_path / "new/u1").rename(tmp_path / "new/test/u1")
+    with pytest.raises(InputError, match=r"Only the first has 'u2_a'"):
+        api.load(run_dir).predict(tmp_path / "new")
+
+
+def test_a_solution_in_one_step_sees_both_parts(tmp_path, run_dir):
+    class OneStep(Layer):
+        def splitter(self, user):
+            return render(Write("layout.py", LAYOUT))
+
+        def main(self, user):
+            return self.module(user) + render(Write("main.py", TRAIN + PREDICT))
+
+    write_recordings(data := tmp_path / "data")
+    search(OneStep(), data, run_dir, "budget.nodes=1", "search.modular=false")
+    assert result(run_dir)["final_score"] == pytest.approx(1)
+    assert len((run_dir / "submission.csv").read_text().splitlines()) == 21
+
+
+@pytest.mark.parametrize(
+    ("reply", "asked", "message"),
+    [
+        (
+            render(Write("layout.py", changed(*LEAKY))),
+            5,
+            "could not write a script for it: write_train links",
+        ),
+        ("UNCLEAR: Say which band matters.", 1, "\nSay which band matters"),
+        ("I cannot.", 3, "no FILE block for layout.py"),
+    ],
+    ids=range(3),
+)
+def test_the_user_gets_the_reason_where_no_script_will_do(tmp_path, run_dir, reply, asked, message):
+    author = Layer()
+    author.splitter = lambda user: reply.replace("NUMBER", str(len(author.prompts)))
+    write_recordings(data := tmp_path / "data")
+    with pytest.raises(InputError, match=message):
+        search(author, data, run_dir)
+    assert len(author.asked("splitter")) == asked
