@@ -38,7 +38,8 @@ def describe(event: e.AnyEvent, state: State) -> list[str]:
 def decisions(state: State) -> list[str]:
     if not (task := state.task):
         return []
-    baseline = "" if task.baseline is None else f"; a constant prediction scores {text.score(task.baseline)}"
+    plain = "a constant prediction" if task.layout else "the sample submission"
+    baseline = "" if task.baseline is None else f"; {plain} scores {text.score(task.baseline)}"
     lines = [f"Metric: {task.metric}, {text.direction(task.higher_is_better)}{baseline}."]
     if task.layout:
         rows = f"{task.layout.train_rows:,} training rows, {task.layout.test_rows:,} rows to predict"

@@ -90,7 +90,7 @@ def test_a_solution_in_one_step_sees_both_parts(tmp_path, run_dir):
     ("reply", "asked", "message"),
     [
         (
-            render(Write("layout.py", changed(*LEAKY))),
+            render(Write("layout.py", changed(*LEAKY, more="# NUMBER"))),
             5,
             "could not write a script for it: write_train links",
         ),

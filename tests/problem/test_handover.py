@@ -70,3 +70,19 @@ def test_more_classes_than_two_bytes_can_number(make, attempt, data):
         [{"id": -1, "x": 5}, {"id": -2, "x": 66}],
     )
     assert attempt(make(metric="macro_f1"), lambda row: row["x"]).score == 1
+
+
+def test_free_text_is_no_closed_set_of_classes(make, attempt, data):
+    rows = [{"id": n, "x": f"w{n % 9 if n % 3 else n}", "y": f"w{n % 9 if n % 3 else n}"} for n in range(400)]
+    kaggle(data, rows[:300], rows[300:], {"y": "w1"})
+    assert attempt(make(metric="accuracy"), lambda row: row["x"]).score == 1
+
+
+def test_a_ranked_list_in_the_sample_is_no_number(look, data):
+    kaggle(data, examples(label=lambda x: int(x * 900)), TEST, {"y": "4 8 15 16 23"}, "The metric is MAP@5.")
+    assert "would have to be text" in look().preview
+
+
+def test_keys_that_repeat_in_the_sample_too(look, data):
+    kaggle(data, TRAIN, TEST + TEST[:1])
+    assert "duplicate ids" in look().why

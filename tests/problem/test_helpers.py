@@ -1,4 +1,4 @@
-"""What a layout script may import."""
+"""What a layout script may import, and the paths and kinds of its files."""
 
 import random
 
@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from problem.builders import read, to_csv, without
 
+from mars_ray.problem.data.read.kinds import kinds_of
 from mars_ray.problem.data.scripted.helpers import copy_rows
 from mars_ray.problem.data.scripted.plan import matching
 
@@ -44,3 +45,21 @@ def test_a_path_is_a_file_a_folder_or_a_pattern():
         "scan [1].tif",
     ]
     assert matching(names, []) == []
+
+
+def test_files_fall_into_few_kinds():
+    names = [
+        f"{part}/1.2.{n}/{leaf}"
+        for part in ("train", "test")
+        for n in range(50)
+        for leaf in ("a.npy", "b.npy")
+    ]
+    names += [f"slides/f{n}a{end}" for n in range(9) for end in (".json", "-outline.json")] + ["train.csv"]
+    names += [f"birds/{a}{b}/{b}{a}{c}.jpg" for a in "abcdefg" for b in "hijklm" for c in "xy"]
+    assert {kind: len(own) for kind, own in kinds_of(names).items()} == {
+        "train.csv": 1,
+        "slides/*.json": 9,
+        "slides/*-outline.json": 9,
+        "birds/*/*.jpg": 84,
+        **{f"{part}/*/{leaf}": 50 for part in ("train", "test") for leaf in ("a.npy", "b.npy")},
+    }

@@ -219,7 +219,7 @@ def test_with_no_test_data_the_answer_is_the_model(lay_out, data, scratch):
                 SAMPLED,
                 SAMPLED + '    for t in ids: (out / "test" / t / "level.txt").write_text(levels[t, "a"])\n',
             ),
-            "files like 'level.txt'",
+            "files like 'test/t.*/level.txt'",
         ),
         (
             changed(
@@ -277,3 +277,19 @@ def test_the_scorer_and_the_users_settings_are_checked(lay_out, tmp_path):
         lay_out(split="time")
     put(tmp_path, {"worst.py": SCORER})
     assert lay_out(scorer=tmp_path / "worst.py", higher_is_better=False).facts.metric == "worst"
+
+
+def test_a_shared_file_may_also_be_linked_and_a_given_column_is_carried(lay_out, data, scratch):
+    sample = read(data / "sample_submission.csv")
+    put(
+        data,
+        {
+            "sample_submission.csv": to_csv(
+                [{"": 7, "row": r["row"], "text": "a, b", "level": 0} for r in sample]
+            )
+        },
+    )
+    wide = '[("row", "level"), *((f"{t}_{b}", 0)', '[("", "row", "text", "level"), *((0, f"{t}_{b}", "", 0)'
+    linked = SAMPLED, SAMPLED + '    link(data / "bands.csv", out / "bands.csv")\n'
+    submission = attempt(lay_out(changed(*wide, *linked, '["row"]', '["row", "text"]')), scratch).submission
+    assert submission.startswith(f',row,text,level\n7,{sample[0]["row"]},"a, b",'.encode())

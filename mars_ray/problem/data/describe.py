@@ -1,9 +1,9 @@
 """Descriptions of files and columns for prompts, within a number of characters."""
 
-import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from os.path import basename, dirname
 
 import numpy as np
 import pyarrow as pa
@@ -79,7 +79,7 @@ def _column(name: str, cells: pa.Array, values: pa.Array | None) -> tuple[str, s
         return (f"  {name}: empty",) * 3
     kind, shown = _kind(distinct), [repr(cell[:40]) for cell in distinct[:SHORT_LIST].to_pylist()]
     count = f", {len(distinct)} values" if len(distinct) <= len(known) / 2 else ""
-    empty = f", {1 - len(known) / len(cells):.1%} empty" if len(known) < len(cells) else ""
+    empty = f", {1 - len(known) / len(cells):.1%} empty or NA" if len(known) < len(cells) else ""
     short = f"  {name}: {kind}{count}{empty}"
     if count and len(distinct) <= SHORT_LIST and kind not in ("number", "integer"):
         return (f"{short}: {', '.join(sorted(shown))}",) * 2 + (short,)
@@ -92,19 +92,18 @@ def _column(name: str, cells: pa.Array, values: pa.Array | None) -> tuple[str, s
     return f"{short}; such as {', '.join(shown[:3])}", f"{short}; such as {shown[0]}", short
 
 
-def listing(files: Sequence[str]) -> Iterable[str]:
-    folders = defaultdict(list)
-    for name in files:
-        folder, _, base = name.rpartition("/")
-        folders[folder].append(base)
-    yield f"Files: {len(files):,}, in {len(folders):,} folders."
-    siblings: Counter[str] = Counter()
-    for folder, names in sorted(folders.items()):
-        siblings[parent := folder.rpartition("/")[0]] += 1
-        if parent and siblings[parent] > 4:
-            yield from [f"  {parent}/ has more folders"] if siblings[parent] == 5 else []
-        elif len(names) <= (4 if folder else 20):
-            yield f"  {folder or '.'}/: {listed(names, 20)}"
-        else:
-            kinds = Counter(os.path.splitext(name)[1] for name in names).most_common(3)
-            yield f"  {folder or '.'}/: {', '.join(f'{n:,} {kind}' for kind, n in kinds)}; {listed(names, 3)}"
+def listing(kinds: Mapping[str, Sequence[str]]) -> Iterable[str]:
+    """Yield a line for each kind of file (read/kinds.py). Single files of one folder share a line."""
+    singles = defaultdict(list)
+    for kind, names in kinds.items():
+        if "*" not in kind:
+            singles[dirname(kind)].append(basename(names[0]))
+    for folder, names in singles.items():
+        yield f"  {folder or '.'}/: {listed(names, 40)}"
+    for kind, names in kinds.items():
+        if "*" in kind:
+            folders = sorted(set(map(dirname, names)))
+            among = f" in {len(folders):,} folders ({listed(list(map(basename, folders)), 4)})" * bool(
+                folders[1:]
+            )
+            yield f"  {kind}: {len(names):,} files{among}, such as {names[0]!r} and {names[-1]!r}"

@@ -10,7 +10,7 @@ SCORING = r"metric|measure|evaluat|judged|scor|(min|max)imi"
 CUE = (  # what a metric's name follows
     r"(?i)(?:\b(?P<noun>metric|measure|criterion)(?: \w+){0,3}? ?(?:\bis\b|[:=])|\b(?:(?P<verb>scored|evaluated|judged"
     r"|graded)|measured|ranked|assessed) (?:\w+ )?(?:by|on|using|with)\b|\b(?:min|max|opt)imi[sz]e\b)"
-    r"[\s*_`\[]*(?:(?:the|an?|their) )?(?P<rest>[^;]*)"
+    r"[\s*_`\[]*(?:(?:the|an?|their) [*_`\[]*)?(?P<rest>[^;]*)"
 )
 METRIC_LIKE = (
     r"(?i)\b(loss|error|score|deviance|coefficient|correlation|divergence|distance|likelihood|rate"

@@ -10,7 +10,8 @@ from mars_ray.errors import InputError, UnknownLayout
 from mars_ray.problem.data.decide.guess import guess
 from mars_ray.problem.data.decide.left_out import left_out
 from mars_ray.problem.data.decide.preview import preview
-from mars_ray.problem.data.decide.reconcile import reconcile, settled_metric
+from mars_ray.problem.data.decide.reconcile import built_in, reconcile, settled_metric
+from mars_ray.problem.data.decide.targets import form_for
 from mars_ray.problem.data.goal import named_metric
 from mars_ray.problem.data.layout.discover import Found, discover
 from mars_ray.problem.data.layout.exclude import excluded_columns, leak_warnings
@@ -108,8 +109,9 @@ def _by_rule(settings: TaskSettings, files: DataFiles, told: str) -> Survey:
     # The user's own code was written for the built-in view.
     if lost and told and not settings.repo:
         guessed = guessed.model_copy(update={"needs_script": True, "reason": f"{guessed.reason} But {lost}."})
+    form = form_for(found, guessed, built_in(settings, guessed), goal)
     warnings = leak_warnings(found.dataset, [*excluded, guessed.split_column])
-    return Survey(settings, goal, files, preview(found, excluded), guessed, found, warnings, lost)
+    return Survey(settings, goal, files, preview(found, excluded, form), guessed, found, warnings, lost)
 
 
 def _description(files: DataFiles) -> str:

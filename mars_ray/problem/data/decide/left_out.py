@@ -9,7 +9,9 @@ from mars_ray.problem.data.layout.discover import Found
 from mars_ray.problem.data.layout.sides import family_of
 from mars_ray.problem.data.read.names import SUFFIX, listed, part_of, stem
 
-PAPERS = re.compile(r"(?i)\.(md|pdf|docx?|pptx?|html?|ipynb|py|r|sh|log)$")  # about the task, and no data
+PAPERS = re.compile(
+    r"(?i)\.(md|pdf|rtf|odt|docx?|pptx?|html?|ipynb|py|r|sh|log)$"
+)  # about the task, and no data
 
 
 def left_out(found: Found, goal: str, has_missing_labels: bool) -> str | None:

@@ -5,18 +5,21 @@ from collections.abc import Collection
 from mars_ray.problem.data.decide.structure import dataset_times, unseen_groups
 from mars_ray.problem.data.describe import describe_table, fit, listing
 from mars_ray.problem.data.layout.discover import Found
+from mars_ray.problem.data.read.kinds import kinds_of
 from mars_ray.problem.data.read.names import listed
+from mars_ray.problem.data.score.submission import SubmissionFormat
 
 PREVIEW_CHARS, OTHERS_CHARS = 6000, 3000
 
 
-def preview(found: Found, excluded: Collection[str]) -> str:
+def preview(found: Found, excluded: Collection[str], form: SubmissionFormat) -> str:
     dataset = found.dataset
     schema, train, test = dataset.schema, dataset.train, dataset.test
     lines = [
-        fit(listing(dataset.files.names), 1000),
+        "Files, with archives as folders:\n" + fit(listing(kinds_of(dataset.files.names)), 1500),
         f"Labelled rows: {len(dataset.labelled):,}, from {train.name}. Test rows: {len(dataset.test_rows):,}.",
         f"Id: {schema.id_column!r}. Targets: {listed(schema.targets)}.",
+        f"By the rules' choice of metric, each prediction would have to be {form.asked}.",
     ]
     if sample := found.sample:
         first = [cells[0].as_py() for cells in sample.head.columns[:6]]

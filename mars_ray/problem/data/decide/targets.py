@@ -11,7 +11,7 @@ from mars_ray.problem.data.goal import asks_for_number, named_class
 from mars_ray.problem.data.layout.discover import Found
 from mars_ray.problem.data.layout.labels import class_key
 from mars_ray.problem.data.metrics import METRICS, Metric
-from mars_ray.problem.data.read.cells import has_fractions, locate, numbers, texts
+from mars_ray.problem.data.read.cells import all_match, has_fractions, locate, numbers, texts
 from mars_ray.problem.data.read.names import listed, words
 from mars_ray.problem.data.score.submission import Kind, SubmissionFormat
 from mars_ray.problem.facts import Decisions
@@ -60,6 +60,8 @@ def is_categorical(found: Found, goal: str) -> bool:
 
 
 def usual_prediction(found: Found, goal: str) -> Kind:
+    if _lists_several(found):
+        return "other"
     if not is_categorical(found, goal):
         return "number"
     classes, sample, is_fractional = classes_of(found.dataset), found.sample, False
@@ -72,7 +74,25 @@ def usual_prediction(found: Found, goal: str) -> Kind:
         return "probability"
     if is_fractional and np.isfinite(numbers(distinct_labels(found.dataset))).all():
         return "number"
-    return "label" if classes and not _are_sets(classes) else "other"
+    return "label" if classes and not _is_open(found, classes) else "other"
+
+
+def _lists_several(found: Found) -> bool:
+    """Whether the sample submission has several labels in a cell, where training rows have one."""
+    if not found.sample:
+        return False
+    cell = found.sample.head[-1][0].as_py().strip()
+    return bool(re.fullmatch(r"\S+( \S+){2,}", cell)) and all_match(distinct_labels(found.dataset), r"^\S*$")
+
+
+def _is_open(found: Found, classes: list[str]) -> bool:
+    """Whether new rows will have labels that training lacks: sets of tags, or words of which many occur once."""
+    if _are_sets(classes):
+        return True
+    labels = found.dataset.answers[0]
+    if len(classes) <= 50 or not np.isnan(numbers(texts(classes))).any():
+        return False
+    return bool(pc.equal(pc.value_counts(labels).field("counts"), 1).true_count > len(labels) / 100)
 
 
 def _are_sets(classes: list[str]) -> bool:
@@ -97,13 +117,11 @@ def form_for(found: Found, decisions: Decisions, metric: Metric | None, goal: st
         kind, classes, outputs = "probabilities", list(schema.per_class), list(schema.per_class.values())
     elif kind == "number":
         _check_numbers(distinct_labels(dataset), metric, what)
+    elif kind == "label" and metric and metric.name in ("accuracy", "exact_match"):
+        kind = "other" if decisions.prediction == "other" or not classes or _is_open(found, classes) else kind
     elif kind == "label" and (not classes or _are_sets(classes)) and metric:
-        if metric.name not in ("accuracy", "exact_match"):
-            cause = "its labels are sets of tags" if classes else "nearly every row has a value of its own"
-            raise ValueError(
-                f"{what}: {cause}. Use exact_match, or a metric under another name with a scorer"
-            )
-        kind = "other"
+        cause = "its labels are sets of tags" if classes else "nearly every row has a value of its own"
+        raise ValueError(f"{what}: {cause}. Use exact_match, or a metric under another name with a scorer")
     elif kind == "probability" and len(classes or []) != 2:
         if not classes or found.sample or len(outputs) > 1:
             raise ValueError(f"{what}: it needs two classes, or one column per class in the submission")

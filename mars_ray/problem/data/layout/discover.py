@@ -190,7 +190,10 @@ def _check_ids(dataset: Dataset, sources: Sources) -> None:
         assert dataset.test
         ids = pc.binary_join_element_wise(*(dataset.column(key)[train.rows :] for key in keys), "|")
         if not are_distinct or keys != (schema.id_column,):
-            require_unique(ids, dataset.test.name, ", ".join(keys))
+            try:
+                require_unique(ids, dataset.test.name, ", ".join(keys))
+            except InputError as error:  # if the sample repeats them too, they are meant
+                raise UnknownLayout(str(error)) if sources.sample else error from None
         if pc.equal(ids, "").true_count:
             raise InputError(f"{dataset.test.name} has a row with no id in column {keys[0]!r}")
     # A validation table may number its rows from 1 again.

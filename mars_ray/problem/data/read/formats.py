@@ -17,6 +17,7 @@ from mars_ray.problem.data.read.names import column_names
 from mars_ray.problem.data.read.workbook import sheet_as_csv
 
 MAX_UNSTREAMED_BYTES = 500 * 10**6  # of what is read whole: a .json file or line, and an unzipped .xlsx
+MAX_ROWS = 10**8  # of Parquet, which says so at once. As text, a column of as many numbers nears 2 GB.
 
 
 class NotATable(InputError):
@@ -59,6 +60,8 @@ def wrong_encoding(name: str, encoding: str) -> InputError:
 def _parquet(path: str, name: str) -> Iterator[pa.RecordBatch]:
     """Read the values that pandas would. Its index comes first, unless that only counts rows from 0."""
     with pq.ParquetFile(path) as file:
+        if file.metadata.num_rows > MAX_ROWS:
+            raise UnknownLayout(f"{name} has more than {MAX_ROWS:,} rows")
         saved = file.schema_arrow.pandas_metadata or {}
         index = saved.get("index_columns", [])
         counters = [
@@ -99,6 +102,8 @@ def _json(path: str, name: str, encoding: str) -> Iterator[pa.RecordBatch]:
                 try:
                     yield from [json.loads(line)] if line.strip() else []
                 except json.JSONDecodeError as error:
+                    if name.lower().endswith(".json") and number == 1:
+                        raise ValueError("it is not a list of records") from None
                     raise ValueError(f"line {number} is not JSON, or is over 500 MB ({error.msg})") from None
 
     def records() -> Iterator[dict[str, object]]:
@@ -112,5 +117,6 @@ def _json(path: str, name: str, encoding: str) -> Iterator[pa.RecordBatch]:
     if not keys or (count == 1 and name.lower().endswith(".json")):
         raise ValueError("it is not a list of records")
     names, rows = column_names(list(keys), name), records()
-    while chunk := list(islice(rows, max(100, 10**6 // len(keys)))):
+    step = max(1, min(10**6 // len(keys), 2**25 * count // os.path.getsize(path)))  # rows of about 32 MB
+    while chunk := list(islice(rows, step)):
         yield pa.record_batch([[as_text(row.get(key)) for row in chunk] for key in keys], names)

@@ -46,6 +46,19 @@ class SubmissionFormat(BaseModel):
         return self.kind not in ("label", "other")
 
     @property
+    def asked(self) -> str:
+        """What each cell must be, for prompts."""
+        return {
+            "number": "a number",
+            "label": f"one of the classes {listed(self.classes, 20)}",
+            "probability": f"the probability of class {listed(self.classes[-1:])}"
+            if self.classes
+            else "a probability",
+            "probabilities": "the probability of that column's class",
+            "other": "text in the form of the target",
+        }[self.kind]
+
+    @property
     def id_columns(self) -> list[str]:
         return [self.id_column] if self.keys is None else self.keys
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from mars_ray.errors import ScriptRejected
 from mars_ray.problem.data.read.cells import positions
+from mars_ray.problem.data.read.kinds import kinds_of, shape_of
 from mars_ray.problem.data.read.names import is_document, listed
 from mars_ray.problem.data.score.interval import batches
 from mars_ray.problem.data.score.scorer import ScorerFailed
@@ -17,7 +18,7 @@ from mars_ray.problem.data.score.submission import BadSubmission, SubmissionForm
 from mars_ray.problem.data.score.withheld import SCORER_BATCHES
 from mars_ray.problem.data.scripted.parts import ANSWERS, SAMPLE, UNIT, Part
 from mars_ray.problem.data.scripted.plan import Plan, matching
-from mars_ray.problem.data.scripted.preview import columns_of, kind_of
+from mars_ray.problem.data.scripted.preview import columns_of
 from mars_ray.problem.data.scripted.task import ScriptTask
 
 Paths = Mapping[str, str]  # where each file of a part is
@@ -26,11 +27,9 @@ MANY_ROWS = 100_000  # from which answers may be for a sample of the units
 COPIED_BYTES, COPIED_FILES = 10**7, 100  # from which a copy matters
 
 
-def check_answers(part: Part, ids: pa.Array, form: SubmissionFormat, header: list[str]) -> None:
+def check_answers(part: Part, ids: pa.Array, form: SubmissionFormat) -> None:
     """Check that a withheld part asks about its own units, and that its answers are a valid submission."""
     sample, answers = part.sample, part.answers
-    if sample.schema.names != header:
-        raise ScriptRejected(f"write_test's {SAMPLE} has {listed(sample.schema.names)}, not {listed(header)}")
     if lacking := [
         name for name in (UNIT, *form.id_columns, *form.outputs) if name not in answers.schema.names
     ]:
@@ -66,24 +65,27 @@ def check_apart(train: Paths, test: Paths, shared: Collection[str]) -> None:
 def check_alike(withheld: Paths, real: Paths, units: int) -> None:
     """Check that withheld units are laid out as the real test data is: with no more, and no less."""
     ours, theirs = (
-        {kind_of(name): name for name in sorted(paths, reverse=True)} for paths in (withheld, real)
+        {_place(name): name for name in sorted(paths, reverse=True)} for paths in (withheld, real)
     )
-    for kinds, other, has, lacks in ((ours, theirs, "test", "new"), (theirs, ours, "new", "test")):
-        known = {kind[:2] for kind in other}  # a rare suffix may be on one side by chance
-        for kind, name in kinds.items():
-            if kind[:2] not in known:
+    for places, other, has, lacks in ((ours, theirs, "test", "new"), (theirs, ours, "new", "test")):
+        known = {place[:2] for place in other}  # a rare shape may be on one side by chance
+        for place, name in places.items():
+            if place[:2] not in known:
                 raise ScriptRejected(f"write_{has} gives {name}, but write_{lacks} gives nothing like it")
-    usual = {word for name in real for word in name.split("/")}
-    folders = Counter(word for name in withheld for word in set(name.split("/")[:-1]))
-    leaves, kinds_of_file = Counter(map(basename, withheld)), Counter(map(kind_of, withheld))
+    # What every unit has, but no real test example, could be its answer.
+    usual = {word for name in real for word in name.split("/")[:-1]}
+    folders = Counter(word for name in withheld for word in set(name.split("/")[:-1]) - usual)
     odd = [word for word, count in folders.items() if units >= 12 and count >= max(units, len(withheld) / 4)]
-    odd += [word for word, count in leaves.items() if count >= max(2, units)]
-    odd = [word for word in odd if word not in usual]
-    odd += [ours[kind] for kind, count in kinds_of_file.items() if kind not in theirs and count >= units]
+    odd += [
+        ours[p]
+        for p, count in Counter(map(_place, withheld)).items()
+        if p not in theirs and count >= max(2, units)
+    ]
     if odd:
         raise ScriptRejected(f"write_test gives files like {odd[0]!r}, which the real test data lacks")
-    for name in (ours[kind] for kind in ours if kind in theirs):
-        given, wanted = columns_of(withheld[name], name), columns_of(real[theirs[kind_of(name)]], name)
+    for place in [place for place in ours if place in theirs][:100]:
+        name = ours[place]
+        given, wanted = columns_of(withheld[name], name), columns_of(real[theirs[place]], name)
         if given and wanted and given != wanted:
             raise ScriptRejected(
                 f"{name} must have the same fields in write_test and write_new. Only the first has "
@@ -92,8 +94,13 @@ def check_alike(withheld: Paths, real: Paths, units: int) -> None:
             )
 
 
+def _place(name: str) -> tuple[str, int, str]:
+    """Return what like files of two parts share: the top of the path, its depth and the shape of the name."""
+    return shape_of(name.partition("/")[0]), name.count("/"), shape_of(name)
+
+
 def check_excluded(paths: Paths, excluded: Collection[str]) -> None:
-    for name in {kind_of(name): name for name in paths}.values() if excluded else ():
+    for name, *_ in kinds_of(paths).values() if excluded else ():
         fields = {field.rpartition(".")[2].casefold() for field in columns_of(paths[name], name)}
         if found := [column for column in excluded if column.casefold() in fields]:
             raise ScriptRejected(f"{name} has {listed(found)}, which the user keeps from solutions")
@@ -125,12 +132,11 @@ def left_out(names: Collection[str], parts: Collection[Part], plan: Plan) -> lis
     unused = [
         n for n in names if not (n in used or basename(n).partition(".")[0] in written or is_document(n))
     ]
-    totals = Counter(map(kind_of, names))
-    for kind, count in Counter(map(kind_of, unused)).items():
-        if count > totals[kind] / 2:
-            first = next(name for name in unused if kind_of(name) == kind)
+    lost = set(unused)
+    for kind, own in kinds_of(names).items() if unused else ():
+        if len(lost.intersection(own)) > len(own) / 2:
             raise ScriptRejected(
-                f"no view gets {first}{f' and {count - 1:,} files like it' * (count > 1)}. Give solutions all "
+                f"no view gets {kind}. Give solutions all "
                 "that could help them. What is rewritten under another name, or of no use, goes in UNLINKED"
             )
     return unused

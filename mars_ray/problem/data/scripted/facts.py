@@ -2,12 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 
+import pyarrow as pa
+
 from mars_ray.errors import ScriptRejected
 from mars_ray.problem.data.metrics import METRICS, find_metric
 from mars_ray.problem.data.partition import UNSEALED, Partition
+from mars_ray.problem.data.read.cells import are_distinct
 from mars_ray.problem.data.read.names import listed
 from mars_ray.problem.data.score.submission import SubmissionFormat
 from mars_ray.problem.data.scripted.checks import Paths
+from mars_ray.problem.data.scripted.parts import SAMPLE
 from mars_ray.problem.data.scripted.plan import Plan
 from mars_ray.problem.data.scripted.preview import describe_files
 from mars_ray.problem.data.scripted.units import Units
@@ -21,17 +25,14 @@ FITS = {
     "probability": ("probability", "probabilities"),
     "label": ("text",),
 }
-ASKED = {
-    "number": "a number",
-    "probability": "a probability",
-    "probabilities": "the probability of that column's class",
-    "text": "text in the form that the task describes",
-}
 NOTES_CHARS = 1500
 
 
-def form_of(plan: Plan, header: Sequence[str], has_scorer: bool) -> SubmissionFormat:
-    """Return the format of a submission with this header. A column with no name is not predicted."""
+def form_of(plan: Plan, samples: Sequence[pa.RecordBatch], has_scorer: bool) -> SubmissionFormat:
+    """Return the format of submissions like these. A column with no name is not predicted."""
+    header = samples[0].schema.names
+    for other in (sample.schema.names for sample in samples if sample.schema.names != header):
+        raise ScriptRejected(f"one {SAMPLE} has the columns {listed(header)}, and another {listed(other)}")
     outputs = [name for name in header if name and name not in plan.keys]
     if not outputs or not set(plan.keys) <= set(header):
         raise ScriptRejected(f"KEYS must be some, but not all, of the sample's columns: {listed(header)}")
@@ -44,10 +45,16 @@ def form_of(plan: Plan, header: Sequence[str], has_scorer: bool) -> SubmissionFo
             f"{plan.metric} is not built in for PREDICTION={plan.prediction!r}: write score.py"
         )
     is_exclusive = plan.prediction == "probabilities"
+    # The first key alone will do where it tells the rows apart, so that solutions need not repeat long texts.
+    keys = (
+        plan.keys[:1]
+        if plan.keys[1:] and all(are_distinct(each[plan.keys[0]]) for each in samples)
+        else plan.keys
+    )
     return SubmissionFormat(
         kind="other" if plan.prediction == "text" else plan.prediction,
-        id_column="|".join(plan.keys) or "row number",
-        keys=plan.keys,
+        id_column="|".join(keys) or "row number",
+        keys=keys,
         outputs=outputs,
         classes=outputs if is_exclusive else [],
         exclusive=is_exclusive,
@@ -81,14 +88,16 @@ def facts_of(
     )
     order = " Its rows are in no order, so match predictions to it by those." * is_shuffled
     given = (
-        f"{listed(plan.keys)} name its rows.{order}" if plan.keys else "Its rows follow the input's order."
+        f"the rows are named by {listed(form.id_columns)}.{order}"
+        if plan.keys
+        else "the rows follow the input's order."
     )
     sections = {"main.py gets": "train-0", "predict.py gets": "test-0", "Both also get": "shared"}
     contents = [
         told,
         "Paths are as listed here, even where the task's description differs. Ids, file names and counts differ "
         f"between runs. In sample_submission.csv, {given} "
-        f"Predict {listed(form.outputs)}: each {ASKED[plan.prediction]}.",
+        f"Predict {listed(form.outputs)}: each {form.asked}.",
         *(
             f"{title}, in input/:\n{describe_files(paths[name], 1500 if name == 'shared' else 2400)}"
             for title, name in sections.items()

@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 from mars_ray.errors import ScriptRejected
 from mars_ray.problem.data.layout.leaks import follow_labels, spells_out
 from mars_ray.problem.data.read.cells import numbers, positions, texts
+from mars_ray.problem.data.read.kinds import kinds_of
 from mars_ray.problem.data.score.submission import SubmissionFormat
 from mars_ray.problem.data.scripted.checks import Paths
 from mars_ray.problem.data.scripted.parts import SAMPLE, UNIT, Part
-from mars_ray.problem.data.scripted.preview import first_rows, kind_of
+from mars_ray.problem.data.scripted.preview import first_rows
 from mars_ray.problem.data.scripted.units import Units
 
 READ_BYTES, MAX_COLUMNS = 2**22, 200  # that are searched, of one file
@@ -55,7 +56,7 @@ def check_tables(paths: Paths, answers: pa.RecordBatch, form: SubmissionFormat) 
     """Refuse a table in a view that has the answers, beside a column that names their rows or their units."""
     ids = [form.ids_of(answers)] * bool(form.id_columns) + [answers[UNIT]]
     outputs = [answers[name] for name in form.outputs[:20]]
-    for name in {kind_of(name): name for name in paths if name != SAMPLE}.values():
+    for name, *_ in kinds_of(paths.keys() - {SAMPLE}).values():
         if (table := first_rows(paths[name], name, READ_BYTES)) is None:
             continue
         table = table.select(
@@ -97,12 +98,12 @@ def check_shared(shared: Paths, units: Units, real: Paths, real_ids: pa.Array) -
     tested = _tokens(" ".join([*real, *real_ids.to_pylist()])) - labelled
     lengths = set(map(len, labelled))
     tested = {token for token in tested if len(token) in lengths}
-    for kind, name in {kind_of(name): name for name in shared}.items():
+    for name, *others in kinds_of(shared).values():
         with open(shared[name], "rb") as file:
             head = file.read(READ_BYTES)
             file.seek(max(len(head), getsize(shared[name]) - READ_BYTES))
             text = (head + file.read()).decode(errors="replace")
-        found = _tokens(" ".join([text, *(other for other in shared if kind_of(other) == kind)]))
+        found = _tokens(" ".join([text, name, *others]))
         if len(named := found & labelled) >= 3 and not found & tested:
             raise ScriptRejected(
                 f"SHARED holds {name}, which is about labelled units such as {min(named)!r} and about no test "
@@ -128,10 +129,11 @@ def check_names(test: Part, answers: pa.RecordBatch, form: SubmissionFormat, uni
     firsts = np.unique(units.groups, return_index=True)[1]
     names = texts(placed.get(units.paths[unit], "") for unit in own[rows])
     ids = form.ids_of(answers).take(rows)
-    is_kept = (positions(ids, units.ids) >= 0).all()  # then all the units are evidence
-    follows = follow_labels(units.ids.take(firsts), [labels.take(firsts)]) and (
-        is_kept or follow_labels(ids, [held])
-    )
+    pairs = zip(answers[UNIT].take(rows).to_pylist(), ids.to_pylist(), strict=True)
+    # Where a row's id holds its unit's, all the units are evidence. A few new ids could follow by chance.
+    is_kept = all(unit in row for unit, row in pairs)
+    follows = follow_labels(units.ids.take(firsts), [labels.take(firsts)])
+    follows = follows and (is_kept or (len(rows) >= 60 and follow_labels(ids, [held])))
     if follows or spells_out(names, held):
         raise ScriptRejected(
             f"the names of withheld units, such as {names[0].as_py() or ids[0].as_py()!r}, give their labels away. "

@@ -1,6 +1,7 @@
 """From a layout script to a task: list the units, partition them, lay out every part, and check those."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -63,6 +64,24 @@ class Preparer:
         ample = 120 + sum(self._sizes.values()) / 5e6 + len(self._sizes) / 200
         return min(ample, max(5, self.budget_seconds / 10))
 
+    def copied_bytes(self) -> int:
+        """Return how much of the data cannot be linked into scratch. Raises InputError if there is no room for it."""
+        scratch, packed = self.files.scratch, self.files.is_unpacked
+        if not (own := [name for name in self.paths if not packed(name)]):
+            return 0
+        try:
+            os.link(os.path.realpath(self.paths[own[0]]), trial := scratch / uuid.uuid4().hex)
+        except OSError:
+            size, free = sum(map(self._sizes.__getitem__, own)), shutil.disk_usage(scratch).free
+            if size > free:
+                raise InputError(
+                    f"task.data cannot be linked into {scratch}, and its {size / 1e9:.1f} GB do not fit in the free "
+                    f"{free / 1e9:.1f} GB. Set execution.scratch to a folder on the data's own file system."
+                ) from None
+            return size
+        trial.unlink()
+        return 0
+
     def prepare(self, scripts: Mapping[str, str]) -> ScriptTask:
         """Raises ScriptRejected, or InputError for a fault of the user's."""
         folder = self.files.scratch / "layouts" / uuid.uuid4().hex
@@ -79,10 +98,10 @@ class Preparer:
         partition = units.partition(settings, settings.horizon or plan.horizon)
         subsets = _subsets(units, partition, units.kind_of_split(settings), settings.split_seed)
         parts = self._lay_out(script, plan, {n: units.ids.take(own) for n, own in subsets.items()}, folder)
-        header = parts.get("new", parts["test-0"]).sample.schema.names
-        form = form_of(plan, header, has_scorer=bool(scorer))
+        samples = [part.sample for name, part in parts.items() if not name.startswith(("train-", "shared"))]
+        form = form_of(plan, samples, has_scorer=bool(scorer))
         for name in (name for name in parts if name.startswith("test-")):
-            checks.check_answers(parts[name], units.ids.take(subsets[name]), form, header)
+            checks.check_answers(parts[name], units.ids.take(subsets[name]), form)
         is_shuffled = bool(plan.sample) and self._follow_sample(parts, str(plan.sample), form)
         paths = {name: parts[name].paths(self.paths.__getitem__) for name in parts}
         self._check(parts, paths, plan, form, units, len(subsets["test-0"]), partition)
@@ -151,6 +170,8 @@ class Preparer:
     def _lay_out(
         self, script: str, plan: Plan, subsets: Mapping[str, pa.Array], folder: Path
     ) -> dict[str, Part]:
+        shared = {name: name for name in matching(self.paths, plan.shared)}
+
         def one(name: str) -> Part:
             own, data, ids = folder / "parts" / name, self._data, []
             if name == "new":  # from the test input alone, so that it also works on new data
@@ -161,13 +182,14 @@ class Preparer:
             part = lay_out(self._run, script, data, own, function, ids)
             remove(own / "job")
             remove(own / "data")
-            return part
+            return Part.of_links(
+                own, {target: name for target, name in part.links.items() if shared.get(target) != name}
+            )
 
         # The small parts come first, so that a fault shows soon.
         names = ["new"] * bool(plan.test) + sorted(subsets, key=lambda name: len(subsets[name]))
         with ThreadPoolExecutor(AT_ONCE) as pool:  # after a failure, no further call starts
             parts = dict(zip(names, pool.map(one, names), strict=True))
-        shared = {name: name for name in matching(self.paths, plan.shared)}
         return parts | {"shared": Part.of_links(folder / "parts/shared", shared)}
 
     def _follow_sample(self, parts: Mapping[str, Part], name: str, form: SubmissionFormat) -> bool:
@@ -179,7 +201,9 @@ class Preparer:
         try:
             is_shuffled = follow_sample(parts["new"], theirs, name, form)
         except ScriptRejected as error:
-            raise ScriptRejected(f"write_new's {SAMPLE} is not like the user's. {error}") from None
+            raise ScriptRejected(
+                f"write_new's {SAMPLE} is not like the user's. {error}. If the input cannot tell, put SAMPLE in TEST"
+            ) from None
         for part in (part for own, part in parts.items() if is_shuffled and own.startswith("test-")):
             sample = part.sample
             order = np.argsort(random_keys(len(sample), 0))

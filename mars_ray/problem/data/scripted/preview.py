@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
@@ -14,6 +13,7 @@ from mars_ray.problem.data.describe import describe_columns, fit, listing
 from mars_ray.problem.data.read.cells import as_text, texts
 from mars_ray.problem.data.read.delimited import read_delimited
 from mars_ray.problem.data.read.formats import read_batches
+from mars_ray.problem.data.read.kinds import kinds_of
 from mars_ray.problem.data.read.names import SUFFIX, is_document
 
 HEAD_BYTES, MAX_JSON_BYTES = 2**22, 10**9
@@ -21,31 +21,21 @@ MAX_KINDS = 40
 FAULTS = (InputError, ValueError, OSError, RecursionError, pa.ArrowException)
 
 
-def kind_of(name: str) -> tuple[str, int, str]:
-    """Return what like files share: the top folder, or the name of a file at the top; the depth; the suffix."""
-    return name.partition("/")[0], name.count("/"), os.path.splitext(name)[1].lower()
-
-
 def describe_files(paths: Mapping[str, str], limit: int, encoding: str = "utf-8") -> str:
     """List the files, and show the start of one of each kind. `paths` says where each is."""
-    kinds = defaultdict(list)
-    for name in sorted(paths, key=lambda name: (name.count("/"), name)):
-        if not is_document(name):
-            kinds[kind_of(name)[1:] if len(paths) > 100 and _is_numbered(name) else kind_of(name)].append(
-                name
-            )
-    shown = [name for names in kinds.values() for name in names[: 12 if len(names) <= 12 else 1]]
-    shown = (shown if len(shown) <= MAX_KINDS / 2 else [names[0] for names in kinds.values()])[:MAX_KINDS]
-    tree = fit(listing(sorted(paths)), limit // 4)
-    room = (limit - len(tree)) // max(1, sum(bool(SUFFIX.search(name)) or 0.3 for name in shown))
-    return "\n".join(
-        [tree, fit((_describe(paths[name], name, int(room), encoding) for name in shown), limit - len(tree))]
+    kinds = kinds_of(name for name in paths if not is_document(name))
+    tree = fit(listing(kinds), limit // 3)
+    # Tables say most, and of those the largest.
+    shown = sorted(
+        (names[0] for names in kinds.values()),
+        key=lambda name: (not SUFFIX.search(name), -os.path.getsize(paths[name])),
     )
-
-
-def _is_numbered(name: str) -> bool:
-    """Whether a file, or its top folder, is one of many with like names."""
-    return sum(map(str.isdigit, name.partition("/")[0].partition(".")[0])) > 2
+    shown = sorted(
+        shown[: min(MAX_KINDS, limit // 400)],
+        key=lambda name: (not SUFFIX.search(name), name.count("/"), name),
+    )
+    room = (limit - len(tree)) / max(1, sum(1 if SUFFIX.search(name) else 0.4 for name in shown))
+    return f"{tree}\n{fit((_describe(paths[name], name, int(room), encoding) for name in shown), limit - len(tree))}"
 
 
 def _describe(path: str, name: str, room: int, encoding: str) -> str:
@@ -90,6 +80,12 @@ def first_rows(path: str, name: str, size: int, encoding: str = "utf-8") -> pa.R
             keys = dict.fromkeys(key for record in records for key in record)
             columns = {key: texts(as_text(record.get(key))[:1000] for record in records) for key in keys}
             return pa.record_batch(columns) if columns else None
+        if suffix in ("parquet", "pq"):
+            with pq.ParquetFile(path, pre_buffer=False) as file:
+                batch = next(file.iter_batches(min(20_000, 10**6 // len(file.schema_arrow) + 1)), None)
+            return batch and pa.record_batch(
+                [texts(map(as_text, cells.to_pylist())) for cells in batch], batch.schema.names
+            )
         if suffix:
             return _first(read_batches(path, name, encoding))
     return None

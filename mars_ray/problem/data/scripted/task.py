@@ -195,6 +195,7 @@ class ScriptTask(Task):
         answers = pa.concat_batches([table.select(tables[0].schema.names) for table in tables])
         units = pq.read_table(self._folder / "units.parquet")
         own = positions(answers[UNIT], units["id"].combine_chunks())
+        keys = [key for key in self.manifest.plan.keys if key in answers.schema.names]
         scorer = Scorer(source, self.sandbox, self._scratch) if source else None
         return Withheld(
             form,
@@ -205,7 +206,7 @@ class ScriptTask(Task):
             forward=self.forward,
             by_fold=len(folds) > 1
             and bool(scorer or form.ranks_rows),  # two folds may number their rows alike
-            answers=Answers(scorer, lambda: answers, form.id_columns) if scorer else None,
+            answers=Answers(scorer, lambda: answers, keys) if scorer else None,
         )
 
     def _part(self, name: str) -> Part:

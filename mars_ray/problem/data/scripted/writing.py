@@ -64,8 +64,12 @@ async def write_layout(
         return files
 
     await notice(f"No built-in layout fits, so the model is asked for a script: {why}.")
+    seconds, copied = await in_thread(lambda: (preparer.seconds, preparer.copied_bytes()))
+    if copied > 10**9:
+        await notice(
+            f"{copied / 1e9:.0f} GB of data are copied once, since they cannot be linked into execution.scratch."
+        )
     for _ in range(TRIES):
-        seconds = await in_thread(lambda: preparer.seconds)
         request = WriteLayout(
             seen.goal, preview, why, machine, seconds, USABLE, wishes, scorer, scripts, rejected
         )

@@ -23,7 +23,7 @@ def contents(dataset: Dataset, view: TableView, form: SubmissionFormat) -> str:
         f"input/test.csv: {len(view.test_rows):,} rows, with the same columns except "
         f"{listed([*schema.targets, *schema.train_only], 20)}.",
         f"input/sample_submission.csv: the rows of test.csv in the same order, with {schema.id_column!r} and "
-        f"{listed(form.outputs)}. Each cell after the id is {_asked(form)}.",
+        f"{listed(form.outputs)}. Each cell after the id is {form.asked}.",
         "These clean UTF-8 tables replace any files that the task's description names. Row counts differ "
         "between runs. Read ids as text." + " An id says nothing about its row's label." * schema.shuffle_ids,
     ]
@@ -56,13 +56,3 @@ def contents(dataset: Dataset, view: TableView, form: SubmissionFormat) -> str:
         columns = describe_table(table, table.columns, max(300, SIDES_CHARS // len(dataset.sides) - 150))
         sides.append(f"input/{name}: {table.rows:,} rows.{joined}\n{columns}")
     return "\n".join([text.strip(), fit(sides, SIDES_CHARS)]).strip()
-
-
-def _asked(form: SubmissionFormat) -> str:
-    return {
-        "number": "a number",
-        "label": f"one of the classes {listed(form.classes, 20)}",
-        "probability": f"the probability of class {listed(form.classes[-1:])}",
-        "probabilities": "the probability of that column's class",
-        "other": "text in the form of the target",
-    }[form.kind]
