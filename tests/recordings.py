@@ -6,6 +6,10 @@ about twice the signal. marks.csv annotates the training takes alone, and bands.
 
 import random
 
+from author import Author
+
+from mars_ray.solution.blocks import Replace, Write, render
+
 LAYOUT = '''\
 """A unit is one take. Levels are in labels.csv."""
 import csv, os, shutil
@@ -105,3 +109,26 @@ def write_recordings(folder, count=120, tested=10):
     for name, lines in tables.items():
         (folder / name).write_text("\n".join(lines) + "\n")
     return signals
+
+
+LEAKY = 'copy_rows(data / name, out / name, "take", ids)', "link(data / name, out / name)"
+
+
+class Layer(Author):
+    """Its first script leaks, and it mends that with an edit."""
+
+    def splitter(self, user):
+        if "It was refused" in user:
+            return render(Replace("layout.py", *LEAKY[::-1]))
+        return render(Write("layout.py", changed(*LEAKY, '"rmse"', '"worst"'))) + render(
+            Write("score.py", SCORER)
+        )
+
+    def explore(self, user):
+        return render(Write("explore.py", "import os; print(sorted(os.listdir('input')))"))
+
+    def main(self, user):
+        return self.module(user) + render(Write("main.py", TRAIN)) + render(Write("predict.py", PREDICT))
+
+    def slope(self):
+        return 2 + next(self._numbers) * 1e-9

@@ -21,6 +21,7 @@ from harness import (
 )
 from loop.test_repository import BIG, EVALUATE, make
 from model_server import ModelServer
+from recordings import Layer, write_recordings
 
 KEY = "sk-test-0123456789abcdef"
 SUBMIT = "submit", "--working-dir", "."
@@ -178,6 +179,23 @@ def test_workers_get_tables_and_trained_models_from_the_driver(cluster):
         )
         mars_ray(*search(cluster, server, run_dir, *more), env=cluster.env)
     assert "as the search trained it" in result(run_dir)["final_note"]
+
+
+@needs_mounts
+def test_workers_get_a_layout_scripts_parts_from_the_driver(cluster, tmp_path):
+    write_recordings(data := tmp_path / "recordings")
+    more = (
+        f"task.data={data}",
+        f"resources.address={cluster.address}",
+        "budget.nodes=1",
+        "search.modular=false",
+    )
+    with ModelServer(Layer()) as server:
+        mars_ray(*search(cluster, server, run_dir := cluster.head_only / "scripted", *more), env=cluster.env)
+    assert (result(run_dir)["submission_source"], result(run_dir)["final_score"]) == (
+        "rerun",
+        pytest.approx(1),
+    )
 
 
 @needs_mounts

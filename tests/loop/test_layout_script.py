@@ -6,36 +6,13 @@ import subprocess
 import sys
 
 import pytest
-from author import Author
 from harness import assert_whole, events, result
-from recordings import LAYOUT, PREDICT, SCORER, TRAIN, changed, write_recordings
+from recordings import LAYOUT, LEAKY, PREDICT, TRAIN, Layer, changed, write_recordings
 from scripted import resume, search
 
 from mars_ray import api
 from mars_ray.errors import InputError
-from mars_ray.solution.blocks import Replace, Write, render
-
-LEAKY = 'copy_rows(data / name, out / name, "take", ids)', "link(data / name, out / name)"
-
-
-class Layer(Author):
-    """Its first script leaks, and it mends that with an edit."""
-
-    def splitter(self, user):
-        if "It was refused" in user:
-            return render(Replace("layout.py", *LEAKY[::-1]))
-        return render(Write("layout.py", changed(*LEAKY, '"rmse"', '"worst"'))) + render(
-            Write("score.py", SCORER)
-        )
-
-    def explore(self, user):
-        return render(Write("explore.py", "import os; print(sorted(os.listdir('input')))"))
-
-    def main(self, user):
-        return self.module(user) + render(Write("main.py", TRAIN)) + render(Write("predict.py", PREDICT))
-
-    def slope(self):
-        return 2 + next(self._numbers) * 1e-9
+from mars_ray.solution.blocks import Write, render
 
 
 def test_a_run_is_scored_refitted_resumed_and_shipped(tmp_path, run_dir):

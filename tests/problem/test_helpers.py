@@ -52,7 +52,7 @@ def test_files_fall_into_few_kinds():
         f"{part}/1.2.{n}/{leaf}"
         for part in ("train", "test")
         for n in range(50)
-        for leaf in ("a.npy", "b.npy")
+        for leaf in ("x.npy", "y.npy")
     ]
     names += [f"slides/f{n}a{end}" for n in range(9) for end in (".json", "-outline.json")] + ["train.csv"]
     names += [f"birds/{a}{b}/{b}{a}{c}.jpg" for a in "abcdefg" for b in "hijklm" for c in "xy"]
@@ -61,5 +61,5 @@ def test_files_fall_into_few_kinds():
         "slides/*.json": 9,
         "slides/*-outline.json": 9,
         "birds/*/*.jpg": 84,
-        **{f"{part}/*/{leaf}": 50 for part in ("train", "test") for leaf in ("a.npy", "b.npy")},
+        **{f"{part}/*/{leaf}": 50 for part in ("train", "test") for leaf in ("x.npy", "y.npy")},
     }

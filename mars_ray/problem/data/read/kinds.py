@@ -15,6 +15,8 @@ def shape_of(name: str) -> str:
 
 
 def _starred(stem: str) -> str:
+    if re.fullmatch("[a-f]", stem):  # one digit of a hash
+        return "*"
     words = ("*" if word.isalnum() and not word.isalpha() else word for word in re.split(r"([\W_]+)", stem))
     return re.sub(r"\*[\W_]*\*", "*", "".join(words))
 
@@ -47,7 +49,7 @@ def _alike(names: Collection[str], are_files: bool) -> dict[str, list[str]]:
         shapes[shape_of(name) if are_files else _starred(name)].append(name)
     groups, are_words = defaultdict(list), len(shapes) > MAX_SHAPES
     for shape, own in shapes.items():
-        is_common = len(own) > (len(names) / 10 if are_words else 3)
+        is_common = len(own) > (len(names) / 10 if are_words else 3 if are_files else 1)
         for name in own:
             groups[
                 shape if is_common else "*" + splitext(name)[1].lower() * are_files if are_words else name

@@ -64,6 +64,10 @@ class SavedPart:
     def build(self, scratch: Path, fetch: Fetch) -> Path:
         def make(destination: Path) -> None:
             part, files = Part(fetch(self.folder)), DataFiles(self.data, scratch)
+            if part.links and not self.data.exists():
+                raise InputError(
+                    f"task.data ({self.data}) is not on this machine: every machine needs it there"
+                )
             self.verify(part, files)
             part.assemble(destination, files.copy if self.is_copied else linker(files))
 
