@@ -35,8 +35,13 @@ def near_perfect(task: TaskFacts, score: float | None) -> str | None:
         return None
     if abs(score - task.perfect) > NEAR_PERFECT * abs(task.baseline - task.perfect):
         return None
+    start = f"The score is all but perfect on {task.validation_rows:,} rows."
+    if not task.layout:
+        return (
+            f"{start} Check that task/layout.py keeps the answers from solutions, and related units together."
+        )
     return (
-        f"The score is all but perfect on {task.validation_rows:,} rows. Check that no feature or side table holds "
+        f"{start} Check that no feature or side table holds "
         "what is known only afterwards (task.exclude), and that no subject has several rows (task.split_column)."
     )
 

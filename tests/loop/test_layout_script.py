@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from harness import assert_whole, events, result
+from problem.builders import put
 from recordings import LAYOUT, LEAKY, PREDICT, TRAIN, Layer, changed, write_recordings
 from scripted import resume, search
 
@@ -42,6 +43,12 @@ def test_a_run_is_scored_refitted_resumed_and_shipped(tmp_path, run_dir):
     for new in (tmp_path / "new", shutil.make_archive(tmp_path / "test", "zip", tmp_path / "new")):
         predicted = api.load(run_dir).predict(new)
         assert dict(predicted.to_numpy()) == pytest.approx({"u1_a": 20, "u1_b": 40})
+    put(tmp_path / "deep/batch", {"Test/u1/signal.txt": "10 20", "Bands.tsv": "band\thertz\nb\t1\na\t2\n"})
+    for new in (tmp_path / "deep", shutil.make_archive(tmp_path / "packed", "zip", tmp_path / "deep")):
+        assert dict(api.load(run_dir).predict(new).to_numpy()) == pytest.approx({"u1_a": 40, "u1_b": 20})
+    put(tmp_path / "flat", {"signal.txt": "10 20"})
+    with pytest.raises(InputError, match=r"must have files like 'test/t\d+/signal.txt'"):
+        api.load(run_dir).predict(tmp_path / "flat")
     (tmp_path / "new/sample_submission.csv").write_text("row,level\nu2_a,0\n")
     (tmp_path / "new/test").mkdir()
     (tmp_path / "new/u1").rename(tmp_path / "new/test/u1")
@@ -71,7 +78,7 @@ def test_a_solution_in_one_step_sees_both_parts(tmp_path, run_dir):
             5,
             "could not write a script for it: write_train links",
         ),
-        ("UNCLEAR: Say which band matters.", 1, "\nSay which band matters"),
+        ("UNCLEAR: Say which band matters.", 1, "^Say which band matters"),
         ("I cannot.", 3, "no FILE block for layout.py"),
     ],
     ids=range(3),

@@ -92,7 +92,10 @@ def test_units_are_withheld_sealed_and_scored_and_the_script_never_runs_again(
     assert column(scored.submission, "row") == list(signals)
     leader = stored(tmp_path, {1: scored.predictions})[1]
     final = assess(task, [[[solve(sealed, scratch, shift=1)]]], [1], leader, "so")
-    assert final.interval[0] < 2**0.5 < final.interval[1] < final.baseline and "in 18 units" in final.method
+    assert (
+        final.interval[0] < 2**0.5 < final.interval[1] < final.baseline
+        and "in 18 independent units" in final.method
+    )
     assert tree(data) == before
     (data / "train" / min(parts[0]) / "signal.txt").write_text("other")
     with pytest.raises(InputError, match="has changed"):
@@ -194,7 +197,17 @@ def test_with_no_test_data_the_answer_is_the_model(lay_out, data, scratch):
             changed('link(data / "train" / take, out / "test" / take)', "pass"),
             "write_test gives nothing like it",
         ),
+        (changed('"take", ids)', '"take" if name < "m" else "mark", ids)'), "keeps no row of marks.csv"),
+        # Its answers are not their rows'.
+        (
+            changed("levels[t, b], t) for t in ids", "levels[u, b], t) for t, u in zip(ids, sorted(ids))"),
+            "change when",
+        ),
         # It leaks.
+        (
+            changed('"take", ids)', '"take", {*ids, *sorted(os.listdir(data / "train"))[:9]})'),
+            "leaves other units in labels",
+        ),
         (changed(FILTER, "link(data / name, out / name)"), "write_train links labels.csv, and so does"),
         (changed(FILTER, "shutil.copy(data / name, out)"), "writes the same labels.csv whichever"),
         (

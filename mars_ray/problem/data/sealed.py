@@ -32,7 +32,7 @@ def assess(
         rival = held.score(plain)
         gain = held.half_width(values, plain)
 
-    where = "window" if task.forward else "group" if task.facts.split == "group" else "unit"
+    where = "window" if task.forward else "group" if task.facts.split == "group" else "independent unit"
     method = f"Scored once on {len(held.rows):,} sealed rows"
     method += f" in {held.draws:,} {where}{'s' * (held.draws > 1)}" * (
         task.facts.split in ("time", "group") or (not task.facts.layout and held.draws < len(held.rows))

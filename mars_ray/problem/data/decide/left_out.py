@@ -9,9 +9,10 @@ from mars_ray.problem.data.layout.discover import Found
 from mars_ray.problem.data.layout.sides import family_of
 from mars_ray.problem.data.read.names import SUFFIX, listed, part_of, stem
 
+# Files that are about the task, and are not its data.
 PAPERS = re.compile(
-    r"(?i)\.(md|pdf|rtf|odt|docx?|pptx?|html?|ipynb|py|r|sh|log)$"
-)  # about the task, and no data
+    r"(?i)\.(md|pdf|rtf|odt|docx?|pptx?|html?|ipynb|py|r|sh|log)$|^[^/]*(submission|plot|chart|figure|logo)[^/]*$"
+)
 
 
 def left_out(found: Found, goal: str, has_missing_labels: bool) -> str | None:

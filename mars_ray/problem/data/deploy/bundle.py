@@ -7,9 +7,9 @@ from pydantic import BaseModel, TypeAdapter
 
 from mars_ray.errors import InputError
 from mars_ray.problem.data.dataset import Schema
+from mars_ray.problem.data.read.archives import unpacked
 from mars_ray.problem.data.read.names import listed
 from mars_ray.problem.data.score.submission import SubmissionFormat
-from mars_ray.problem.data.scripted.plan import Plan
 
 DEPLOY, BUNDLE, KEPT = (
     "deploy",
@@ -63,14 +63,24 @@ class Bundle(BaseModel):
             raise InputError(f"{best / DEPLOY / BUNDLE} is damaged.") from None
 
 
+class Expected(BaseModel):
+    """A file, folder or pattern that the layout script reads in new data, as the run had it."""
+
+    path: str
+    depths: list[int] = []  # of its files below it, where 0 is the path itself; none for a pattern
+    separator: str = ""  # of a text table
+    example: str  # one of its files
+    is_shared: bool  # best/ has it, so new data need not
+
+
 class ScriptBundle(Bundle):
-    plan: Plan
+    expected: list[Expected]
+    sample: str | None  # the user's
 
     @property
     def data_needed(self) -> str:
-        if not self.plan.test:
-            return "a folder that is laid out as the rows to predict were in the run's input/."
-        return f"a folder with {listed(self.plan.test)}, laid out as the run's own test data was."
+        own = [unpacked(each.example) for each in self.expected if not each.is_shared]
+        return f"a folder laid out as the run's test data was, with files like {listed(own or ['none'])}."
 
 
 class TableBundle(Bundle):

@@ -1,98 +1,141 @@
 """Laying new raw data out with the run's layout script."""
 
-import os
-import re
+import codecs
+import csv
+import sys
+from os.path import basename, splitext
 from pathlib import Path
 
 import pyarrow as pa
 
 from mars_ray.errors import InputError, ScriptRejected
-from mars_ray.problem.data.deploy.bundle import ScriptBundle
-from mars_ray.problem.data.read.archives import SUFFIXES
+from mars_ray.problem.data.deploy.bundle import Expected, ScriptBundle
+from mars_ray.problem.data.layout.sources import is_submission
+from mars_ray.problem.data.read.archives import unpacked
 from mars_ray.problem.data.read.files import DataFiles, link_missing, link_or_copy
-from mars_ray.problem.data.read.formats import read_batches
-from mars_ray.problem.data.read.names import SUFFIX, is_document, listed
+from mars_ray.problem.data.read.formats import read_batches, separator_of
+from mars_ray.problem.data.read.names import SUFFIX, is_document, listed, part_of
 from mars_ray.problem.data.scripted.parts import RunScript, follow_sample, lay_out
-from mars_ray.problem.data.scripted.plan import Plan, matching
+from mars_ray.problem.data.scripted.plan import matching
 from mars_ray.problem.data.views.links import link_all, linker
-from mars_ray.problem.data.write_csv import to_csv
-
-PACKED = re.compile(f"({'|'.join(map(re.escape, SUFFIXES))})(?=/|$)")
 
 
 def lay_out_new_data(
     bundle: ScriptBundle, data: Path, out: Path, kept: Path, folder: Path, scratch: Path, run: RunScript
 ) -> pa.RecordBatch:
     """Fill `folder` with the input/ for new data, and return its sample submission. Raises InputError."""
-    plan, files, given = bundle.plan, DataFiles(data, scratch, encoding=bundle.encoding), scratch / "data"
-    shared = [str(path.relative_to(kept)) for path in kept.rglob("*") if path.is_file()]
-    placed = _placed(files, plan, shared)
-    sample = next(iter(_found(files.names, plan.sample)), None) if plan.sample else None
-    if out.exists() and any(out.samefile(files.path(n)) for n in {*placed.values(), sample} if n):
+    files, given = DataFiles(data, scratch, encoding=bundle.encoding), scratch / "data"
+    names = [name for name in files.names if not is_document(name)]
+    samples = [n for n in names if SUFFIX.search(n) and is_submission(n) and "sample" in basename(n).lower()]
+    samples = [n for n in names if bundle.sample and basename(n) == basename(bundle.sample)] or samples
+    placed = _placed(names, samples, bundle, data)
+    used = {*placed.values(), *samples[:1]}
+    if out.exists() and any(out.samefile(files.path(name)) for name in used):
         raise InputError(f"{out} is one of the files to predict from. Choose another name.")
+    if unused := [name for name in names if name not in used and part_of(name) != "train"]:
+        print(f"Not used: {listed(unused, 5)}.", file=sys.stderr)
+    separators = {each.path: each.separator for each in bundle.expected if each.separator}
     given.mkdir()
-    for target, name in list(placed.items()):
-        if name.endswith(".parquet") and target.endswith(".csv"):  # as a data frame arrives
-            table = pa.Table.from_batches(read_batches(files.path(placed.pop(target)), name, files.encoding))
-            (given / target).parent.mkdir(parents=True, exist_ok=True)
-            (given / target).write_bytes(
-                to_csv(table.column_names, [c.combine_chunks() for c in table.columns])
-            )
-    link_all(((name, target) for target, name in placed.items()), given, linker(files))
+    link_all(
+        ((name, target) for target, name in placed.items() if target not in separators), given, linker(files)
+    )
+    for target in separators.keys() & placed.keys():
+        _write_table(files, placed[target], given / target, separators[target])
     link_missing(kept, given)
+    shared = matching(placed, [each.path for each in bundle.expected if each.is_shared])
     try:
         part = lay_out(run, bundle.script, given, scratch / "part", "write_new")
-        if sample:
-            theirs = pa.Table.from_batches(read_batches(files.path(sample), sample, files.encoding))
-            follow_sample(part, theirs, sample, bundle.form)
-        part.assemble(folder, lambda name, target: link_or_copy(f"{given}/{name}", target))
-        links = (
-            (name, name) for name in {*shared, *matching(placed, plan.shared)} if not (folder / name).exists()
-        )
-        link_all(links, folder, lambda name, target: link_or_copy(f"{given}/{name}", target))
-        return part.sample
+        for name in samples[:1]:
+            follow_sample(
+                part,
+                pa.Table.from_batches(read_batches(files.path(name), name, files.encoding)),
+                name,
+                bundle.form,
+            )
+        sample = part.sample
     except ScriptRejected as error:
-        raise InputError(f"{data} cannot be laid out. It should be {bundle.data_needed}\n{error}") from None
+        raise InputError(f"The new data does not fit the run's layout script. {error}") from None
+
+    def link(name: str, target: str) -> None:
+        link_or_copy(f"{given}/{name}", target)
+
+    link_all(zip(shared, shared, strict=True), folder, link)
+    part.assemble(folder, link)
+    link_missing(kept, folder)
+    return sample
 
 
-def _placed(files: DataFiles, plan: Plan, shared: list[str]) -> dict[str, str]:
+def _placed(names: list[str], samples: list[str], bundle: ScriptBundle, data: Path) -> dict[str, str]:
     """Return the new files by the paths at which the script expects them."""
-    names = [name for name in files.names if not is_document(name)]
-    if not plan.test:
-        return {name: name for name in names}
-    found = {path: _found(names, path) for path in (*plan.test, *plan.shared)}
-    placed = {target: name for own in found.values() for name, target in own.items()}
-    lacking = [path for path in plan.test if not found[path] and not matching(shared, [path])]
-    if (
-        len(lacking) == 1 and not placed and names and "*" not in lacking[0]
-    ):  # DATA is that very file or folder
-        path = lacking[0].rstrip("/")
-        if SUFFIX.search(PACKED.sub("", path)) and len(names) == 1:
-            return {
-                f"{path}/{PACKED.sub('', os.path.basename(path))}"
-                if PACKED.search(path[-8:])
-                else path: names[0]
-            }
-        inside = f"{files.data.name}/" * files.data.is_file()
-        if not SUFFIX.search(PACKED.sub("", path)):
-            return {f"{path}/{name.removeprefix(inside)}": name for name in names}
+    needed, paths = [each for each in bundle.expected if not each.is_shared], {name: name for name in names}
+    while True:  # from the top, down through each folder or archive that holds all the files
+        found = {each.path: _found(paths, each) for each in bundle.expected}
+        placed = {target: name for own in found.values() for target, name in own.items()}
+        lacking = [each for each in needed if not found[each.path]]
+        if not lacking and placed:
+            break
+        tops = {path.partition("/")[:2] for path in paths}
+        if len(tops) > 1 or not any(slash for _, slash in tops):
+            break
+        paths = {path.partition("/")[2]: name for path, name in paths.items()}
+    rest = [name for name in names if name not in (*samples, *placed.values())] if len(lacking) == 1 else []
+    if rest and len(needed) == 1 and (own := _under_another_name(rest, lacking[0])):
+        placed, lacking = placed | own, []
+    for each in needed:
+        depths = {target.count("/") - each.path.count("/") for target in found[each.path]}
+        lacking += [each] * bool(each.depths and depths - set(each.depths))
     if lacking or not placed:
-        raise InputError(
-            f"{files.data} lacks {listed(lacking or plan.test)}: lay it out as the run's test data was."
-        )
+        wanted = listed([unpacked(each.example) for each in lacking or bundle.expected])
+        raise InputError(f"{data} must have files like {wanted}, at that depth, as the run's test data had.")
     return placed
 
 
-def _found(names: list[str], path: str) -> dict[str, str]:
-    """Return the files at a path, each with the path that it has there. An archive and a folder count alike."""
-    if (exact := matching(names, [path])) or "*" in path:
-        return {name: name for name in exact}
-    path, found = path.rstrip("/"), {}
-    bare = PACKED.sub("", path).lower()
-    for name in names:
-        plain = PACKED.sub("", name)
-        if plain.lower().startswith(f"{bare}/"):
-            found[name] = path + plain[len(bare) :]
-        elif bare == f"{plain}/{plain}".lower():  # test.csv for test.csv.zip/test.csv
-            found[name] = path
+def _found(paths: dict[str, str], wanted: Expected) -> dict[str, str]:
+    """Return the files of one expected path. Archives count as folders, and letter case does not count."""
+    if "*" in wanted.path:
+        return {path: paths[path] for path in matching(paths, [wanted.path])}
+    root, found = unpacked(wanted.path).lower(), {}
+    for path, name in paths.items():
+        plain = unpacked(path)
+        if wanted.separator and SUFFIX.sub("", plain.lower()) == SUFFIX.sub(
+            "", root
+        ):  # a table in any format
+            found[wanted.path] = name
+        elif f"{plain.lower()}/".startswith(f"{root}/"):
+            found[wanted.path + plain[len(root) :]] = name
     return found
+
+
+def _under_another_name(names: list[str], wanted: Expected) -> dict[str, str]:
+    """Take these files for the one expected table or folder, if they are shaped like it."""
+    if wanted.depths == [0]:
+        is_like = (
+            SUFFIX.search(names[0]) if wanted.separator else splitext(names[0])[1] == splitext(wanted.path)[1]
+        )
+        return {wanted.path: names[0]} if is_like and not names[1:] else {}
+    parts = [name.split("/") for name in names]
+    above = max(map(len, parts)) - max(wanted.depths, default=10**6)  # the folders that hold them all
+    fits = above >= 0 and len({tuple(each[:above]) for each in parts}) == 1
+    if not fits or any(len(each) - above not in wanted.depths for each in parts):
+        return {}
+    return {"/".join([wanted.path, *each[above:]]): name for each, name in zip(parts, names, strict=True)}
+
+
+def _write_table(files: DataFiles, name: str, target: Path, separator: str) -> None:
+    """Give the script a table as text with the separator that the run's own had, and no byte-order mark."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with open(path := files.path(name), "rb") as source:
+        is_marked = source.read(3) == codecs.BOM_UTF8
+    if separator_of(path, name, files.encoding) == separator and name[-4:] == target.suffix and not is_marked:
+        return link_or_copy(path, str(target))
+    with open(target, "w", encoding=files.encoding, newline="") as file:
+        writer = csv.writer(file, delimiter=separator, lineterminator="\n")
+        try:
+            for number, batch in enumerate(read_batches(path, name, files.encoding)):
+                writer.writerows([batch.schema.names] * (not number))
+                writer.writerows(zip(*(cells.to_pylist() for cells in batch.columns), strict=True))
+        except UnicodeEncodeError:
+            raise InputError(
+                f"{name} has text that the run's encoding, {files.encoding}, cannot hold."
+            ) from None
+    return None

@@ -1,6 +1,7 @@
 """Unpacking zip, tar and 7z archives: plain files only, inside the destination, within limits."""
 
 import lzma
+import re
 import shutil
 import tarfile
 import zipfile
@@ -21,6 +22,12 @@ DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFE
 
 def is_archive(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
+
+
+def unpacked(name: str) -> str:
+    """Return the path that a file has once archives are unpacked by hand: test/1.png for test.zip/test/1.png."""
+    endings = "|".join(map(re.escape, SUFFIXES))
+    return re.sub(rf"(?i)(?<![^/])([^/]*?)(?:{endings})(?:/\1(?![^/]))?(?![^/])", r"\1", name)
 
 
 def unpack(archive: Path, name: str, destination: Path) -> None:

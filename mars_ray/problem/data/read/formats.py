@@ -50,6 +50,13 @@ def read_batches(path: str, name: str, encoding: str) -> Iterator[pa.RecordBatch
         raise (NotATable if suffix == "json" else InputError)(f"{name} cannot be read: {why[:300]}") from None
 
 
+def separator_of(path: str, name: str, encoding: str) -> str:
+    """Return what separates a table's cells, or nothing where it is no text table."""
+    return str(
+        (next(read_batches(path, name, encoding)).schema.metadata or {}).get(b"separator", b"").decode()
+    )
+
+
 def wrong_encoding(name: str, encoding: str) -> InputError:
     return InputError(
         f"{name} is not {encoding} text. Set task.encoding to the files' encoding, such as cp1252, utf-16 or "

@@ -7,6 +7,7 @@ from os.path import basename, dirname, getsize
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mars_ray.errors import ScriptRejected
 from mars_ray.problem.data.read.cells import positions
@@ -18,8 +19,9 @@ from mars_ray.problem.data.score.submission import BadSubmission, SubmissionForm
 from mars_ray.problem.data.score.withheld import SCORER_BATCHES
 from mars_ray.problem.data.scripted.parts import ANSWERS, SAMPLE, UNIT, Part
 from mars_ray.problem.data.scripted.plan import Plan, matching
-from mars_ray.problem.data.scripted.preview import columns_of
+from mars_ray.problem.data.scripted.records import columns_of, first_rows
 from mars_ray.problem.data.scripted.task import ScriptTask
+from mars_ray.problem.data.scripted.units import Units
 
 Paths = Mapping[str, str]  # where each file of a part is
 
@@ -86,6 +88,8 @@ def check_alike(withheld: Paths, real: Paths, units: int) -> None:
     for place in [place for place in ours if place in theirs][:100]:
         name = ours[place]
         given, wanted = columns_of(withheld[name], name), columns_of(real[theirs[place]], name)
+        if wanted and not given and units >= 10 and "/" not in name:
+            raise ScriptRejected(f"{name} has no rows in write_test, but has some in write_new")
         if given and wanted and given != wanted:
             raise ScriptRejected(
                 f"{name} must have the same fields in write_test and write_new. Only the first has "
@@ -97,6 +101,22 @@ def check_alike(withheld: Paths, real: Paths, units: int) -> None:
 def _place(name: str) -> tuple[str, int, str]:
     """Return what like files of two parts share: the top of the path, its depth and the shape of the name."""
     return shape_of(name.partition("/")[0]), name.count("/"), shape_of(name)
+
+
+def check_filled(everything: Part, data: Paths) -> None:
+    """Refuse a table that has lost all its rows, though every unit was asked for."""
+    sources = {basename(name): name for name in data}
+    for name, *_ in kinds_of(everything.made).values():
+        source = sources.get(basename(name))
+        if source and not first_rows(everything.made[name], name) and first_rows(data[source], source):
+            raise ScriptRejected(f"given every unit, write_train keeps no row of {source}")
+
+
+def check_spelling(answers: pa.RecordBatch, form: SubmissionFormat, units: Units) -> None:
+    ours, theirs = (set(pc.unique(cells).to_pylist()) for cells in (answers[form.outputs[0]], units.labels))
+    loose = {label.strip().casefold() for label in theirs}
+    if form.kind == "other" and not ours & theirs and {answer.strip().casefold() for answer in ours} <= loose:
+        raise ScriptRejected(f"the answers, such as {min(ours)!r}, are not spelt as the units' labels are")
 
 
 def check_excluded(paths: Paths, excluded: Collection[str]) -> None:

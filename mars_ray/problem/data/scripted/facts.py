@@ -1,19 +1,24 @@
 """What follows from a layout script's plan: the submission's format, and what the user and authors are told."""
 
 from collections.abc import Mapping, Sequence
+from os.path import basename
 
 import pyarrow as pa
 
 from mars_ray.errors import ScriptRejected
+from mars_ray.problem.data.deploy.bundle import Expected
 from mars_ray.problem.data.metrics import METRICS, find_metric
 from mars_ray.problem.data.partition import UNSEALED, Partition
+from mars_ray.problem.data.read.archives import unpacked
 from mars_ray.problem.data.read.cells import are_distinct
+from mars_ray.problem.data.read.formats import separator_of
 from mars_ray.problem.data.read.names import listed
 from mars_ray.problem.data.score.submission import SubmissionFormat
 from mars_ray.problem.data.scripted.checks import Paths
 from mars_ray.problem.data.scripted.parts import SAMPLE
-from mars_ray.problem.data.scripted.plan import Plan
+from mars_ray.problem.data.scripted.plan import Plan, matching
 from mars_ray.problem.data.scripted.preview import describe_files
+from mars_ray.problem.data.scripted.records import first_rows
 from mars_ray.problem.data.scripted.units import Units
 from mars_ray.problem.facts import TaskFacts
 from mars_ray.settings import TaskSettings
@@ -116,3 +121,30 @@ def facts_of(
         notes=notes,
         warnings=[UNSEALED] * (not partition.sealed and settings.sealed_share is None),
     )
+
+
+def expected(plan: Plan, data: Paths, withheld: Paths, encoding: str) -> list[Expected]:
+    """Describe what write_new reads. With no test data, that is like a withheld part."""
+    tops = sorted({name.partition("/")[0] for name in withheld} - {SAMPLE})
+    found = []
+    for path, paths in {
+        **dict.fromkeys(plan.test or tops, data if plan.test else withheld),
+        **dict.fromkeys(plan.shared, data),
+    }.items():
+        names, depths = matching(paths, [path]), []
+        if "*" not in (path := path.rstrip("/")):
+            # An archive's files may lie in a folder of its own name, or it may hold one table of that name.
+            inner = f"{path}/{basename(unpacked(path))}"
+            path = inner if matching(names, [inner]) == names else path
+            depths = sorted({name.count("/") - path.count("/") for name in names})
+        is_text = (
+            names == [path]
+            and path.lower().endswith((".csv", ".tsv"))
+            and first_rows(paths[path], path, encoding)
+        )
+        separator = separator_of(paths[path], path, encoding) if is_text else ""
+        is_shared = matching(names, plan.shared) == names
+        found.append(
+            Expected(path=path, separator=separator, example=names[0], is_shared=is_shared, depths=depths)
+        )
+    return found

@@ -124,6 +124,10 @@ def _write_csv(target: str | Path, names: list[str], tables: Iterable[Any], sepa
                 file.write(text(table, "needed"))
 
 
+def content_digest(content: str) -> str:
+    return hashlib.sha1(content.strip().encode(errors="replace")).hexdigest()[:20]
+
+
 def _write_units(units: Any, data: Path) -> None:
     with open("units.csv", "w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
@@ -134,8 +138,7 @@ def _write_units(units: Any, data: Path) -> None:
             *cells, path, content = (
                 "" if value is None or value != value else str(value) for value in map(unit.get, FIELDS)
             )
-            digest = content and hashlib.sha1(content.encode(errors="replace")).hexdigest()[:20]
-            writer.writerow([*cells, path.removeprefix(f"{data}/"), digest])
+            writer.writerow([*cells, path.removeprefix(f"{data}/"), content and content_digest(content)])
 
 
 def main() -> None:

@@ -15,8 +15,8 @@ from mars_ray.problem.data.read.cells import numbers, positions, texts
 from mars_ray.problem.data.read.kinds import kinds_of
 from mars_ray.problem.data.score.submission import SubmissionFormat
 from mars_ray.problem.data.scripted.checks import Paths
-from mars_ray.problem.data.scripted.parts import SAMPLE, UNIT, Part
-from mars_ray.problem.data.scripted.preview import first_rows
+from mars_ray.problem.data.scripted.parts import UNIT, Part
+from mars_ray.problem.data.scripted.records import Tables
 from mars_ray.problem.data.scripted.units import Units
 
 READ_BYTES, MAX_COLUMNS = 2**22, 200  # that are searched, of one file
@@ -52,16 +52,13 @@ def _has_rows(path: str) -> bool:
     return (start.strip().count(b"\n") > 1 and b"\0" not in start) or getsize(path) >= 2000
 
 
-def check_tables(paths: Paths, answers: pa.RecordBatch, form: SubmissionFormat) -> None:
+def check_tables(tables: Tables, answers: pa.RecordBatch, form: SubmissionFormat) -> None:
     """Refuse a table in a view that has the answers, beside a column that names their rows or their units."""
     ids = [form.ids_of(answers)] * bool(form.id_columns) + [answers[UNIT]]
     outputs = [answers[name] for name in form.outputs[:20]]
-    for name, *_ in kinds_of(paths.keys() - {SAMPLE}).values():
-        if (table := first_rows(paths[name], name, READ_BYTES)) is None:
-            continue
-        table = table.select(
-            table.schema.names[: MAX_COLUMNS // 2]
-            + table.schema.names[MAX_COLUMNS // 2 :][-MAX_COLUMNS // 2 :]
+    for name, whole in tables.items():
+        table = whole.select(
+            [n for n in range(whole.num_columns) if min(n, whole.num_columns - n) < MAX_COLUMNS / 2]
         )
         for own, rows in _joins(table, ids, len(answers)):
             for column, cells in zip(table.schema.names, table.columns, strict=True):
@@ -121,7 +118,7 @@ def check_names(test: Part, answers: pa.RecordBatch, form: SubmissionFormat, uni
     """Refuse withheld units whose ids or file names give their labels away."""
     if not units.has("label"):
         return
-    labels, own = units.dataset.targets["label"], positions(answers[UNIT], units.ids)
+    labels, own = units.labels, positions(answers[UNIT], units.ids)
     rows = np.unique(units.groups[own], return_index=True)[1]  # one of each group
     held, placed = labels.take(own[rows]), {source: target for target, source in test.links.items()}
     if len(rows) < 8 or pc.count_distinct(held).as_py() < 2:

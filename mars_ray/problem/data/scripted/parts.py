@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from mars_ray.errors import ScriptRejected
+from mars_ray.problem.data.read.cells import texts
 from mars_ray.problem.data.read.files import link_missing
 from mars_ray.problem.data.read.names import column_names, listed
 from mars_ray.problem.data.score.submission import MAX_ROW, SubmissionFormat
@@ -28,6 +29,7 @@ from mars_ray.problem.data.write_csv import to_csv
 
 SCRIPT, SAMPLE, ANSWERS = "layout.py", "sample_submission.csv", "answers.csv"
 UNIT = "_unit"  # the column of answers.csv that names each row's unit
+INDEX = "Unnamed: 0"
 COMMAND = ("python", "helpers.py")
 
 # Runs COMMAND in a new folder that has these files, and the data as data/. Raises ScriptRejected.
@@ -156,11 +158,18 @@ def read_csv(path: Path) -> pa.RecordBatch:
 def follow_sample(part: Part, theirs: pa.Table, name: str, form: SubmissionFormat) -> bool:
     """Put the user's sample submission in the place of the script's. Returns whether the order of rows changed."""
     ours = part.sample
-    if column_names(ours.schema.names, SAMPLE) != theirs.column_names:
+    header = dict(zip(column_names(ours.schema.names, SAMPLE), ours.schema.names, strict=True))
+    columns = {
+        name: cells.combine_chunks() for name, cells in zip(theirs.column_names, theirs.columns, strict=True)
+    }
+    if "" not in form.id_columns:  # a data frame's index is on either side by chance
+        counter = columns.pop(INDEX, texts(range(len(theirs))))
+        columns |= {INDEX: counter} if INDEX in header else {}
+    if header.keys() != columns.keys():
         raise ScriptRejected(
-            f"{name} has the columns {listed(theirs.column_names)}, and not {listed(ours.schema.names)}"
+            f"{name} has the columns {listed(theirs.column_names)}, and not {listed([*header])}"
         )
-    sample = pa.record_batch([cells.combine_chunks() for cells in theirs.columns], ours.schema.names)
+    sample = pa.record_batch({own: columns[known] for known, own in header.items()})
     wanted, given = form.ids_of(sample), form.ids_of(ours)
     if not wanted.sort().equals(given.sort()):
         asked, made = Counter(wanted.to_pylist()), Counter(given.to_pylist())

@@ -25,19 +25,20 @@ from mars_ray.problem.data.read.cells import Array, random_keys
 from mars_ray.problem.data.read.files import DataFiles
 from mars_ray.problem.data.read.formats import read_batches
 from mars_ray.problem.data.score.submission import SubmissionFormat
-from mars_ray.problem.data.scripted import checks, leaks
-from mars_ray.problem.data.scripted.facts import facts_of, form_of
+from mars_ray.problem.data.scripted import checks
+from mars_ray.problem.data.scripted.facts import expected, facts_of, form_of
 from mars_ray.problem.data.scripted.parts import SAMPLE, SCRIPT, Part, call, follow_sample, lay_out, read_csv
 from mars_ray.problem.data.scripted.plan import Plan, matching
 from mars_ray.problem.data.scripted.sandboxed import Sandboxed
 from mars_ray.problem.data.scripted.task import Manifest, ScriptTask
 from mars_ray.problem.data.scripted.units import Units
+from mars_ray.problem.data.scripted.vetting import LaidOut
 from mars_ray.problem.data.views.arrange import TRIAL_ABOVE, trial_rows
 from mars_ray.problem.data.views.links import link_all, linker
 from mars_ray.settings import TaskSettings
 
 AT_ONCE, MEMORY_SHARE = 2, 0.4  # calls of the script; of the machine's memory, for each
-PROBE_UNITS = 200  # withheld ones, which are laid out for training only to be compared
+PROBE_UNITS = 200  # withheld ones, which are laid out again only to be compared
 
 
 @dataclass(frozen=True)
@@ -102,13 +103,16 @@ class Preparer:
         form = form_of(plan, samples, has_scorer=bool(scorer))
         for name in (name for name in parts if name.startswith("test-")):
             checks.check_answers(parts[name], units.ids.take(subsets[name]), form)
-        is_shuffled = bool(plan.sample) and self._follow_sample(parts, str(plan.sample), form)
         paths = {name: parts[name].paths(self.paths.__getitem__) for name in parts}
-        self._check(parts, paths, plan, form, units, len(subsets["test-0"]), partition)
+        LaidOut(units, subsets, parts, paths, form, partition.forward).vet(
+            self.paths, self._sizes, settings.exclude
+        )
+        is_shuffled = bool(plan.sample) and self._follow_sample(parts, str(plan.sample), form)
         if not plan.test:
             self._check_new_data(script, parts, form, folder / "trying")
         unused = checks.left_out(files.names, parts.values(), plan)
-        remove(parts.pop("train-probe").folder)
+        for name in [name for name in parts if name.endswith("-probe")]:
+            remove(parts.pop(name).folder)
         columns = {"id": units.ids, "fold": partition.folds, "unit": partition.units}
         pq.write_table(pa.table(columns), folder / "units.parquet")
         manifest = Manifest(
@@ -122,6 +126,7 @@ class Preparer:
             facts=facts_of(self.goal, settings, plan, form, units, partition, paths, unused, is_shuffled),
             form=form,
             plan=plan,
+            expected=expected(plan, self.paths, paths["test-0"], files.encoding),
             script=script,
             scorer=scorer,
         )
@@ -210,37 +215,6 @@ class Preparer:
             part.rewrite(sample.take(order), part.answers.take(order))
         return is_shuffled
 
-    def _check(
-        self,
-        parts: Mapping[str, Part],
-        paths: Mapping[str, checks.Paths],
-        plan: Plan,
-        form: SubmissionFormat,
-        units: Units,
-        withheld: int,
-        partition: Partition,
-    ) -> None:
-        train, test, shared, answers = (
-            paths["train-0"],
-            paths["test-0"],
-            paths["shared"],
-            parts["test-0"].answers,
-        )
-        checks.check_apart(train, test, shared)
-        if plan.test:
-            checks.check_apart(paths["train-all"], paths["new"], shared)
-            checks.check_alike(test, paths["new"], withheld)
-        leaks.check_subsets(parts["train-0"], parts["train-probe"], parts["test-0"])
-        leaks.check_tables({**train, **test, **shared}, answers, form)
-        if not partition.forward:
-            real_ids = form.ids_of(parts["new"].sample) if plan.test else answers[0][:0]
-            leaks.check_shared(shared, units, paths.get("new", {}), real_ids)
-            leaks.check_names(parts["test-0"], answers, form, units)
-        for name in ("train-all", "test-0", "new", "shared"):
-            checks.check_excluded(paths.get(name, {}), self.settings.exclude)
-        for name in ("train-0", "test-0"):
-            checks.check_linked(parts[name], self.paths, self._sizes)
-
     def _check_new_data(
         self, script: str, parts: Mapping[str, Part], form: SubmissionFormat, folder: Path
     ) -> None:
@@ -267,6 +241,8 @@ def _subsets(units: Units, partition: Partition, split: str, seed: int) -> dict[
         )
     train, test = subsets["train-0"], subsets["test-0"]
     subsets["train-probe"] = np.sort(test[:PROBE_UNITS])
+    if not partition.forward:
+        subsets["test-probe"] = test[:PROBE_UNITS][::-1]
     if len(units.ids) > TRIAL_ABOVE:
         classes = None if units.classes is None else units.classes[train]
         few, asked = trial_rows(

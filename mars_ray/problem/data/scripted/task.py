@@ -21,7 +21,7 @@ from mars_ray.errors import InputError, ScriptRejected
 from mars_ray.execution.runner import Fetch
 from mars_ray.execution.sandbox import Sandbox
 from mars_ray.problem.cache import digest, once
-from mars_ray.problem.data.deploy.bundle import Bundle, ScriptBundle
+from mars_ray.problem.data.deploy.bundle import Bundle, Expected, ScriptBundle
 from mars_ray.problem.data.read.cells import Array, positions, to_numpy
 from mars_ray.problem.data.read.files import DataFiles, link_missing
 from mars_ray.problem.data.saved import FORMAT, require_known_format, write_manifest
@@ -48,6 +48,7 @@ class Manifest(BaseModel):
     facts: TaskFacts
     form: SubmissionFormat
     plan: Plan
+    expected: list[Expected]
     script: str
     scorer: str | None
 
@@ -191,7 +192,13 @@ class ScriptTask(Task):
     def bundle(self, encoding: str, kept: Path) -> Bundle:
         manifest = self.manifest
         self._part("shared").assemble(kept, linker(DataFiles(manifest.data, self._scratch)))
-        return ScriptBundle(form=self.form, encoding=encoding, script=manifest.script, plan=manifest.plan)
+        return ScriptBundle(
+            form=self.form,
+            encoding=encoding,
+            script=manifest.script,
+            expected=manifest.expected,
+            sample=manifest.plan.sample,
+        )
 
     def _withheld(self, folds: range) -> Withheld:
         form, source, names = self.form, self.manifest.scorer, [f"test-{number}" for number in folds]

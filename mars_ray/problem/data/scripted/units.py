@@ -36,6 +36,7 @@ class Units:
         self.paths: list[str] = listing["file"].to_pylist()
         folders = self._check()
         contents = pc.if_else(pc.equal(listing["content"], ""), self.ids, listing["content"])
+        self.contents, self.labels = contents, listing["label"]
         columns = dict(zip(listing.schema.names, listing.columns, strict=True)) | {"content": contents}
         schema = Schema(id_column="id", keys=[], targets=["label"], features=["content"], folders=folders)
         table = cached_table(files.scratch / "tables", "units", key, lambda: iter([pa.record_batch(columns)]))
@@ -86,6 +87,10 @@ class Units:
     def kind_of_split(self, settings: TaskSettings) -> Split:
         usual: Split = "random" if self.classes is None else "stratified"
         split = settings.split or ("time" if self.has("time") else "group" if self.has("group") else usual)
+        if settings.split_column and split not in ("time", "group"):
+            raise ScriptRejected(
+                f"each unit needs its group or time, from the column {settings.split_column!r}"
+            )
         if split in ("time", "group") and not self.has(split):
             raise ScriptRejected(f"the user asks for a split by {split}, so each unit needs its {split}")
         return split
@@ -95,6 +100,10 @@ class Units:
         split, marks = self.kind_of_split(settings), to_numpy(self._listing["split"])
         is_supplied = bool((marks == "validation").any()) and not (settings.split or settings.split_column)
         groups = self.groups if split in ("group", "time") or is_supplied else self._copies_alone()
+        if is_supplied and self.has("group"):
+            named = to_numpy(self._listing["group"])
+            if both := set(named[marks == "validation"]) & set(named[marks != "validation"]) - {""}:
+                raise ScriptRejected(f"the group {min(both)!r} has units for validation and for training")
         is_free = np.full(len(marks), True)
         if not is_supplied and "validation" not in marks:
             is_free = ~np.isin(groups, groups[marks == "train"])

@@ -75,7 +75,7 @@ async def write_layout(
         )
         try:
             if isinstance(reply := await ask(request, read), str):
-                raise InputError(f"{why}.\n{reply}")
+                raise InputError(f"{reply}\nThe built-in layouts do not fit: {why}.")
             return await in_thread(preparer.prepare, scripts := reply)
         except GaveUp as error:
             rejected = rejected or str(error)
