@@ -22,10 +22,10 @@ MAX_COLUMNS, MAX_ROWS = 50, 20_000  # that are hashed or compared
 
 def check_ids(train: Tables, probe: Tables, units: Units, trained: Array, probed: Array) -> None:
     """Refuse a training table in which every column of unit ids names a unit that was not asked for."""
-    are_numbers = all_match(units.ids[:1000], r"^\d{1,5}$")  # which any column may hold by chance
+    are_numbers = all_match(units.ids[:1000], r"^\d+$")  # which any column may hold by chance
     sure = {
-        column
-        for table in probe.values()
+        (name, column) if column.lower() == "id" else column  # a list of classes has an `id` too
+        for name, table in probe.items()
         for column, own in _id_columns(table, units)
         if np.isin(own, probed).all() and len(own) > len(probed) / 2
     }
@@ -33,7 +33,7 @@ def check_ids(train: Tables, probe: Tables, units: Units, trained: Array, probed
         strays = {
             column: own[~np.isin(own, trained)]
             for column, own in _id_columns(table, units)
-            if not are_numbers or column in sure or len(own) >= max(20, 0.9 * len(units.ids))
+            if not are_numbers or {column, (name, column)} & sure or len(own) >= max(20, 0.9 * len(units.ids))
         }
         if strays and all(map(len, strays.values())):
             column, own = next(iter(strays.items()))
