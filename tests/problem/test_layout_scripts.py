@@ -205,6 +205,15 @@ def test_with_no_test_data_the_answer_is_the_model(lay_out, data, scratch):
         ),
         # It leaks.
         (
+            changed(
+                UNIT,
+                UNIT[:-1] + ', "label": path.name[-1] < "5"}',
+                SAMPLED,
+                "    ids.sort(key=lambda id: id[-1])\n" + SAMPLED,
+            ),
+            "is sorted by label",
+        ),
+        (
             changed('"take", ids)', '"take", {*ids, *sorted(os.listdir(data / "train"))[:9]})'),
             "leaves other units in labels",
         ),

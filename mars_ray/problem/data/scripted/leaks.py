@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 
 from mars_ray.errors import ScriptRejected
 from mars_ray.problem.data.layout.leaks import follow_labels, spells_out
-from mars_ray.problem.data.read.cells import numbers, positions, texts
+from mars_ray.problem.data.read.cells import codes, numbers, positions, texts
 from mars_ray.problem.data.read.kinds import kinds_of
 from mars_ray.problem.data.score.submission import SubmissionFormat
 from mars_ray.problem.data.scripted.checks import Paths
-from mars_ray.problem.data.scripted.parts import UNIT, Part
+from mars_ray.problem.data.scripted.parts import SAMPLE, UNIT, Part
 from mars_ray.problem.data.scripted.records import Tables
 from mars_ray.problem.data.scripted.units import Units
 
@@ -123,6 +123,12 @@ def check_names(test: Part, answers: pa.RecordBatch, form: SubmissionFormat, uni
     held, placed = labels.take(own[rows]), {source: target for target, source in test.links.items()}
     if len(rows) < 8 or pc.count_distinct(held).as_py() < 2:
         return
+    changes = np.count_nonzero(np.diff(codes(labels.take(own[np.sort(rows)]))))
+    if (
+        changes < pc.count_distinct(held).as_py()
+        and pc.min(pc.value_counts(held).field("counts")).as_py() >= 6
+    ):
+        raise ScriptRejected(f"write_test's {SAMPLE} is sorted by label: keep the order of `ids`")
     firsts = np.unique(units.groups, return_index=True)[1]
     names = texts(placed.get(units.paths[unit], "") for unit in own[rows])
     ids = form.ids_of(answers).take(rows)
