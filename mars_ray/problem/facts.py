@@ -99,7 +99,7 @@ class TaskFacts(BaseModel):
         return self.command is not None
 
     @property
-    def can_blend(self) -> bool:
+    def withholds_rows(self) -> bool:
         return self.command is None
 
     def reproduce_command(self, best: str) -> str:

@@ -14,12 +14,16 @@ def warnings(state: State) -> list[str]:
         found.append(text)
     if state.final and (text := no_gain(task, state.final)):
         found.append(text)
-    if state.final and not task.command and len({tuple(each.weights.items()) for each in state.assessed}) > 1:
+    if (
+        state.final
+        and task.withholds_rows
+        and len({tuple(each.weights.items()) for each in state.assessed}) > 1
+    ):
         found.append(
             "The sealed rows have been scored before, for an earlier answer of this run. If that score decided "
             "whether to go on, this one is a little optimistic."
         )
-    if state.stopped and answer and not task.command:
+    if state.stopped and answer and task.withholds_rows:
         if task.split == "time" and not answer.rerun:
             again = " `mars-ray finish` tries that again." * state.settings.ending.rerun
             found.append(f"The answer has not been trained on the latest rows.{again}")

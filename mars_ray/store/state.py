@@ -131,7 +131,7 @@ class State:
 
         best, *others = sorted([*self.leaders, node], key=lambda n: (-reward.signed(n.score or 0), n.id))
         useful = [other for other in others if reward.signed(other.score or 0) > reward.floor]
-        size = self.settings.ending.blend if self.task.can_blend else 1
+        size = self.settings.ending.blend if self.task.withholds_rows else 1
         return sorted([best, *useful], key=place_in_branch)[:size]
 
     def apply(self, event: e.AnyEvent) -> None:

@@ -40,7 +40,7 @@ def test_one_line_for_each_event_that_matters_and_then_a_summary(run, capsys):
         run.stop("usd", "Spent $0.50.")
     events, summary = capsys.readouterr().out.split("\n\n")
     assert [line.split("] ", 1)[1] for line in events.splitlines()[1:]] == [
-        "Metric: accuracy, higher is better; a constant prediction scores 0.5.",
+        "Metric: accuracy, higher is better; the sample submission scores 0.5.",
         "On 200 withheld rows.",
         "Solutions run on Python 3.11.7; sandbox: bubblewrap.",
         "Running on 2 slots.",

@@ -38,9 +38,8 @@ def assess(
         task.facts.split in ("time", "group") or (not task.facts.layout and held.draws < len(held.rows))
     )
     method += f" that had no part in the search, {how}."
-    if (
-        held.draws < MIN_UNITS and half is not None
-    ):  # how much these differ shows only among the validation rows
+    # How much so few windows or groups differ shows only among the validation rows.
+    if held.draws < MIN_UNITS and half is not None:
         validation = task.validation
         if validation.draws >= MIN_UNITS and (usual := validation.half_width(task.validation_values(leader))):
             half = max(half, usual * (validation.draws / held.draws) ** 0.5)

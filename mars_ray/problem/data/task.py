@@ -191,12 +191,12 @@ class Task(ABC):
             score = held_out if self.validation.answers else held.score(merged)
         except BadSubmission:
             return None
-        chosen, rows = (
-            {nodes[index]: weight for index, weight in weights.items()},
-            slice(len(held.rows), len(self.predicted_rows)),
-        )
+        chosen = {nodes[index]: weight for index, weight in weights.items()}
         if self.facts.has_test:
-            submitted = (from_parquet(self.form, candidates[node], rows.start, rows.stop) for node in chosen)
+            submitted = (
+                from_parquet(self.form, candidates[node], len(held.rows), len(self.predicted_rows))
+                for node in chosen
+            )
             merged = self.form.merge(submitted, list(chosen.values()))
             with open(destination, "wb") as file:
                 self.final.write(merged, file)

@@ -4,6 +4,7 @@ import re
 from os.path import dirname, splitext
 
 from mars_ray.errors import UnknownLayout
+from mars_ray.problem.data.dataset import Dataset
 from mars_ray.problem.data.decide.targets import usual_prediction
 from mars_ray.problem.data.layout.discover import Found
 from mars_ray.problem.data.layout.sides import family_of
@@ -18,23 +19,12 @@ PAPERS = re.compile(
 def left_out(found: Found, goal: str, has_missing_labels: bool) -> str | None:
     """Say what would be left out. Raises UnknownLayout where that is examples, which only a script can list."""
     dataset = found.dataset
-    read = {
-        stem(table.name) for table in found.sources.main.values()
-    }  # also as an archive, or in another format
-    files = [
-        n for n in found.unused_files if not PAPERS.search(n) and not (SUFFIX.search(n) and stem(n) in read)
-    ]
+    # A main table may also be there in an archive, or in another format.
+    read = {stem(table.name) for table in found.sources.main.values()}
+    files = [name for name in found.unused_files if not PAPERS.search(name)]
+    files = [name for name in files if not (SUFFIX.search(name) and stem(name) in read)]
     if not found.sources.train:
-        taken = {path for paths in dataset.paths.values() for path in paths}
-        folders, stems = set(map(dirname, taken)), {splitext(path)[0] for path in taken}
-        beside = [name for name in files if dirname(name) in folders and splitext(name)[0] not in stems]
-        if (
-            len(beside := [name for name in beside if not re.search(r"\.(txt|csv|json|xml)$", name)])
-            > len(taken) / 100
-        ):
-            raise UnknownLayout(
-                f"the folders of examples also hold files of another kind: {listed(beside, 3)}"
-            )
+        _require_all_examples(dataset, files)
     lost = []
     if (rows := dataset.train_size - len(dataset.labelled)) and not has_missing_labels:
         is_open = usual_prediction(found, goal) == "other" or rows > dataset.train_size / 10
@@ -45,3 +35,13 @@ def left_out(found: Found, goal: str, has_missing_labels: bool) -> str | None:
     ]
     lost += [f"{listed(files, 3)}, which could hold labels"] * bool(files)
     return f"solutions would not get {' or '.join(lost)}" if lost else None
+
+
+def _require_all_examples(dataset: Dataset, unused: list[str]) -> None:
+    """Where no table lists the examples, every file in their folders should be one, or a note on one."""
+    taken = {path for paths in dataset.paths.values() for path in paths}
+    folders, stems = set(map(dirname, taken)), {splitext(path)[0] for path in taken}
+    beside = [name for name in unused if dirname(name) in folders and splitext(name)[0] not in stems]
+    beside = [name for name in beside if not name.lower().endswith((".txt", ".csv", ".json", ".xml"))]
+    if len(beside) > len(taken) / 100:
+        raise UnknownLayout(f"the folders of examples also hold files of another kind: {listed(beside, 3)}")

@@ -46,12 +46,8 @@ def lay_out_new_data(
     try:
         part = lay_out(run, bundle.script, given, scratch / "part", "write_new")
         for name in samples[:1]:
-            follow_sample(
-                part,
-                pa.Table.from_batches(read_batches(files.path(name), name, files.encoding)),
-                name,
-                bundle.form,
-            )
+            theirs = pa.Table.from_batches(read_batches(files.path(name), name, files.encoding))
+            follow_sample(part, theirs, name, bundle.form)
         sample = part.sample
     except ScriptRejected as error:
         raise InputError(f"The new data does not fit the run's layout script. {error}") from None
@@ -97,9 +93,8 @@ def _found(paths: dict[str, str], wanted: Expected) -> dict[str, str]:
     root, found = unpacked(wanted.path).lower(), {}
     for path, name in paths.items():
         plain = unpacked(path)
-        if wanted.separator and SUFFIX.sub("", plain.lower()) == SUFFIX.sub(
-            "", root
-        ):  # a table in any format
+        is_same_table = SUFFIX.sub("", plain.lower()) == SUFFIX.sub("", root)  # in any format
+        if wanted.separator and is_same_table:
             found[wanted.path] = name
         elif f"{plain.lower()}/".startswith(f"{root}/"):
             found[wanted.path + plain[len(root) :]] = name

@@ -156,8 +156,8 @@ def left_out(names: Collection[str], parts: Collection[Part], plan: Plan) -> lis
     for kind, own in kinds_of(names).items() if unused else ():
         if len(lost.intersection(own)) > len(own) / 2:
             raise ScriptRejected(
-                f"no view gets {kind}. Give solutions all "
-                "that could help them. What is rewritten under another name, or of no use, goes in UNLINKED"
+                f"no view gets {kind}. Give solutions all that could help them. What is rewritten under another "
+                "name, or is of no use, goes in UNLINKED"
             )
     return unused
 

@@ -86,7 +86,9 @@ class Units:
 
     def kind_of_split(self, settings: TaskSettings) -> Split:
         usual: Split = "random" if self.classes is None else "stratified"
-        split = settings.split or ("time" if self.has("time") else "group" if self.has("group") else usual)
+        split = settings.split or (
+            "time" if settings.horizon or self.has("time") else "group" if self.has("group") else usual
+        )
         if settings.split_column and split not in ("time", "group"):
             raise ScriptRejected(
                 f"each unit needs its group or time, from the column {settings.split_column!r}"
