@@ -103,6 +103,9 @@ execution:
   read: []                # more paths that solutions may read
   network: false
   hub: true               # fetch the Hugging Face models that a solution names
+  install: true           # install what a solution's requirements.txt names, from an allow-list
+  packages: []            # more names for that list: one, or [a,b]
+  env: null               # variables for solutions, as {NLTK_DATA:/data/nltk}
   memory: null            # for one execution; null is its slot's share
   disk: 20GB
   log: 200KB

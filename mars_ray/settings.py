@@ -38,6 +38,13 @@ REPOSITORY = {
     "at_least",
 }
 COSTS = ("predict_seconds", "model_mb")  # what the engine measures of a model
+SANDBOX_VARIABLES = (
+    "PATH",
+    "HOME",
+    "TMPDIR",
+    "PYTHONPATH",
+    "CUDA_VISIBLE_DEVICES",
+)  # execution.env may not set these
 UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -226,10 +233,28 @@ class ExecutionSettings(Section):
     read: Annotated[list[AbsolutePath], OneOrMany] = []
     network: bool = False
     hub: bool = True
+    install: bool = True
+    packages: Annotated[list[str], OneOrMany] = []
+    env: dict[str, str] | None = None
     memory: ByteSize | None = None
     disk: ByteSize = ByteSize(20 * 10**9)
     log: ByteSize = ByteSize(200_000)
     scratch: AbsolutePath | None = None
+
+    @field_validator("packages")
+    @classmethod
+    def _are_names(cls, value: list[str]) -> list[str]:
+        if not all(re.fullmatch(r"[A-Za-z0-9][\w.-]*", name) for name in value):
+            raise ValueError("give the names of packages alone, as [a,b]")
+        return value
+
+    @field_validator("env")
+    @classmethod
+    def _are_free(cls, value: dict[str, str] | None) -> dict[str, str] | None:
+        for name in value or ():
+            if name in SANDBOX_VARIABLES or not re.fullmatch(r"[A-Za-z_]\w*", name):
+                raise ValueError(f"{name[:50]} is no variable that can be set for solutions")
+        return value
 
 
 class EndingSettings(Section):

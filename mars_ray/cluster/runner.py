@@ -13,6 +13,7 @@ from ray.exceptions import RayError
 from mars_ray.cluster import tasks
 from mars_ray.cluster.fleet import Fleet, cause_of, is_lost, summary_of
 from mars_ray.errors import Stop
+from mars_ray.execution.job import SandboxError
 from mars_ray.execution.outputs import remove
 from mars_ray.execution.runner import Hardware, Input, JobLost, JobResult, JobSpec, Monitor, Owner
 from mars_ray.execution.workspace import Workspace
@@ -42,6 +43,11 @@ class RayRunner:
 
     async def fetch_models(self, names: Sequence[str]) -> str | None:
         return next(filter(None, await self._everywhere(tasks.fetch_models, names)), None)
+
+    async def install(self, requirements: Sequence[str]) -> list[str]:
+        if not (found := await self._everywhere(tasks.install, requirements)):
+            raise SandboxError("no machine is there to install on")
+        return list(max(found, key=len))  # another machine may have some of them already
 
     async def run(self, job: JobSpec, monitor: Monitor) -> JobResult:
         fleet, name = self.fleet, secrets.token_hex(8)

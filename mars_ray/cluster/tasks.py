@@ -73,6 +73,10 @@ def fetch_models(deployment: Deployment, names: Sequence[str]) -> str | None:
     return _worker(deployment).fetch_models(names)
 
 
+def install(deployment: Deployment, requirements: Sequence[str]) -> list[str]:
+    return _worker(deployment).install(requirements)
+
+
 def execute(
     deployment: Deployment, name: str, job: JobSpec, inputs: Mapping[str, Any], shares: Mapping[str, Share]
 ) -> Iterator[tuple[str, Any]]:

@@ -21,6 +21,7 @@ class Job:
     memory: int | None = None  # bytes
     disk: int | None = None  # bytes, in place of execution.disk
     gpu_ids: tuple[str, ...] = ()  # as CUDA_VISIBLE_DEVICES names them on this machine
+    site: Path | None = None  # installed packages, read-only
     hub_cache: Path | None = None  # fetched Hugging Face models, read-only
 
 

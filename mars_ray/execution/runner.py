@@ -46,6 +46,7 @@ class JobSpec:
     reserved: Sequence[str] = ()  # top-level names that are never collected
     then: Sequence[Step] = ()  # they share the job's seconds
     model: Path | None = None  # a folder of the driver's machine, to be its read-only model/
+    packages: Sequence[str] = ()  # to have beside the user's environment, as `name==version`
 
     @property
     def all_inputs(self) -> list[str]:
@@ -105,6 +106,9 @@ class Runner(Protocol):
 
     async def fetch_models(self, names: Sequence[str]) -> str | None:
         """Fetch Hugging Face models to every machine. Returns why one of them cannot be had."""
+
+    async def install(self, requirements: Sequence[str]) -> list[str]:
+        """Install packages on every machine, and return their versions. Raises as Installer.install does."""
 
     async def run(self, job: JobSpec, monitor: Monitor) -> JobResult:
         """Run a job, telling `monitor` how it is doing. Cancelling kills it. Raises JobLost."""

@@ -1,6 +1,7 @@
 """Runs a job in its own folder, contained and within its limits. docs/safety.md says what is promised."""
 
 import os
+import re
 import shlex
 import shutil
 import tempfile
@@ -12,8 +13,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from mars_ray.errors import InputError
-from mars_ray.execution import gpus, landlock
+from mars_ray.execution import gpus, landlock, missing_weights
 from mars_ray.execution.access import Access
+from mars_ray.execution.installer import Installer
 from mars_ray.execution.interpreter import inspect
 from mars_ray.execution.job import Job, Outcome, Progress, SandboxError, link_text
 from mars_ray.execution.launcher import Launcher
@@ -28,13 +30,14 @@ THREAD_VARIABLES = (
 )  # fmt: skip
 INHERITED = ("LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH", "CUDA_DEVICE_ORDER")
 PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/cuda/bin:/usr/local/nvidia/bin"
+LOADS_WEIGHTS = r"pretrained|torchvision|huggingface_hub|sentence_transformers|torch\.hub"
 # A Unix socket's path has at most 107 bytes, and multiprocessing adds about 35 to TMPDIR.
 LONGEST_TMPDIR = 60
 
 
 class Sandbox:
     """Build one per process and reuse it, from any thread. Nothing below `hidden` is readable, but for
-    a job's own folder, links and model cache, and the interpreter's environment."""
+    a job's own folder, links, packages and model cache, and the interpreter's environment."""
 
     kind: str
 
@@ -42,6 +45,7 @@ class Sandbox:
         self.settings = settings
         self.interpreter = inspect(settings.python)
         self.landlock_version = landlock.version()
+        self.installer = Installer(self.interpreter)
         self._bwrap = shutil.which("bwrap")
         self._idle: list[Launcher] = []
         problems = []
@@ -117,10 +121,12 @@ class Sandbox:
         (private / "tmp").mkdir(parents=True)
         files = dict(job.files)
         links = {name: os.path.realpath(path, strict=True) for name, path in job.links.items()}
-        inputs = {*links.values(), *([os.path.realpath(job.hub_cache)] if job.hub_cache else [])}
+        inputs = {*links.values(), *map(os.path.realpath, filter(None, [job.hub_cache, job.site]))}
         links |= {name: link_text(name, target) for name, target in job.symlinks.items()}
         # Landlock could not list a project's folder without showing all that is below it.
         links |= {f"{PRIVATE}/modules/{name}": str(path) for name, path in self.interpreter.editable.items()}
+        if self._may_lack_weights(job):
+            files[f"{PRIVATE}/modules/sitecustomize.py"] = Path(missing_weights.__file__).read_text()
         python = self.interpreter.executable
         if python.with_name("python").resolve() != python.resolve():
             files[f"{PRIVATE}/bin/python"] = f'#!/bin/sh\nexec {shlex.quote(str(python))} "$@"\n'
@@ -193,15 +199,23 @@ class Sandbox:
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
             "TF_FORCE_GPU_ALLOW_GROWTH": "true",
         }
-        if self.interpreter.editable:
-            variables["PYTHONPATH"] = str(private / "modules")
+        modules = [private / "modules"] * (private / "modules").exists()
+        if job.site:
+            modules.append(job.site)
+            variables["PATH"] += f":{job.site / 'bin'}"
+        if modules:
+            variables["PYTHONPATH"] = ":".join(map(str, modules))
         if self.interpreter.user_base:
             variables["PYTHONUSERBASE"] = str(self.interpreter.user_base)
         if job.hub_cache:
             variables["HF_HUB_CACHE"] = os.path.realpath(job.hub_cache)
         if job.hub_cache or not self.settings.network:
             variables["HF_HUB_OFFLINE"] = "1"
-        return variables
+        return variables | (self.settings.env or {})
+
+    def _may_lack_weights(self, job: Job) -> bool:
+        code = (text for name, text in job.files.items() if name.endswith(".py") and isinstance(text, str))
+        return not self.settings.network and any(re.search(LOADS_WEIGHTS, text) for text in code)
 
 
 def _check_names(names: list[str]) -> None:

@@ -70,6 +70,9 @@ class Worker:
             return str(error)
         return None
 
+    def install(self, requirements: Sequence[str]) -> list[str]:
+        return self._sandbox.installer.pins(self._sandbox.installer.install(requirements))
+
     def run(
         self,
         spec: JobSpec,
@@ -87,7 +90,9 @@ class Worker:
             job = replace(job, threads=share.threads, memory=share.memory, gpu_ids=gpu_ids)
             for name in spec.inputs:
                 job = self.build(name, load)(job)
-            if spec.models:  # they are already there, unless this machine has just joined
+            # Packages and models are already there, unless this machine has just joined.
+            job = replace(job, site=self._sandbox.installer.provide(spec.packages))
+            if spec.models:
                 hub.fetch(spec.models, self._scratch / "hub")
                 job = replace(job, hub_cache=self._scratch / "hub")
             return self._result(spec, job, folder, (yield from self._execute(job, folder, should_stop)))

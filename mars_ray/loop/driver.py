@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from mars_ray.errors import InputError, NoMoreCalls, Stop
 from mars_ray.execution.outputs import remove
+from mars_ray.execution.packages import installable
 from mars_ray.execution.workspace import Workspace
 from mars_ray.loop import ending, signals
 from mars_ray.loop.asking import Asker
@@ -163,13 +164,18 @@ class Driver:
             name for purpose in purposes for job in problem.jobs(purpose, {}, 1) for name in job.all_inputs
         }
         await executor.provide(problem.inputs, sorted(early))
+        execution = settings.execution
         context = Context(
             task=facts,
             rules=problem.rules,
             hardware=hardware,
             seconds=settings.budget.node_seconds / facts.folds,
             network=settings.execution.network,
-            hub=settings.execution.hub and not MODEL_RUNTIMES.isdisjoint(hardware.machine.packages),
+            hub=execution.hub
+            and (execution.install or not MODEL_RUNTIMES.isdisjoint(hardware.machine.packages)),
+            installable=installable(execution),
+            readable=list(map(str, execution.read)),
+            variables=list(execution.env or ()),
         )
         return Run(settings, folder, problem, context, tree, asker, executor, self._publisher, self._redact)
 

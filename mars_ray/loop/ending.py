@@ -6,17 +6,16 @@ import math
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from mars_ray.errors import GaveUp
 from mars_ray.execution.runner import JobLost, JobResult, JobSpec
 from mars_ray.loop.control import Group, is_disk_full, now
 from mars_ray.loop.measuring import run_jobs
+from mars_ray.loop.provisions import provided
 from mars_ray.loop.publishing import member_folder
 from mars_ray.loop.run import Run
 from mars_ray.loop.tree_actor import TreeActor
-from mars_ray.operators.reading import models_of
 from mars_ray.problem.protocol import Invalid, Member
 from mars_ray.solution.files import Files
 from mars_ray.store.events import Answered, Assessed, Node
@@ -141,7 +140,7 @@ async def _assess(
         return _member(run, node, weight, await run.tree(TreeActor.files, node))
 
     async def execute(job: JobSpec) -> JobResult:
-        job = replace(job, models=models_of(run.context, job.files))
+        job = provided(run, job)
         jobs.append(task := asyncio.ensure_future(run.executor.run([job], "final", None, urgent=False)))
         if (result := (await task)[0]).problem:
             raise Invalid(result.problem)

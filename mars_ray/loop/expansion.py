@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import TypeVar
 
 from mars_ray.errors import NoReply
-from mars_ray.execution.job import SandboxError
 from mars_ray.loop import briefs, measuring
 from mars_ray.loop.briefs import Assignment
 from mars_ray.loop.control import now
 from mars_ray.loop.measuring import Measurement
+from mars_ray.loop.provisions import fetch_models, install
 from mars_ray.loop.reflection import Reflection
 from mars_ray.loop.run import Run
 from mars_ray.loop.tree_actor import TreeActor
@@ -74,18 +74,6 @@ class Expander:
         self._claimed, self._writing, self._running = None, 0, 0
         return node, leaders
 
-    async def fetch_models(self, files: Files) -> str | None:
-        """Fetch the Hugging Face models that these files name. Returns why that cannot be done."""
-        try:
-            models = reading.models_of(self.context, files)
-            return await self._run.executor.runner.fetch_models(models) if models else None
-        except ValueError as error:
-            return str(error)
-        except SandboxError as error:
-            return (
-                f"Hugging Face cannot be reached, so do without {self.context.rules.model_lists[0]}: {error}"
-            )
-
     async def ask(self, request: Request, read: Reader[T]) -> T:
         return await self._run.asker.ask(request, read, self.id)
 
@@ -93,8 +81,10 @@ class Expander:
         self, request: Request, files: Files, lessons: Sequence[Lesson] = (), unfinished: str | None = None
     ) -> Change:
         async def vet(change: Change) -> str | None:
-            return await self.fetch_models(change.files) or (
-                None if unfinished else await self._claim(change.files)
+            return (
+                await fetch_models(self._run, change.files)
+                or await install(self._run, change.files)
+                or (None if unfinished else await self._claim(change.files))
             )
 
         read = reading.edits(self.context, files, lessons, unfinished or self.context.rules.script)

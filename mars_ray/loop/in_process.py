@@ -90,6 +90,9 @@ class LocalRunner:
     async def fetch_models(self, names: Sequence[str]) -> str | None:
         return await in_thread(self._worker.fetch_models, names)
 
+    async def install(self, requirements: Sequence[str]) -> list[str]:
+        return await in_thread(self._worker.install, requirements)
+
     async def run(self, job: JobSpec, monitor: Monitor) -> JobResult:
         stop = threading.Event()
         updates = self._worker.run(job, self._inputs.__getitem__, self._share, (), stop.is_set)

@@ -9,9 +9,9 @@ from mars_ray.errors import GaveUp
 from mars_ray.execution.runner import JobLost, JobResult
 from mars_ray.loop.control import now
 from mars_ray.loop.executor import TRIES
+from mars_ray.loop.provisions import provided
 from mars_ray.loop.run import Run
 from mars_ray.loop.tree_actor import TreeActor
-from mars_ray.operators.reading import models_of
 from mars_ray.problem.protocol import Invalid, OverLimit, Purpose, Scored
 from mars_ray.solution.files import Files
 
@@ -38,8 +38,7 @@ async def run_jobs(
     run: Run, purpose: Purpose, files: Files, seconds: float, expansion: int | None, urgent: bool
 ) -> Measurement:
     """Run the problem's jobs for one purpose, and have it judge them."""
-    models = models_of(run.context, files)
-    jobs = [replace(job, models=models) for job in run.problem.jobs(purpose, files, seconds)]
+    jobs = [provided(run, job) for job in run.problem.jobs(purpose, files, seconds)]
     if not jobs:
         return Measurement([])
     results = await run.executor.run(jobs, purpose, expansion, urgent)

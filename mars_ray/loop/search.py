@@ -9,6 +9,7 @@ from mars_ray.loop.briefs import Assignment
 from mars_ray.loop.control import Group, is_disk_full, now
 from mars_ray.loop.expansion import Expander
 from mars_ray.loop.pacing import Commitments, Streaks
+from mars_ray.loop.provisions import fetch_models, install
 from mars_ray.loop.reflection import Reflection
 from mars_ray.loop.run import Run
 from mars_ray.loop.tree_actor import TreeActor
@@ -177,8 +178,10 @@ class Search:
         self._next_id += 1
         await run.record(ExpansionStarted(expansion=expansion, operator=GIVEN))
         expander = Expander(run, self._reflection, await run.tree(TreeActor.assignment, expansion))
-        if problem := await expander.fetch_models(files):
+        if problem := await fetch_models(run, files):
             raise InputError(problem)
+        if problem := await install(run, files):
+            await run.notice(f"Your requirements.txt is not installed. {problem}")
         node = await self._execute(expander, Change("The solution that the user brought.", [], files), GIVEN)
         self._require_working(node, await run.tree(TreeActor.log, node))
         if node.status == "buggy":

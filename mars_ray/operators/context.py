@@ -1,7 +1,7 @@
 """What the author of a solution is told: of the run, and of the search so far."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from mars_ray.execution.runner import Hardware
 from mars_ray.problem.facts import TaskFacts
@@ -21,6 +21,9 @@ class Context:
     seconds: float  # the limit on one job
     network: bool
     hub: bool  # whether solutions may name Hugging Face models
+    installable: Mapping[str, str] = field(default_factory=dict)  # names for requirements.txt, by field
+    readable: Sequence[str] = ()  # execution.read
+    variables: Sequence[str] = ()  # the names in execution.env
     analysis: str = ""  # what the exploration script printed
 
 

@@ -28,6 +28,7 @@ class Model(BaseModel):
         str | None
     ]  # each model/ of it, whose predictions are averaged. None where it saves nothing.
     hub_models: list[str]
+    packages: list[str] = []  # that the engine installed for it
 
 
 class Bundle(BaseModel):
@@ -35,6 +36,7 @@ class Bundle(BaseModel):
     form: SubmissionFormat
     encoding: str
     script: str = ""  # layout.py, where the task has one
+    script_packages: list[str] = []  # that the engine installed for that
     models: list[Model] = []
 
     @property

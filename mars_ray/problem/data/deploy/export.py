@@ -8,6 +8,7 @@ from string import Template
 
 import mars_ray
 from mars_ray.execution.hub import named_models
+from mars_ray.execution.packages import REQUIREMENTS, locked, name_of
 from mars_ray.execution.requirements import pinned
 from mars_ray.execution.runner import MODEL
 from mars_ray.execution.workspace import Workspace
@@ -53,6 +54,7 @@ class Exporter:
                     path and str(path.relative_to(stage)) for path in model_folders(stage / folder, last_only)
                 ],
                 hub_models=self._hub_models(code),
+                packages=locked(self._workspace.settings.run_dir, code),
             )
             for folder, weight, code in answer
         ]
@@ -75,7 +77,11 @@ class Exporter:
         modules |= {m.partition(".")[0] for m in imports(bundle.script)} - {"helpers"}
         own = {name.partition("/")[0].removesuffix(".py") for name in files}
         lines = pinned(self._task.sandbox.interpreter, modules - own, READERS)
-        (stage / (requirements := free("requirements.txt"))).write_text("\n".join(lines) + "\n", "utf-8")
+        installed = [*(pin for model in models for pin in model.packages), *bundle.script_packages]
+        lines = sorted({name_of(line): line for line in (*lines, *reversed(installed))}.values())
+        # A solution's own list only names some of these, but the user's stays.
+        requirements = free(REQUIREMENTS) if self._workspace.settings.task.repo else REQUIREMENTS
+        (stage / requirements).write_text("\n".join(lines) + "\n", "utf-8")
         (stage / free("README.md")).write_text(self._readme(bundle, requirements), "utf-8")
 
     def _hub_models(self, code: Files) -> list[str]:

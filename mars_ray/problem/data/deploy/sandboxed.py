@@ -8,7 +8,7 @@ import psutil
 
 from mars_ray.errors import InputError
 from mars_ray.execution import gpus
-from mars_ray.execution.job import Job
+from mars_ray.execution.job import Job, SandboxError
 from mars_ray.execution.outputs import remove
 from mars_ray.execution.runner import Fetch, JobResult, JobSpec
 from mars_ray.execution.worker import Worker, share_of
@@ -49,7 +49,14 @@ def predict_in_sandbox(workspace: Workspace, best: Path, data: Path, out: Path) 
 
     def run(model: Model, code: dict[str, str], trained: Path | None, inputs: Path) -> bytes:
         job = JobSpec(
-            code, ("python", PREDICT), 86400, ["input"], model.hub_models, "submission.csv", model=trained
+            code,
+            ("python", PREDICT),
+            86400,
+            ["input"],
+            model.hub_models,
+            "submission.csv",
+            model=trained,
+            packages=model.packages,
         )
         *_, result = worker.run(job, lambda name: _Folder(inputs), share, gpu_ids, lambda: False)
         assert isinstance(result, JobResult)
@@ -61,11 +68,14 @@ def predict_in_sandbox(workspace: Workspace, best: Path, data: Path, out: Path) 
 
     try:
         worker = Worker(workspace, lambda folder: folder)
-        final = predict(
-            best, data, out, workspace.scratch, run, Sandboxed(workspace.open(), 86400, share.memory)
-        )
+        script = Sandboxed(sandbox := workspace.open(), 86400, share.memory, bundle.script_packages)
+        for pins in (bundle.script_packages, *(model.packages for model in bundle.models)):
+            sandbox.installer.provide(pins)
+        final = predict(best, data, out, workspace.scratch, run, script)
         return Predicted(
             final.count, [name not in bundle.form.outputs for name in final.sources], bundle.form.numeric
         )
+    except SandboxError as error:
+        raise InputError(f"The model cannot be run on this machine: {error}") from None
     finally:
         remove(workspace.scratch)

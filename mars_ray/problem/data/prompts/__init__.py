@@ -1,6 +1,6 @@
 """What a model is asked while a task is prepared."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
@@ -44,6 +44,7 @@ class WriteLayout(Preparing):
     role = "splitter"
     why: str  # the rules cannot read the data
     machine: Machine
+    installable: Mapping[str, str]
     seconds: float
     metrics: Sequence[str]
     wishes: Sequence[str]  # the user's settings

@@ -35,6 +35,7 @@ class Scorer:
     source: str
     sandbox: Sandbox
     scratch: Path
+    packages: Sequence[str] = ()
 
     def __call__(self, answers: bytes, submission: bytes) -> float:
         files: dict[str, str | bytes] = {
@@ -42,7 +43,12 @@ class Scorer:
             "answers.csv": answers,
             "submission.csv": submission,
         }
-        job = Job(files, ("python", "score.py", "answers.csv", "submission.csv"), SECONDS)
+        job = Job(
+            files,
+            ("python", "score.py", "answers.csv", "submission.csv"),
+            SECONDS,
+            site=self.sandbox.installer.provide(self.packages),
+        )
         folder = self.scratch / "scripts" / uuid.uuid4().hex
         try:
             outcome = self.sandbox.execute(job, folder)

@@ -16,7 +16,9 @@ import pyarrow.parquet as pq
 from pydantic import ValidationError
 
 from mars_ray.errors import InputError, ScriptRejected
+from mars_ray.execution.job import SandboxError
 from mars_ray.execution.outputs import read_output, remove
+from mars_ray.execution.packages import REQUIREMENTS, allowed_names, requested
 from mars_ray.execution.sandbox import Sandbox
 from mars_ray.problem.cache import once
 from mars_ray.problem.data.decide.reconcile import settled_metric
@@ -95,10 +97,13 @@ class Preparer:
     def _prepare(self, scripts: Mapping[str, str], folder: Path) -> ScriptTask:
         settings, files, script = self.settings, self.files, scripts[SCRIPT]
         scorer = settings.scorer.read_text("utf-8", "replace") if settings.scorer else scripts.get("score.py")
-        plan, units = self._list(script, folder / "listing")
+        run = self._runner(scripts.get(REQUIREMENTS, ""))
+        plan, units = self._list(run, script, folder / "listing")
         partition = units.partition(settings, settings.horizon or plan.horizon)
         subsets = _subsets(units, partition, units.kind_of_split(settings), settings.split_seed)
-        parts = self._lay_out(script, plan, {n: units.ids.take(own) for n, own in subsets.items()}, folder)
+        parts = self._lay_out(
+            run, script, plan, {n: units.ids.take(own) for n, own in subsets.items()}, folder
+        )
         samples = [part.sample for name, part in parts.items() if not name.startswith(("train-", "shared"))]
         form = form_of(plan, samples, has_scorer=bool(scorer))
         for name in (name for name in parts if name.startswith("test-")):
@@ -109,7 +114,7 @@ class Preparer:
         )
         is_shuffled = bool(plan.sample) and self._follow_sample(parts, str(plan.sample), form)
         if not plan.test:
-            self._check_new_data(script, parts, form, folder / "trying")
+            self._check_new_data(run, script, parts, form, folder / "trying")
         unused = checks.left_out(files.names, parts.values(), plan)
         for name in [name for name in parts if name.endswith("-probe")]:
             remove(parts.pop(name).folder)
@@ -129,6 +134,7 @@ class Preparer:
             expected=expected(plan, self.paths, paths["test-0"], files.encoding),
             script=script,
             scorer=scorer,
+            packages=list(run.packages),
         )
         task = ScriptTask(manifest, folder, self.sandbox, files.scratch)
         task.facts = task.facts.model_copy(update={"validation_rows": len(task.validation.rows)})
@@ -136,10 +142,15 @@ class Preparer:
         checks.check_scores(task, bool(settings.scorer))
         return task
 
-    @cached_property
-    def _run(self) -> Sandboxed:
-        memory = self.sandbox.settings.memory or MEMORY_SHARE * psutil.virtual_memory().total
-        return Sandboxed(self.sandbox, self.seconds, int(memory))
+    def _runner(self, requirements: str) -> Sandboxed:
+        settings, installer = self.sandbox.settings, self.sandbox.installer
+        try:
+            wanted = requested(requirements, allowed_names(settings.packages)) if settings.install else []
+            pins = installer.pins(installer.install(wanted))
+        except (ValueError, SandboxError) as error:
+            raise ScriptRejected(f"its packages cannot be installed: {error}") from None
+        memory = settings.memory or MEMORY_SHARE * psutil.virtual_memory().total
+        return Sandboxed(self.sandbox, self.seconds, int(memory), pins)
 
     def _mirror(self, names: Sequence[str], folder: Path) -> Path:
         """Link some of the user's files into a folder, in which archives are folders."""
@@ -151,8 +162,8 @@ class Preparer:
     def _data(self) -> Path:
         return once(self.files.scratch / "data", lambda folder: self._mirror(self.files.names, folder))
 
-    def _list(self, script: str, folder: Path) -> tuple[Plan, Units]:
-        call(self._run, script, self._data, folder, "units", constants=list(Plan.model_fields))
+    def _list(self, run: Sandboxed, script: str, folder: Path) -> tuple[Plan, Units]:
+        call(run, script, self._data, folder, "units", constants=list(Plan.model_fields))
         try:
             plan = Plan.model_validate_json(read_output(folder, "plan.json", 10**6) or b"")
         except ValidationError as error:
@@ -173,7 +184,7 @@ class Preparer:
         return plan.model_copy(update={"metric": metric, "higher_is_better": higher}), units
 
     def _lay_out(
-        self, script: str, plan: Plan, subsets: Mapping[str, pa.Array], folder: Path
+        self, run: Sandboxed, script: str, plan: Plan, subsets: Mapping[str, pa.Array], folder: Path
     ) -> dict[str, Part]:
         shared = {name: name for name in matching(self.paths, plan.shared)}
 
@@ -184,7 +195,7 @@ class Preparer:
                 data = self._mirror(matching(self.paths, [*plan.test, *plan.shared]), own / "data")
             else:
                 function, ids = f"write_{name.partition('-')[0]}", subsets[name].to_pylist()
-            part = lay_out(self._run, script, data, own, function, ids)
+            part = lay_out(run, script, data, own, function, ids)
             remove(own / "job")
             remove(own / "data")
             return Part.of_links(
@@ -216,7 +227,7 @@ class Preparer:
         return is_shuffled
 
     def _check_new_data(
-        self, script: str, parts: Mapping[str, Part], form: SubmissionFormat, folder: Path
+        self, run: Sandboxed, script: str, parts: Mapping[str, Part], form: SubmissionFormat, folder: Path
     ) -> None:
         """With no test data, check that write_new takes data like a withheld part's."""
         test, data = parts["test-0"], folder / "data"
@@ -224,7 +235,7 @@ class Preparer:
             for part in (test, parts["shared"]):
                 part.assemble(data, linker(self.files))
             (data / SAMPLE).unlink()
-            given = form.ids_of(lay_out(self._run, script, data, folder / "new", "write_new").sample)
+            given = form.ids_of(lay_out(run, script, data, folder / "new", "write_new").sample)
             if not given.sort().equals(form.ids_of(test.sample).sort()):
                 raise ScriptRejected("given what write_test wrote, write_new must ask for the same rows")
             remove(folder)

@@ -1,8 +1,8 @@
 """Running a layout script in the sandbox."""
 
 import shutil
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mars_ray.errors import ScriptRejected
@@ -18,12 +18,15 @@ class Sandboxed:
     sandbox: Sandbox
     seconds: float
     memory: int
+    packages: Sequence[str] = ()
 
     def __call__(self, files: Mapping[str, str], data: Path, folder: Path) -> None:
         folder.parent.mkdir(parents=True, exist_ok=True)
         free = shutil.disk_usage(folder.parent).free
         job = Job(files, COMMAND, self.seconds, {"data": data}, memory=self.memory, disk=int(0.9 * free))
-        outcome = self.sandbox.execute(job, folder)
+        outcome = self.sandbox.execute(
+            replace(job, site=self.sandbox.installer.provide(self.packages)), folder
+        )
         reasons = {
             "exited": f"it exited with status {outcome.exit_code}",
             "time": f"it is too slow, and was killed after {self.seconds:.0f} seconds",

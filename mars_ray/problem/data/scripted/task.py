@@ -51,6 +51,7 @@ class Manifest(BaseModel):
     expected: list[Expected]
     script: str
     scorer: str | None
+    packages: list[str] = []  # installed for both
 
 
 @dataclass(frozen=True)
@@ -196,6 +197,7 @@ class ScriptTask(Task):
             form=self.form,
             encoding=encoding,
             script=manifest.script,
+            script_packages=manifest.packages,
             expected=manifest.expected,
             sample=manifest.plan.sample,
         )
@@ -207,7 +209,7 @@ class ScriptTask(Task):
         units = pq.read_table(self._folder / "units.parquet")
         own = positions(answers[UNIT], units["id"].combine_chunks())
         keys = [key for key in self.manifest.plan.keys if key in answers.schema.names]
-        scorer = Scorer(source, self.sandbox, self._scratch) if source else None
+        scorer = Scorer(source, self.sandbox, self._scratch, self.manifest.packages) if source else None
         return Withheld(
             form,
             rows=np.arange(self._rows[names[0]].start, self._rows[names[-1]].stop),

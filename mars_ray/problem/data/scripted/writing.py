@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from mars_ray.errors import GaveUp, InputError, ScriptRejected
 from mars_ray.execution.job import Machine
+from mars_ray.execution.packages import installable
 from mars_ray.execution.sandbox import Sandbox
 from mars_ray.problem.data.prompts import WriteLayout
 from mars_ray.problem.data.scripted.facts import USABLE
@@ -71,7 +72,17 @@ async def write_layout(
         )
     for _ in range(TRIES):
         request = WriteLayout(
-            seen.goal, preview, why, machine, seconds, USABLE, wishes, scorer, scripts, rejected
+            seen.goal,
+            preview,
+            why,
+            machine,
+            installable(sandbox.settings),
+            seconds,
+            USABLE,
+            wishes,
+            scorer,
+            scripts,
+            rejected,
         )
         try:
             if isinstance(reply := await ask(request, read), str):

@@ -1,0 +1,157 @@
+"""Installing packages beside the solutions' environment: with uv, from wheels, once for each machine."""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Sequence
+from functools import cached_property
+from importlib.metadata import distributions
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from uv import find_uv_bin
+
+from mars_ray.execution import gpus
+from mars_ray.execution.interpreter import Interpreter
+from mars_ray.execution.job import SandboxError
+from mars_ray.execution.packages import is_plain, name_of
+
+SECONDS = 1800
+PINS = ".pins"  # in a set's folder
+OF_THE_DRIVER = re.compile(
+    r"nvidia-|cuda-|(pytorch-)?triton\b"
+)  # torch's own build says which of these it needs
+
+
+class Installer:
+    """Sets of packages are folders in the user's cache. None holds a package that the environment has."""
+
+    def __init__(self, interpreter: Interpreter) -> None:
+        self._interpreter = interpreter
+        self._cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mars-ray/packages"
+
+    def install(self, requirements: Sequence[str]) -> Path | None:
+        """Return the folder that has these, or None where the environment has them all.
+
+        ValueError blames the requirements, and SandboxError the machine.
+        """
+        if not all(map(is_plain, requirements)):
+            raise ValueError("Packages are asked for by name, with no address.")
+        if not (wanted := self._lacking(requirements)):
+            return None
+        if (known := self._alias(wanted)).is_dir():
+            return known.resolve()
+        try:
+            self._cache.mkdir(parents=True, exist_ok=True)
+            with open(f"{known}.lock", "w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not known.is_dir():
+                    folder = self._build(*self._resolve(wanted))
+                    for alias in {known, self._alias(self.pins(folder))}:
+                        (link := alias.with_suffix(f".{os.urandom(4).hex()}")).symlink_to(folder.name)
+                        link.replace(alias)
+        except OSError as error:
+            raise SandboxError(f"could not install into {self._cache}: {error.strerror}") from None
+        return known.resolve()
+
+    def provide(self, pins: Sequence[str]) -> Path | None:
+        """Like `install`, for versions that have been installed before, so that only the machine can be at fault."""
+        try:
+            return self.install(pins)
+        except ValueError as error:
+            raise SandboxError(str(error)) from None
+
+    @staticmethod
+    def pins(folder: Path | None) -> list[str]:
+        """Return the versions in a set, in the form that gives the same on another machine."""
+        lines = (folder / PINS).read_text().split() if folder else []
+        return [line.partition("+")[0] for line in lines if not OF_THE_DRIVER.match(line)]
+
+    @cached_property
+    def _present(self) -> dict[str, str]:
+        found = distributions(path=list(map(str, self._interpreter.sites)))
+        return {canonicalize_name(each.name): each.version for each in reversed(list(found)) if each.name}
+
+    def _lacking(self, requirements: Sequence[str]) -> list[str]:
+        return sorted(line for line in requirements if name_of(line) not in self._present)
+
+    def _key(self, *parts: object) -> str:
+        return hashlib.sha256(
+            repr((self._interpreter.executable, self._interpreter.version, parts)).encode()
+        ).hexdigest()[:20]
+
+    def _alias(self, wanted: Sequence[str]) -> Path:
+        """Return the link to the set that a request was given, so that a repeat needs no index."""
+        cards = sorted({gpu.name for gpu in gpus.installed()})
+        return self._cache / f"for-{self._key(sorted(wanted), sorted(self._present.items()), cards)}"
+
+    def _resolve(self, wanted: Sequence[str]) -> tuple[list[str], list[str]]:
+        """Return the versions that fit the environment's own, and the options that find them."""
+        constraints = self._cache / f"{self._key(self._present)}.{os.urandom(4).hex()}.txt"
+        constraints.write_text("".join(f"{name}=={version}\n" for name, version in self._present.items()))
+
+        def missing(*options: str) -> list[str]:
+            plan = self._uv(wanted, "--dry-run", "--break-system-packages", "-c", str(constraints), *options)
+            return self._lacking(re.findall(r"^ \+ (\S+==\S+)", plan, re.MULTILINE))
+
+        try:
+            pins = missing()
+            if any(name_of(pin) == "torch" for pin in pins):
+                try:  # PyPI has one build of torch, for the newest drivers
+                    return missing("--torch-backend=auto"), ["--torch-backend=auto"]
+                except (ValueError, SandboxError):
+                    pass
+            return pins, []
+        finally:
+            constraints.unlink()
+
+    def _build(self, pins: list[str], options: list[str]) -> Path:
+        folder = self._cache / self._key(pins)
+        with open(f"{folder}.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not folder.exists():
+                shutil.rmtree(partial := folder.with_suffix(".partial"), ignore_errors=True)
+                partial.mkdir()
+                if pins:  # Solutions cannot write bytecode, so each job would compile its imports again.
+                    self._uv(pins, "--no-deps", "--compile-bytecode", "--target", str(partial), *options)
+                (partial / PINS).write_text("\n".join(pins))
+                partial.rename(folder)
+        return folder
+
+    def _uv(self, requirements: Sequence[str], *options: str) -> str:
+        """Run `uv pip install`. It takes wheels alone, so no code of a package runs outside the sandbox."""
+        python = str(self._interpreter.executable)
+        command = [
+            find_uv_bin(),
+            "pip",
+            "install",
+            "--color=never",
+            "--only-binary=:all:",
+            "--python",
+            python,
+        ]
+        try:
+            done = subprocess.run(
+                [*command, *options, "-r", "-"],
+                input="\n".join(requirements),
+                capture_output=True,
+                text=True,
+                cwd=self._cache,  # and not in a project, whose settings would apply
+                timeout=SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise SandboxError(f"the install took over {SECONDS // 60} minutes") from None
+        if not done.returncode:
+            return done.stderr
+        if "No solution found" in done.stderr:
+            reason = " ".join(done.stderr.partition("No solution found")[2].split()).partition(
+                "dependencies"
+            )[2]
+            raise ValueError(
+                f"No wheels fit together with the installed packages. {reason.strip(' :╰─▶')[:600]}"
+            )
+        # The error's own text can hold the index's address.
+        raise SandboxError(re.sub(r"\w+://\S+", "the index", " ".join(done.stderr.split()))[-300:])
