@@ -2,8 +2,8 @@
 defaults:
   - _self_
   - task: null       # example
+  - search: extended  # mars, vanilla, greedy
   - llm: gemini      # openai, anthropic, local, offline
-  - search: mars     # vanilla, greedy
   - resources: auto  # cpu, a100, mars_plus
   - experiment: null  # the paper's ablations, as sweeps: see conf/experiment
   - override hydra/job_logging: none
@@ -47,6 +47,7 @@ llm:
   max_tokens: null
   temperature: null
   reasoning_effort: null
+  efforts: null           # a role's own reasoning effort, as {improve:high,review:low}
   timeout: 15m            # for one call
   web_search: false       # the provider's, for listing model families
   usd_per_million_input: null
@@ -57,6 +58,7 @@ llm:
     scorer: null
     explore: null
     families: null
+    draft: null
     idea: null
     decompose: null
     module: null
@@ -79,10 +81,13 @@ search:
   modular: true           # false writes one file
   max_in_flight: null     # expansions at once; null is 4 for each slot, and fewer under a small budget.nodes
   trial_above: 2m         # solutions expected to run this long are first tried on a sample; null is never
+  turns: 1                # replies in one step, which may run commands; search=extended has 8
+  command_time: 5m        # for one command, and at most budget.node_time; a step has three times that
 
 memory:
   k_m: 30                 # lessons in a prompt; 0 makes none
   comparative: true       # false draws each lesson from one solution alone
+  revise: false           # lessons can be corrected, and uncited ones go first; search=extended has true
 
 resources:
   gpus: null              # for each execution, whole or a fraction; null is 1 where there are any

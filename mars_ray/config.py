@@ -48,8 +48,9 @@ def settings_from(overrides: Sequence[str]) -> Settings:
 def settings_of(config: DictConfig) -> Settings:
     with explained():
         settings = validate(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
-    if unknown := settings.llm.roles.keys() - roles():
-        raise InputError(f"llm.roles.{min(unknown)}: no such setting")
+    for name, given in (("roles", settings.llm.roles), ("efforts", settings.llm.efforts or {})):
+        if unknown := given.keys() - roles():
+            raise InputError(f"llm.{name}.{min(unknown)}: no such setting")
     check_job({key: OmegaConf.select(config, key) for key in PATHS}, settings.llm.key_variable)
     return settings
 

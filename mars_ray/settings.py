@@ -140,6 +140,7 @@ class LlmSettings(Section):
     max_tokens: PositiveInt | None = None
     temperature: NonNegativeFloat | None = None
     reasoning_effort: str | None = None
+    efforts: dict[str, str] | None = None
     timeout: Duration = 900
     web_search: bool = False
     usd_per_million_input: NonNegativeFloat | None = None
@@ -188,11 +189,14 @@ class SearchSettings(Section):
     modular: bool = True
     max_in_flight: PositiveInt | None = None
     trial_above: Duration | None = 120
+    turns: int = Field(1, ge=1, le=50)
+    command_time: Duration = 300
 
 
 class MemorySettings(Section):
     k_m: NonNegativeInt = 30
     comparative: bool = True
+    revise: bool = False
 
 
 class ResourceSettings(Section):

@@ -20,6 +20,7 @@ ROLES = {
     "scorer": "FILE score.py",
     "explore": "Write `explore.py`",
     "families": '{"families"',
+    "draft": "Write a new solution in this family",
     "idea": "Propose the idea",
     "decompose": '{"modules"',
     "check": "Write `check.py`",

@@ -20,6 +20,7 @@ PATIENCE = 180  # seconds; only a hang comes near it
 def scripted(server, data, run_dir, *more):
     """The arguments of a run against a ModelServer."""
     settings = f"llm.api_base={server.url}", f"task.data={data}", f"run_dir={run_dir}"
+    settings += () if any(str(each).startswith("search=") for each in more) else ("search=mars",)
     return ["run", "llm=local", "resources.slots=2", "budget.time=10m", "task.folds=1", *settings, *more]
 
 

@@ -38,6 +38,7 @@ def backend(author=None, policy=MarsPolicy, price=PRICE):
 def search(author, data, run_dir, *more, **options):
     """Run a search, and return its result.json."""
     usual = "llm=local", "resources.slots=2", "budget.time=10m", f"run_dir={run_dir}"
+    usual += () if any(each.startswith("search=") for each in more) else ("search=mars",)
     task = (f"task.data={data}", "task.folds=1") if data else ()
     settings = settings_from([*usual, *task, *more])
     return api.start(settings, backend=backend(author, **options)).result

@@ -49,6 +49,7 @@ def refused(tmp_path, monkeypatch, capsys):
         ("seed=0,1", "add -m"),
         ("llm=parrot", "Choose from: anthropic, gemini"),
         ("llm=openai/gpt", "There is no llm=openai/gpt."),
+        ("llm.efforts={impruve:high}", "llm.efforts.impruve"),
         ("llm=null", "chosen by its name"),
         ("+experiment=w", "with no +"),
         ("task.data=", "task.data is empty"),
@@ -111,7 +112,7 @@ def test_an_address_that_ray_would_misread_is_refused(refused, address):
 
 
 def test_the_config_and_the_settings_have_the_same_defaults():
-    composed = settings_from(["run_dir=/run", "llm=local", "llm.api_base=null"])
+    composed = settings_from(["run_dir=/run", "llm=local", "search=mars", "llm.api_base=null"])
     llm = {"model": composed.llm.model, "roles": dict.fromkeys(roles())}
     assert composed == Settings(task={}, llm=llm, run_dir="/run")
     listed = OmegaConf.to_container(OmegaConf.load(CONF / "config.yaml"))
@@ -123,6 +124,8 @@ def test_the_config_and_the_settings_have_the_same_defaults():
 
 
 def test_presets():
+    assert settings_from([]).search.turns > 1 and settings_from([]).memory.revise
+    assert settings_from(["search=mars"]).search.turns == settings_from(["llm=offline"]).search.turns == 1
     assert settings_from(["search=vanilla"]).search.w == 0
     assert settings_from(["search=greedy"]).search.rule == "greedy"
     assert settings_from(["resources=mars_plus"]).resources.gpus == 2
@@ -130,7 +133,13 @@ def test_presets():
 
 def test_check_shows_the_machine_and_tries_the_model():
     with ModelServer(lambda system, user: Answer("Incorrect API key provided", 401)) as server:
-        settings = "task=example", "llm=local", f"llm.api_base={server.url}", "resources.slots=2"
+        settings = (
+            "task=example",
+            "llm=local",
+            "search=mars",
+            f"llm.api_base={server.url}",
+            "resources.slots=2",
+        )
         crowded = {"RAY_memory_usage_threshold": "0.001"}  # Ray's monitor would now kill every worker
         shown = mars_ray("check", *settings, status=1, env=crowded).stdout
     assert "Slots: 2" in shown and "scikit-learn" in shown and "log_loss" in shown

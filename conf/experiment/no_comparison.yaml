@@ -1,5 +1,7 @@
 # @package _global_
 # Ablation: lessons without comparison. Run it with -m.
+defaults:
+  - override /search: mars
 hydra:
   sweeper:
     params:

@@ -1,5 +1,7 @@
 # @package _global_
 # Ablation: one file in place of modules. Run it with -m.
+defaults:
+  - override /search: mars
 hydra:
   sweeper:
     params:

@@ -1,5 +1,7 @@
 # @package _global_
 # Ablation: the weight of run time in the reward. Run it with -m.
+defaults:
+  - override /search: mars
 hydra:
   sweeper:
     params:

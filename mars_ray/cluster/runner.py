@@ -1,6 +1,7 @@
 """The runner on Ray: each job is a task, on whichever machine has room."""
 
 import asyncio
+import random
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -52,7 +53,13 @@ class RayRunner:
     async def run(self, job: JobSpec, monitor: Monitor) -> JobResult:
         fleet, name = self.fleet, secrets.token_hex(8)
         inputs = {each: self._inputs[each] for each in job.all_inputs}
-        updates = fleet.task(tasks.execute, slot=True).remote(
+        place = None
+        if job.shell and not job.shell.in_slot:  # one in a slot goes anywhere, or a GPU would wait for it
+            if not fleet.machines:
+                raise JobLost("The cluster has no machine now.")
+            place = job.shell.after.machine_id if job.shell.after else None
+            place = place if place in fleet.machines else random.choice(list(fleet.machines))
+        updates = fleet.task(tasks.execute, place, slot=place is None).remote(
             fleet.deployment, name, job, inputs, fleet.shares
         )
         try:

@@ -1,7 +1,7 @@
 """The runner protocol: what the loop asks to have run, and what comes back."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -9,6 +9,7 @@ from mars_ray.execution.job import Job, Machine, Outcome, Progress
 from mars_ray.solution.files import Files
 
 MODEL = "model"  # the folder that a job hands to its later steps
+SCRATCH = "_scratch"  # the folder for an author's experiments, which is no part of a solution
 
 Fetch = Callable[[Path], Path]  # from a folder on the driver's machine to its copy on this one
 Monitor = Callable[[Progress], Awaitable[str | None]]  # returns why the job should stop, or None
@@ -32,6 +33,15 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Shell:
+    """What makes a job one of an author's commands."""
+
+    in_slot: bool  # otherwise it has no GPU, and half of a slot's memory
+    source: Sequence[str]  # patterns of the new files that join the solution
+    after: "JobResult | None"  # the previous command, whose outputs it takes over
+
+
+@dataclass(frozen=True)
 class JobSpec:
     """A job for any machine. The worker that takes it adds its inputs and its share of the hardware."""
 
@@ -47,6 +57,7 @@ class JobSpec:
     then: Sequence[Step] = ()  # they share the job's seconds
     model: Path | None = None  # a folder of the driver's machine, to be its read-only model/
     packages: Sequence[str] = ()  # to have beside the user's environment, as `name==version`
+    shell: Shell | None = None
 
     @property
     def all_inputs(self) -> list[str]:
@@ -65,6 +76,7 @@ class JobResult:
     outputs: Sequence[str] = ()
     steps: Sequence["JobResult"] = ()  # of JobSpec.then. `outcome` and `problem` cover them too.
     model_bytes: int = 0  # that it wrote in model/
+    source: Mapping[str, str | None] = field(default_factory=dict)  # that a command changed; None is deleted
 
     @property
     def seconds(self) -> float:

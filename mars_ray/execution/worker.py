@@ -17,6 +17,7 @@ from mars_ray.execution.job import Job, Machine, Outcome, Progress
 from mars_ray.execution.outputs import list_outputs, read_output, remove
 from mars_ray.execution.probe import probe
 from mars_ray.execution.runner import MODEL, Fetch, Input, JobResult, JobSpec, Step
+from mars_ray.execution.shell import carry_over, changed_source
 from mars_ray.execution.workspace import Workspace
 from mars_ray.settings import Settings
 from mars_ray.solution.files import Files
@@ -95,6 +96,10 @@ class Worker:
             if spec.models:
                 hub.fetch(spec.models, self._scratch / "hub")
                 job = replace(job, hub_cache=self._scratch / "hub")
+            if spec.shell and not spec.shell.in_slot:
+                job = replace(job, memory=share.memory // 2)
+            if spec.shell and spec.shell.after:
+                carry_over(spec.shell.after, job, folder)
             return self._result(spec, job, folder, (yield from self._execute(job, folder, should_stop)))
 
         folder, later = (self._scratch / "jobs" / secrets.token_hex(8) for _ in range(2))
@@ -110,9 +115,10 @@ class Worker:
                 )
                 result = _followed(result, step, (yield from start(own, model, later, result.seconds)))
                 remove(later)
-            is_kept = (
-                spec.keep and bool(result.outputs) and (not result.problem or result.outcome.end == "stopped")
-            )
+            may_keep = not result.problem or result.outcome.end == "stopped"
+            if spec.shell:  # what filled the disk would have every later command killed
+                may_keep = result.outcome.end != "disk"
+            is_kept = spec.keep and bool(result.outputs) and may_keep
         finally:
             for path in [later] if is_kept else [later, folder]:
                 remove(path)
@@ -164,6 +170,7 @@ class Worker:
             gpu_ids=job.gpu_ids,
             outputs=list(outputs),
             model_bytes=sum(size for name, size in outputs.items() if name.startswith(f"{MODEL}/")),
+            source=changed_source(folder, spec.files, spec.shell, outputs) if spec.shell else {},
         )
 
     def _failure(self, outcome: Outcome, seconds: float) -> str | None:

@@ -15,6 +15,7 @@ CHARACTERS_PER_TOKEN = 3  # low, so that an estimate errs toward too many tokens
 class Message:
     role: Literal["system", "user", "assistant"]
     text: str
+    is_marked: bool = False  # for the provider's cache: later calls repeat the prompt up to here
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,17 @@ class Call:
     max_tokens: int | None = None  # the longest reply that the budget has set money aside for
     web_search: bool = False  # whether a search would help; llm.web_search says whether one is allowed
     request: object = None  # what the messages were rendered from, for authors that work by rule
+    effort: str | None = None  # a role's own, in place of llm.reasoning_effort
 
     @property
     def characters(self) -> int:
         return sum(len(message.text) for message in self.messages)
+
+    @property
+    def stable_characters(self) -> int:
+        """The part that a provider can have cached: the system message, or a conversation's previous prompt."""
+        ends = [end for end, each in enumerate(self.messages, 1) if each.is_marked or each.role == "system"]
+        return sum(len(each.text) for each in self.messages[: max(ends[:-1] or ends, default=0)])
 
 
 @dataclass(frozen=True)

@@ -84,7 +84,7 @@ def arguments(settings: LlmSettings, way: Route, call: Call) -> dict[str, Any]:
         "api_key": way.key,
         "max_tokens": cap,
         "temperature": settings.temperature,
-        "reasoning_effort": settings.reasoning_effort,
+        "reasoning_effort": call.effort or settings.reasoning_effort,
         "web_search_options": {"search_context_size": "medium"} if search else None,
     }
     if way.provider in ("openai", "azure"):
@@ -112,30 +112,36 @@ def _is_claude(way: Route) -> bool:
 
 
 def _messages(way: Route, call: Call) -> dict[str, Any]:
-    """Return the messages, with the system message marked where the provider caches only what is marked.
+    """Return the messages, with what later calls repeat marked where the provider caches only what is marked.
 
     Gemini caches prefixes by itself. A mark would make litellm create a cache that is billed by the hour.
     """
-    turns = [{"role": turn.role, "content": turn.text} for turn in call.messages if turn.role != "system"]
     stable = "\n\n".join(message.text for message in call.messages if message.role == "system")
-    if not stable:
-        return {"messages": turns}
-    block = {"type": "text", "text": stable}
-    system: Any = stable
-    options = {}
+    system_mark: dict[str, Any] = {}
+    mark, options = system_mark, {}
     if _is_claude(way):
-        # The default lifetime, five minutes, often ends while a solution runs.
+        # The default lifetime, five minutes, often ends while a solution runs. Turns follow each other sooner.
         lifetime = {"ttl": "1h"} if HOUR_WRITE in listing(way) else {}
-        system = [block | {"cache_control": {"type": "ephemeral", **lifetime}}]
+        system_mark, mark = ({"cache_control": {"type": "ephemeral", **more}} for more in (lifetime, {}))
     elif (
-        way.provider == "openai"
+        stable
+        and way.provider == "openai"
         and way.key != NO_KEY
         and listing(way).get("supports_prompt_cache_breakpoint")
     ):
         # Left alone, these models cache the whole prompt, charge for the write and never find it again.
-        system = [block | {"prompt_cache_breakpoint": {"mode": "explicit"}}]
+        system_mark = mark = {"prompt_cache_breakpoint": {"mode": "explicit"}}
         options = {
             "prompt_cache_key": hashlib.sha256(stable.encode(errors="replace")).hexdigest()[:32],
             "prompt_cache_options": {"mode": "explicit"},
         }
-    return {"messages": [{"role": "system", "content": system}, *turns], **options}
+
+    def message(role: str, text: str, mark: dict[str, Any]) -> dict[str, Any]:
+        return {"role": role, "content": [{"type": "text", "text": text, **mark}] if mark else text}
+
+    turns = [
+        message(turn.role, turn.text, mark if turn.is_marked else {})
+        for turn in call.messages
+        if turn.role != "system"
+    ]
+    return {"messages": [message("system", stable, system_mark), *turns] if stable else turns, **options}

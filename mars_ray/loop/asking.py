@@ -9,7 +9,7 @@ from typing import TypeVar
 from mars_ray.errors import NoReply
 from mars_ray.llm.model import Call, Fault, Message, Reply
 from mars_ray.loop.calls import Caller, backoff
-from mars_ray.prompts.rendering import MAX_TRUNCATION, Rejection, render
+from mars_ray.prompts.rendering import MAX_TRUNCATION, Dialogue, Rejection, render
 from mars_ray.prompts.request import Reader, Request
 from mars_ray.redaction import Redactor
 from mars_ray.store.folder import RunFolder
@@ -36,17 +36,18 @@ class Asker:
         read: Reader[T],
         expansion: int | None = None,
         vet: Callable[[T], Awaitable[str | None]] | None = None,
+        dialogue: Dialogue | None = None,
     ) -> T:
         """Return what `read` makes of a reply. When it or `vet` refuses one, the model is told why."""
         role, model = request.role, self._settings.model_for(request.role)
         rejection, tries, empties, truncation = None, 0, 0, 0
         while tries < TRIES:
-            messages = render(request, truncation, rejection)
+            messages = render(request, truncation, rejection, dialogue)
             messages = [replace(message, text=self._redact(message.text)) for message in messages]
             seeded = replace(request, seed=request.seed + tries)
-            answer = await self.caller.call(
-                role, Call(model, messages, web_search=request.web_search, request=seeded), expansion
-            )
+            effort = (self._settings.efforts or {}).get(role)
+            call = Call(model, messages, web_search=request.web_search, request=seeded, effort=effort)
+            answer = await self.caller.call(role, call, expansion)
             if isinstance(answer, Fault):
                 if answer.kind != "too_long" or truncation == MAX_TRUNCATION:
                     reason = f"The model did not take the {role} prompt: {answer.message}"

@@ -1,20 +1,24 @@
 """What one piece of work needs to know of the search, read from the state at a bounded size."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from heapq import nlargest
 from itertools import islice
 from statistics import median, stdev
 
-from mars_ray.operators.context import Brief, Failure, Parent, Result
+from mars_ray.operators.context import Brief, Digest, Failure, Parent, Result
 from mars_ray.problem.noise import is_noisy
+from mars_ray.prompts.rendering import gist
 from mars_ray.prompts.request import Attempt
-from mars_ray.search.lessons import Lesson, Pool, window
+from mars_ray.search.lessons import Lesson, Pool, revised_window, window
 from mars_ray.solution.files import Files
 from mars_ray.store.events import GIVEN, Node
 from mars_ray.store.state import Expansion, State
 from mars_ray.store.storage import Storage
 
 SHOWN = 8  # attempts in one list of a prompt
+DIGEST_BEST, DIGEST_LATEST = 10, 20
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,8 @@ class Study:
 
 
 def lessons(state: State, pool: Pool) -> list[Lesson]:
-    return window(state.lessons[pool], state.settings.memory.k_m)
+    memory, held = state.settings.memory, state.lessons[pool]
+    return revised_window(held, memory.k_m, state.cited) if memory.revise else window(held, memory.k_m)
 
 
 def result(state: State, node: Node) -> Result:
@@ -108,6 +113,7 @@ def assignment(state: State, storage: Storage, expansion: Expansion) -> Assignme
         unplanned=unplanned,
         # It waits for one sibling only, so that no queue forms.
         patience=state.scheduler.patience(expected, state.settings.budget.nodes) if unplanned == 1 else 0,
+        digest=_digest(state, expansion) if state.settings.search.turns > 1 else None,
     )
     last = failure(chain, storage.files(chain[-1]), storage.log(chain[-1])) if chain else None
     return Assignment(expansion, brief, chain, last, expected)
@@ -136,8 +142,23 @@ def _elsewhere(state: State, expansion: Expansion) -> list[Expansion]:
     return [step for step in others if step.plan and step.operator != GIVEN]
 
 
-def _attempts(state: State, expansions: Iterable[Expansion]) -> list[Attempt]:
+def _digest(state: State, expansion: Expansion) -> Digest:
+    tree = state.tree
+    tried = [
+        each for each in state.expansions.values() if each.status != "dropped" and each.id != expansion.id
+    ]
+    valid = [each.id for each in tried if each.status == "valid"]
+    best = nlargest(DIGEST_BEST, valid, key=lambda id: tree.reward.signed(tree.vertices[id].score))
+    shown = {*best, *(each.id for each in tried[-DIGEST_LATEST:])}
+    rest = Counter(each.status for each in tried if each.id not in shown)
+    attempts = _attempts(state, [state.expansions[id] for id in sorted(shown)], with_causes=True)
+    return Digest(attempts, rest["valid"], rest["failed"])
+
+
+def _attempts(state: State, expansions: Iterable[Expansion], with_causes: bool = False) -> list[Attempt]:
     def outcome(expansion: Expansion) -> str:
+        if with_causes and expansion.status == "failed":
+            return f"failed: {gist(str(state.last_node(expansion.id).problem), 150)}"
         if expansion.status != "valid":
             return "in progress" if expansion.status == "in_flight" else "failed"
         words = f"scored {state.last_node(expansion.id).score:.5g}"

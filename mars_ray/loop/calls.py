@@ -117,7 +117,7 @@ class Caller:
                 role=role,
                 model=call.model,
                 expansion=expansion,
-                stable_characters=sum(len(each.text) for each in call.messages if each.role == "system"),
+                stable_characters=call.stable_characters,
                 characters=call.characters,
                 usd=reservation.cost.usd,
                 tokens=reservation.cost.tokens,

@@ -176,6 +176,8 @@ class Driver:
             installable=installable(execution),
             readable=list(map(str, execution.read)),
             variables=list(execution.env or ()),
+            command_seconds=min(settings.search.command_time, settings.budget.node_seconds)
+            * (settings.search.turns > 1),
         )
         return Run(settings, folder, problem, context, tree, asker, executor, self._publisher, self._redact)
 

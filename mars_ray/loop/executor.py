@@ -24,6 +24,7 @@ class Executor:
     def __init__(self, runner: Runner, tree: TreeHandle, redact: Redactor) -> None:
         self.runner, self._tree, self._redact = runner, tree, redact
         self.slots = Slots()
+        self._shells = Slots()  # for the commands that run beside the slots
         self.on_resize: Callable[[], object] = lambda: None
         self.input_seconds = 0.0  # that building one input took
 
@@ -47,6 +48,15 @@ class Executor:
                     break
         await asyncio.sleep(0)  # lets the slot's next job go out first
         return [self._redacted(result) for result in results]
+
+    async def run_aside(self, job: JobSpec) -> JobResult:
+        """Run a job in no slot. No more of these run at once than there are slots. Raises JobLost."""
+
+        async def let_run(progress: Progress) -> None:
+            pass
+
+        async with self._shells.hold(urgent=False):
+            return self._redacted(await self.runner.run(job, let_run))
 
     @property
     def waiting(self) -> int:
@@ -100,4 +110,5 @@ class Executor:
     def resize(self, slots: int) -> None:
         self._tree(TreeActor.record, e.SlotsChanged(slots=slots))
         self.slots.resize(slots)
+        self._shells.resize(slots)
         self.on_resize()

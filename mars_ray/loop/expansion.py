@@ -8,8 +8,9 @@ from mars_ray.errors import NoReply
 from mars_ray.loop import briefs, measuring
 from mars_ray.loop.briefs import Assignment
 from mars_ray.loop.control import now
+from mars_ray.loop.conversation import Conversation
 from mars_ray.loop.measuring import Measurement
-from mars_ray.loop.provisions import fetch_models, install
+from mars_ray.loop.provisions import provide
 from mars_ray.loop.reflection import Reflection
 from mars_ray.loop.run import Run
 from mars_ray.loop.tree_actor import TreeActor
@@ -28,7 +29,9 @@ T = TypeVar("T")
 class Expander:
     """Makes the nodes of one expansion. Operators know it as `Tools`, which documents the methods below."""
 
-    def __init__(self, run: Run, reflection: Reflection, assignment: Assignment) -> None:
+    def __init__(self, run: Run, reflection: Reflection, assignment: Assignment, deadline: float) -> None:
+        """`deadline` is when the search ends."""
+        self._deadline, self._commands = deadline, ""
         self._run, self._reflection, self._expected = run, reflection, assignment.expected_seconds
         self.id, self.operator = assignment.expansion.id, assignment.expansion.operator
         self.context, self.settings, self.brief = run.context, run.settings.search, assignment.brief
@@ -65,7 +68,7 @@ class Expander:
         """Run and score a solution, and add its node to the tree. Returns the node, and the leaders."""
         run, files = self._run, change.files
         measured = await measuring.measure(run, files, self.id, self._expected, urgent=bool(self.chain))
-        artifacts = Artifacts(files, measured.log, trained=measured.trained)
+        artifacts = Artifacts(files, measured.log, trained=measured.trained, commands=self._commands)
         if scored := measured.scored:
             artifacts = replace(artifacts, predictions=scored.predictions, submission=scored.submission)
         node, leaders = await run.tree(TreeActor.tell, self._node(change, operator, measured), artifacts)
@@ -80,11 +83,12 @@ class Expander:
     async def edit(
         self, request: Request, files: Files, lessons: Sequence[Lesson] = (), unfinished: str | None = None
     ) -> Change:
+        if self.context.command_seconds and not unfinished:
+            return await self._converse(request, files, lessons)
+
         async def vet(change: Change) -> str | None:
-            return (
-                await fetch_models(self._run, change.files)
-                or await install(self._run, change.files)
-                or (None if unfinished else await self._claim(change.files))
+            return await provide(self._run, change.files) or (
+                None if unfinished else await self._claim(change.files)
             )
 
         read = reading.edits(self.context, files, lessons, unfinished or self.context.rules.script)
@@ -113,6 +117,18 @@ class Expander:
 
     async def refresh(self) -> None:
         self.brief = (await self._run.tree(TreeActor.assignment, self.id)).brief
+
+    async def _converse(self, request: Request, files: Files, lessons: Sequence[Lesson]) -> Change:
+        async def announce(plan: str) -> None:
+            if not self.chain:  # a repair keeps its expansion's plan
+                await self.announce(plan)
+
+        conversation = Conversation(self._run, self.id, announce, self._claim)
+        change = await conversation.hold(request, files, lessons, self._deadline - now())
+        self._commands = conversation.transcript
+        self._writing -= conversation.slot_seconds
+        self._running += conversation.slot_seconds
+        return change
 
     async def _claim(self, files: Files) -> str | None:
         """Reserve this code for the next node. Returns why not, where it has run or is about to."""

@@ -16,6 +16,11 @@ def provided(run: Run, job: JobSpec) -> JobSpec:
     return replace(job, models=models_of(run.context, job.files), packages=locked(run.folder.path, job.files))
 
 
+async def provide(run: Run, files: Files) -> str | None:
+    """Get the models and the packages that these files name. Returns why that cannot be done."""
+    return await fetch_models(run, files) or await install(run, files)
+
+
 async def fetch_models(run: Run, files: Files) -> str | None:
     """Fetch the Hugging Face models that these files name. Returns why that cannot be done."""
     try:

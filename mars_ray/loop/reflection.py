@@ -104,6 +104,8 @@ class Reflection:
         """Return what a log shows. A short one stands for itself, which costs less than an analysis."""
         if len(log) <= SHORT_LOG:
             return " | ".join(filter(None, map(str.strip, log.splitlines())))
+        if self._run.context.command_seconds:  # its author has said what it found, and the next sees the log
+            return ""
         request = ReadLog(self._task, result, log)
         return gist((await self._run.asker.ask(request, reading.record(LogFindings))).findings, FINDINGS)
 
@@ -128,22 +130,26 @@ class Reflection:
                 return  # the first valid node: with nothing to compare, no part of it can be credited
             parent = best if study.parent == study.best else against(study.parent, event.parent_interval)
         held = await self._run.tree(TreeActor.lessons, "solution")
-        request = LearnFromSolution(self._task, result, files, best, parent, held)
+        request = LearnFromSolution(
+            self._task, result, files, best, parent, held, self._run.settings.memory.revise
+        )
         lesson = await self._run.asker.ask(request, reading.record(SolutionLesson))
         if lesson.rule:
             text = f"Change: {gist(lesson.change)} Effect: {gist(lesson.effect)} Rule: {gist(lesson.rule)}"
-            self._propose(event, "solution", text, held)
+            corrects = lesson.corrects if request.may_correct else None
+            self._propose(event, Candidate(pool="solution", text=text, corrects=corrects), held)
 
     async def _learn_from_repair(self, event: Reflected, repair: Repair) -> None:
         held = await self._run.tree(TreeActor.lessons, "debug")
         request = LearnFromRepair(self._task, repair, held)
         lesson = await self._run.asker.ask(request, reading.record(DebugLesson))
         if lesson.remedy:
-            self._propose(event, "debug", f"Cause: {gist(lesson.cause)} Remedy: {gist(lesson.remedy)}", held)
+            text = f"Cause: {gist(lesson.cause)} Remedy: {gist(lesson.remedy)}"
+            self._propose(event, Candidate(pool="debug", text=text), held)
 
-    def _propose(self, event: Reflected, pool: Pool, text: str, held: list[Lesson]) -> None:
-        event.candidates.append(Candidate(pool=pool, text=text))
-        self._seen[pool, event.key] = held
+    def _propose(self, event: Reflected, candidate: Candidate, held: list[Lesson]) -> None:
+        event.candidates.append(candidate)
+        self._seen[candidate.pool, event.key] = held
 
     async def _offer(self, event: Reflected) -> None:
         await self._run.record(event)

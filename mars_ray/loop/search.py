@@ -128,7 +128,7 @@ class Search:
     async def _guarded(self, assignment: Assignment) -> None:
         """Expand. Whatever goes wrong costs this expansion, not the run, unless it keeps happening."""
         run, expansion = self._run, assignment.expansion.id
-        expander = Expander(run, self._reflection, assignment)
+        expander = Expander(run, self._reflection, assignment, self._deadline - self._reserve)
         reason: str | None = None
         stop: Stop | None = None
         try:
@@ -177,7 +177,8 @@ class Search:
         run, expansion = self._run, self._next_id
         self._next_id += 1
         await run.record(ExpansionStarted(expansion=expansion, operator=GIVEN))
-        expander = Expander(run, self._reflection, await run.tree(TreeActor.assignment, expansion))
+        assignment = await run.tree(TreeActor.assignment, expansion)
+        expander = Expander(run, self._reflection, assignment, self._deadline)
         if problem := await fetch_models(run, files):
             raise InputError(problem)
         if problem := await install(run, files):

@@ -24,6 +24,7 @@ class Context:
     installable: Mapping[str, str] = field(default_factory=dict)  # names for requirements.txt, by field
     readable: Sequence[str] = ()  # execution.read
     variables: Sequence[str] = ()  # the names in execution.env
+    command_seconds: float = 0  # the limit on one command of an author's; 0 where there are none
     analysis: str = ""  # what the exploration script printed
 
 
@@ -58,6 +59,15 @@ class Parent:
 
 
 @dataclass(frozen=True)
+class Digest:
+    """Every attempt of the search: the best and the latest one by one, and the rest as counts."""
+
+    attempts: Sequence[Attempt]
+    more_valid: int
+    more_failed: int
+
+
+@dataclass(frozen=True)
 class Brief:
     """The search so far, as it bears on one expansion. Its size is bounded."""
 
@@ -71,6 +81,7 @@ class Brief:
     wants_baseline: bool  # the curriculum: a light baseline, or something new and heavier
     unplanned: int  # older siblings whose plans are not written yet
     patience: float  # seconds that it may wait for one of those plans
+    digest: Digest | None = None  # for authors that run commands
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Draft: an idea, its modules one by one, a check of them, and main.py with predict.py."""
+"""Draft: one conversation or, as in the paper, an idea, its modules one by one, a check, and the scripts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import Self
 from pydantic import BaseModel, Field, model_validator
 
 from mars_ray.operators import debug, improve, reading
-from mars_ray.operators.context import Authoring, Repair
+from mars_ray.operators.context import Authoring, Digest, Repair
 from mars_ray.operators.protocol import Change, Tools
 from mars_ray.prompts.reading import Text, record
 from mars_ray.prompts.request import Attempt
@@ -34,6 +34,18 @@ class Decomposition(BaseModel, frozen=True):
                 "each module needs a path of its own, and not main.py, predict.py, check.py or under input/"
             )
         return self
+
+
+@dataclass(frozen=True)
+class Draft(Authoring):
+    """Replies: commands and edits, then the idea in prose with a `Lessons:` line."""
+
+    role = "draft"
+    family: str
+    digest: Digest
+    lessons: list[Lesson]  # of both pools
+    is_first: bool
+    modular: bool
 
 
 @dataclass(frozen=True)
@@ -91,6 +103,10 @@ async def propose(tools: Tools) -> Change:
     brief, context, seed = tools.brief, tools.context, tools.seed
     if brief.parents:  # there is code that every solution must build on
         return await improve.propose(tools, family)
+    if brief.digest:
+        shown, is_first = brief.lessons + await tools.lessons("debug"), brief.best_score is None
+        draft = Draft(context, family, brief.digest, shown, is_first, tools.settings.modular, seed=seed)
+        return await tools.edit(draft, {}, shown)
     request = ProposeIdea(context, family, brief.siblings, brief.lessons, brief.wants_baseline, seed=seed)
     idea = await tools.ask(request, reading.idea(brief.lessons))
     await tools.announce(idea.plan)

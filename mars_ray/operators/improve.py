@@ -1,10 +1,10 @@
-"""Improve: one targeted change to a valid node, so that its effect can be attributed."""
+"""Improve: one targeted change to a valid node, or several that commands have checked one by one."""
 
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mars_ray.operators.context import Authoring, Result
+from mars_ray.operators.context import Authoring, Digest, Result
 from mars_ray.operators.protocol import Change, Tools
 from mars_ray.prompts.request import Attempt
 from mars_ray.search.lessons import Lesson
@@ -25,6 +25,7 @@ class Improve(Authoring):
     log: str = ""  # the parent's, which stands in for findings that are not written yet
     elsewhere: Sequence[Attempt] = ()
     noise: float | None = None
+    digest: Digest | None = None  # in place of `elsewhere`
 
 
 async def propose(tools: Tools, angle: str | None = None) -> Change:
@@ -43,6 +44,7 @@ async def propose(tools: Tools, angle: str | None = None) -> Change:
         log=parent.log,
         elsewhere=brief.elsewhere,
         noise=brief.noise,
+        digest=brief.digest,
         seed=tools.seed,
     )
     return await tools.edit(request, parent.files, brief.lessons)

@@ -42,6 +42,7 @@ class Tools(Protocol):
     ) -> Change:
         """Ask the model for edits to `files` that make a solution which has not run before.
 
+        Where search.turns allows, it may run commands first.
         With `unfinished`, they need only leave a file of that name.
         """
 

@@ -10,6 +10,7 @@ from mars_ray.operators.protocol import Change
 from mars_ray.prompts.reading import check_files, find_blocks
 from mars_ray.prompts.request import Reader
 from mars_ray.search.lessons import Lesson, citations
+from mars_ray.solution.blocks import Edit
 from mars_ray.solution.edits import apply
 from mars_ray.solution.files import Files, changed_names, only_reseeds
 
@@ -20,9 +21,9 @@ def idea(lessons: Sequence[Lesson]) -> Reader[Change]:
     """Read a plan in prose, with no code."""
 
     def read(reply: str) -> Change:
-        if not (change := _change(reply, lessons, {})).plan:
+        if not (proposed := change(reply, lessons, {})).plan:
             raise ValueError("The reply holds no idea.")
-        return change
+        return proposed
 
     return read
 
@@ -32,16 +33,25 @@ def edits(context: Context, files: Files, lessons: Sequence[Lesson], needs: str 
 
     def read(reply: str) -> Change:
         prose, found = find_blocks(reply, None if needs in files else needs)
-        edited = apply(files, found, [PRIVATE, *context.rules.locked])
-        check_files(files, edited, needs, context.hardware.machine)
-        models_of(context, edited)
-        if only_reseeds(files, edited):
-            raise ValueError("It changes only random seeds, and a lucky seed is no better solution.")
-        if changed := changed_names(files, edited, context.rules.locked_names):
-            raise ValueError(f"It changes {changed[0]}, which is part of the scoring and is protected.")
-        return _change(prose, lessons, edited)
+        after = edited(context, files, found)
+        check_change(context, files, after, needs)
+        return change(prose, lessons, after)
 
     return read
+
+
+def edited(context: Context, files: Files, found: Sequence[Edit]) -> Files:
+    return apply(files, found, [PRIVATE, *context.rules.locked])
+
+
+def check_change(context: Context, before: Files, after: Files, needs: str | None) -> None:
+    """Raise ValueError for a solution that is not worth running, or that may not run."""
+    check_files(before, after, needs, context.hardware.machine)
+    models_of(context, after)
+    if only_reseeds(before, after):
+        raise ValueError("It changes only random seeds, and a lucky seed is no better solution.")
+    if changed := changed_names(before, after, context.rules.locked_names):
+        raise ValueError(f"It changes {changed[0]}, which is part of the scoring and is protected.")
 
 
 def models_of(context: Context, files: Files) -> list[str]:
@@ -49,5 +59,5 @@ def models_of(context: Context, files: Files) -> list[str]:
     return named_models(files, context.rules.model_lists) if context.hub else []
 
 
-def _change(prose: str, lessons: Sequence[Lesson], files: Files) -> Change:
+def change(prose: str, lessons: Sequence[Lesson], files: Files) -> Change:
     return Change(CITATION_LINE.sub("", prose).strip()[:4000], citations(prose, lessons), files)

@@ -13,7 +13,8 @@ from mars_ray.solution.files import Files
 
 # solution: to be scored. check and explore: run check.py or explore.py. trial: briefly, on a sample.
 # repeat: again, to confirm a score. rerun: on all the labelled data, for the answer. final: for its assessment.
-Purpose = Literal["solution", "check", "trial", "explore", "repeat", "rerun", "final"]
+# command: an author's own, which replaces the job's.
+Purpose = Literal["solution", "check", "trial", "explore", "command", "repeat", "rerun", "final"]
 RunJob = Callable[[JobSpec], Awaitable[JobResult]]  # in a slot. Raises Invalid unless it ends well.
 
 

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -18,6 +18,7 @@ T = TypeVar("T")
 # A prompt that is too long for the model is truncated level by level. Code to be edited is never cut.
 #   1: the data analysis goes; lists keep their 5 newest entries; logs and diffs are cut to a quarter.
 #   2: lists go; logs and diffs are cut to a quarter again; the task's text and file list are cut short.
+# At each level, the earlier turns of a conversation are cut as logs are.
 MAX_TRUNCATION = 2
 
 
@@ -29,8 +30,33 @@ class Rejection:
     reason: str
 
 
-def render(request: Request, truncation: int = 0, rejection: Rejection | None = None) -> list[Message]:
-    """Return the system message and the request, followed by a rejected reply and its reason, if any."""
+@dataclass(frozen=True)
+class Turn:
+    """A reply that ran commands, and what came of them."""
+
+    reply: str
+    outputs: Sequence[tuple[str, str]]  # for each command: how it ended, and what it printed
+    replies_left: int
+    seconds_left: float  # for commands
+
+
+@dataclass(frozen=True)
+class Dialogue:
+    """A conversation about a request, so far. Its messages only grow at the end."""
+
+    replies: int  # that it may take
+    seconds: float  # for all its commands
+    others: Sequence[tuple[str, float]]  # the folder and the score of each other leading node
+    turns: Sequence[Turn] = ()
+
+
+def render(
+    request: Request,
+    truncation: int = 0,
+    rejection: Rejection | None = None,
+    dialogue: Dialogue | None = None,
+) -> list[Message]:
+    """Return the system message and the request, then a conversation's turns, then any rejected reply."""
     kinds = [kind for kind in type(request).__mro__ if issubclass(kind, Request)]
     templates = _templates(*dict.fromkeys(Path(inspect.getfile(kind)).parent for kind in kinds))
 
@@ -41,6 +67,13 @@ def render(request: Request, truncation: int = 0, rejection: Rejection | None = 
         Message("system", text(request.system, request)),
         Message("user", text(request.role, request)),
     ]
+    if dialogue:
+        messages[1] = Message("user", f"{messages[1].text}\n\n{text('_opening', dialogue)}")
+        for turn in dialogue.turns:
+            reply = clip(turn.reply, 32_000 // 4**truncation) if truncation else turn.reply
+            messages += [Message("assistant", reply), Message("user", text("_turn", turn))]
+        for place in range(1, len(messages), 2)[-2:]:  # one to find in the cache, and one to put there
+            messages[place] = replace(messages[place], is_marked=True)
     if rejection:
         shown = "" if truncation else clip(rejection.reply.strip(), 8000)
         # Providers refuse an empty turn.

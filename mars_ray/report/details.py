@@ -25,7 +25,10 @@ def details(folder: RunFolder, state: State, room: int = ROOM) -> dict[str, dict
     line = ancestry(state, state.best) if state.best else []
     order = list(dict.fromkeys([*line, *state.nodes]))
     code = _code(folder, state, order, int(room * CODE_SHARE))
-    return {"code": code, "logs": _logs(folder, order, room - sum(map(len, code.values())))}
+    room -= sum(map(len, code.values()))
+    commands = _texts({node: folder.commands(node) for node in order}, room // 2)
+    logs = _texts({node: folder.log(node) for node in order}, room - sum(map(len, commands.values())))
+    return {"code": code, "logs": logs, "commands": commands}
 
 
 def _code(folder: RunFolder, state: State, order: list[int], room: int) -> dict[int, str]:
@@ -42,12 +45,12 @@ def _code(folder: RunFolder, state: State, order: list[int], room: int) -> dict[
     return packed
 
 
-def _logs(folder: RunFolder, order: list[int], room: int) -> dict[int, str]:
+def _texts(paths: dict[int, Path], room: int) -> dict[int, str]:
     packed = {}
-    for done, number in enumerate(order):
-        share = LOG_PACKING * room // (len(order) - done)
+    for done, (number, path) in enumerate(paths.items()):
+        share = LOG_PACKING * room // (len(paths) - done)
         try:
-            item = pack(_excerpt(folder.log(number), min(max(share, SHORTEST_LOG), LONGEST_LOG)))
+            item = pack(_excerpt(path, min(max(share, SHORTEST_LOG), LONGEST_LOG)))
         except FileNotFoundError:
             continue
         if (room := room - len(item)) < 0:

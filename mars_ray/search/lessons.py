@@ -1,7 +1,7 @@
 """Lessons: what the search has learned, in two pools, and how replies cite them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -17,11 +17,25 @@ class Lesson(BaseModel):
     text: str
     expansion: int  # where it was learned
     node: int | None  # None for the repair of a check script, which comes before any node
+    corrects: str | None = None  # the id of a lesson that it replaces
 
 
 def window(pool: Sequence[Lesson], k_m: int) -> list[Lesson]:
     """The k_m newest lessons, oldest first."""
     return list(pool[-k_m:]) if k_m else []
+
+
+def revised_window(pool: Sequence[Lesson], k_m: int, cited: Collection[str]) -> list[Lesson]:
+    """At most k_m lessons that no later one corrects, oldest first. Uncited ones make room first.
+
+    The newest half of them stay in any case, or a lesson could go before anyone has had the chance to cite it.
+    """
+    corrected = {lesson.corrects for lesson in pool}
+    standing = [lesson for lesson in pool if lesson.id not in corrected]
+    fresh = {lesson.id for lesson in window(standing, (k_m + 1) // 2)}
+    ranked = sorted(standing, key=lambda lesson: 2 if lesson.id in fresh else lesson.id in cited)
+    kept = {lesson.id for lesson in window(ranked, k_m)}
+    return [lesson for lesson in standing if lesson.id in kept]
 
 
 def citations(prose: str, shown: Sequence[Lesson]) -> list[str]:

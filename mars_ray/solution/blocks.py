@@ -6,14 +6,16 @@
                              lines to put there
                              >>>>>>> END
 
-Markers, not code fences, delimit a block, so fences around it or inside it do no harm.
+In a conversation, `<<<<<<< RUN` opens a block of shell commands. Markers, not code fences, delimit a block,
+so fences around it or inside it do no harm.
 """
 
 import re
 from dataclasses import dataclass
 
 OPEN = re.compile(r"(\s*)<{5,9} ?(FILE|EDIT|DELETE):? +(\S.*)")
-CLOSE = re.compile(r"\s*>{5,9}( ?(END|REPLACE|FILE|EDIT).*)?\s*")
+RUN = re.compile(r"(\s*)<{5,9} ?RUN\b:?( +(?i:gpu)\b)? *(.*)")
+CLOSE = re.compile(r"\s*>{5,9}( ?(END|REPLACE|FILE|EDIT|RUN).*)?\s*")
 DIVIDER = re.compile(r"\s*={5,9} ?REPLACE\s*")
 BARE_DIVIDER = re.compile(r"\s*={7}\s*")
 FENCE = re.compile(r"(\s*)`{3,}[\w+-]*\s*")
@@ -41,10 +43,16 @@ class Delete:
     path: str
 
 
+@dataclass(frozen=True)
+class Command:
+    script: str
+    gpu: bool = False
+
+
 Edit = Write | Replace | Delete
 
 
-def render(edit: Edit) -> str:
+def render(edit: Edit | Command) -> str:
     def whole_lines(text: str) -> str:
         return text if not text or text.endswith("\n") else text + "\n"
 
@@ -57,6 +65,28 @@ def render(edit: Edit) -> str:
             )
         case Delete(path):
             return f"<<<<<<< DELETE {path}\n"
+        case Command(script, gpu):
+            return f"<<<<<<< RUN{' gpu' * gpu}\n{whole_lines(script)}>>>>>>> END\n"
+
+
+def split_commands(reply: str) -> tuple[str, list[Command]]:
+    """Split a reply into its RUN blocks and the rest."""
+    rest: list[str] = []
+    commands: list[Command] = []
+    lines = iter(reply.replace("\r\n", "\n").split("\n"))
+    for line in lines:
+        if not (opened := RUN.fullmatch(line)):
+            rest.append(line)
+            continue
+        body = [opened[1] + opened[3]] if opened[3] else []
+        for line in lines:
+            if CLOSE.fullmatch(line) or OPEN.fullmatch(line) or RUN.fullmatch(line):
+                break
+            body.append(line)
+        if not CLOSE.fullmatch(line):
+            raise EditError("A RUN block has no `>>>>>>> END` line.")
+        commands.append(Command(_text("", _dedent(body, opened[1])), bool(opened[2])))
+    return "\n".join(rest), commands
 
 
 def parse(reply: str) -> tuple[str, list[Edit]]:

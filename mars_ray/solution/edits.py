@@ -13,10 +13,14 @@ MAX_CHARACTERS = 1_000_000
 EDGE = r"(?!(?<=\w)\w|(?<=\d)\.\d|(?<=\d\.)\d)"
 
 
+class NoChange(EditError):
+    """There are no edits, or they leave the files as they were."""
+
+
 def apply(files: Files, edits: Sequence[Edit], locked: Collection[str] = ()) -> dict[str, str]:
     """Return the edited files. `locked` names files and folders that no edit may touch."""
     if not edits:
-        raise EditError("The reply has no FILE, EDIT or DELETE block.")
+        raise NoChange("The reply has no FILE, EDIT or DELETE block.")
     result = dict(files)
     for edit in edits:
         _check_path(edit.path, result, locked)
@@ -31,7 +35,7 @@ def apply(files: Files, edits: Sequence[Edit], locked: Collection[str] = ()) -> 
             case Delete(path):
                 del result[path]
     if result == files:
-        raise EditError("The edits change nothing.")
+        raise NoChange("The edits change nothing.")
     if sum(map(len, result.values())) > MAX_CHARACTERS:
         raise EditError(f"A solution may hold at most {MAX_CHARACTERS:,} characters.")
     return result

@@ -188,6 +188,7 @@ class Candidate(Record):
 
     pool: Pool
     text: str
+    corrects: str | None = None
 
 
 class Reflected(Event):

@@ -38,6 +38,9 @@ class RunFolder:
     def read_log(self, node: int) -> str:
         return self.log(node).read_text("utf-8")
 
+    def commands(self, node: int) -> Path:
+        return self.path / f"nodes/{node}/commands.txt"
+
     def predictions(self, node: int) -> Path:
         return self.path / f"nodes/{node}/predictions.parquet"
 

@@ -71,6 +71,7 @@ class State:
         self.reflections: dict[int, e.Reflected] = {}  # by node
         self.lessons: dict[Pool, list[Lesson]] = {"solution": [], "debug": []}
         self.candidates: dict[Pool, dict[str, Lesson]] = {"solution": {}, "debug": {}}
+        self.cited: set[str] = set()
         self.duplicates = 0
         self.spending = Spending()
         self.notices: list[e.Notice] = []
@@ -202,6 +203,7 @@ class State:
             raise ValueError(f"node {len(self.nodes) + 1} is missing")
         expansion = self.expansions[node.expansion]
         self.nodes[node.id] = node
+        self.cited.update(node.cited)
         if node.label and self.task and not self.settings.task.metric:
             self.task = self.task.model_copy(update={"metric": node.label})
         expansion.nodes.append(node.id)
@@ -245,7 +247,7 @@ class State:
             self.reflections[event.node] = event
         for candidate in event.candidates:
             self.candidates[candidate.pool][event.key] = Lesson(
-                id="", pool=candidate.pool, text=candidate.text, expansion=event.expansion, node=event.node
+                id="", expansion=event.expansion, node=event.node, **dict(candidate)
             )
 
     def _review(self, event: e.Reviewed) -> None:

@@ -28,6 +28,7 @@ class Artifacts:
     predictions: bytes | None = None
     submission: bytes | None = None
     trained: Path | None = None  # a stage that holds the files that it wrote
+    commands: str = ""  # that its author ran, with their output
 
 
 class Storage(Protocol):
@@ -79,6 +80,7 @@ class FolderStorage:
         for path, content in (
             (folder.predictions(node.id), artifacts.predictions),
             (folder.node_submission(node.id), artifacts.submission),
+            (folder.commands(node.id), artifacts.commands.encode(errors="replace") or None),
         ):
             if content is None:
                 path.unlink(missing_ok=True)  # left by a node that was killed before it took this id

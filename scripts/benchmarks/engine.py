@@ -42,7 +42,7 @@ class Writer(Author):
 def arguments(server, root, *more):
     prices = "llm.usd_per_million_input=1", "llm.usd_per_million_output=5"
     places = f"task.data={write_task(root / 'data', rows=1000)}", f"run_dir={root / 'run'}"
-    return ["run", "llm=local", f"llm.api_base={server.url}", *prices, *places, *more]
+    return ["run", "llm=local", "search=mars", f"llm.api_base={server.url}", *prices, *places, *more]
 
 
 def throughput(root, slots, latency, seconds, budget, *more):

@@ -51,6 +51,7 @@ def test_a_job_on_ray_reports_its_progress_and_is_stopped_with_its_log(data, run
     more = "budget.nodes=2", "search.max_in_flight=1", "task.folds=1", "ending.rerun=false"
     ray.cloudpickle.register_pickle_by_value(sys.modules[Impatient.__module__])  # workers cannot import tests
     api.start(
-        settings_from(["llm=local", f"task.data={data}", f"run_dir={run_dir}", *more]), backend=Watched()
+        settings_from(["llm=local", "search=mars", f"task.data={data}", f"run_dir={run_dir}", *more]),
+        backend=Watched(),
     )
     assert_pruned(run_dir, author)

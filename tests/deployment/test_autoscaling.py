@@ -87,7 +87,12 @@ def test_a_search_brings_up_gpu_workers_from_none(tmp_path):
     with Cluster() as cluster, ModelServer(author) as server:
         start_autoscaling_head(cluster)
         places = f"task.data={data}", f"run_dir={run_dir}", f"execution.read=[{gate.parent}]"
-        joined = "llm=local", f"llm.api_base={server.url}", f"resources.address={cluster.address}"
+        joined = (
+            "llm=local",
+            "search=mars",
+            f"llm.api_base={server.url}",
+            f"resources.address={cluster.address}",
+        )
         short = (
             "budget.time=10m",
             "budget.nodes=4",

@@ -59,7 +59,15 @@ def cluster():
 def search(cluster, server, run_dir, *more):
     settings = f"llm.api_base={server.url}", f"task.data={cluster.data}", f"run_dir={run_dir}"
     plain = "budget.time=10m", "task.folds=1", "search.modular=false", "memory.k_m=0", "ending.blend=1"
-    return ["run", "llm=local", f"execution.read=[{cluster.gate.parent}]", *settings, *plain, *more]
+    return [
+        "run",
+        "llm=local",
+        "search=mars",
+        f"execution.read=[{cluster.gate.parent}]",
+        *settings,
+        *plain,
+        *more,
+    ]
 
 
 def gated_author(cluster):

@@ -75,12 +75,14 @@ class LearnFromSolution(Observing):
     best: Comparison | None  # with the best node before it; None with memory.comparative=false
     parent: Comparison | None  # with the node that it improves, which may be that best
     held: Sequence[Lesson] = ()
+    may_correct: bool = False
 
 
 class SolutionLesson(BaseModel, frozen=True):
     change: Text
     effect: Text
     rule: Text | None = None  # None where the result teaches nothing new
+    corrects: str | None = None  # the id of a lesson that it shows to be wrong
 
 
 @dataclass(frozen=True)

@@ -118,6 +118,9 @@ class DataProblem:
                 ]
             case "explore":  # it sees what solutions see, so no withheld label reaches a prompt through it
                 return [JobSpec(files, ("python", "explore.py"), seconds, self._inputs(task.views[0]))]
+            case "command":  # likewise
+                inputs, protected = self._inputs(task.views[0]), self.facts.protected
+                return [JobSpec(files, (), seconds, inputs, protected=protected)]
             case "rerun":
                 return [replace(job, keep=True) for job in self._fit(files, seconds, task.full)]
         return []

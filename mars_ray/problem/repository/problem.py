@@ -91,7 +91,7 @@ class RepositoryProblem:
         self.inputs: Mapping[str, Input] = {"repository": Assets(repository, folder)}
 
     def jobs(self, purpose: Purpose, files: Files, seconds: float) -> list[JobSpec]:
-        if purpose not in ("solution", "repeat", "final"):
+        if purpose not in ("solution", "command", "repeat", "final"):
             return []
         command, protected = ("sh", "-c", self.rules.command), self._repository.protected
         return [

@@ -1,7 +1,7 @@
 "use strict";
 // The panel of one node.
 
-const TABS = { Idea: ideaPane, Diff: diffPane, Files: filesPane, Log: logPane };
+const TABS = { Idea: ideaPane, Diff: diffPane, Files: filesPane, Log: logPane, Commands: commandsPane };
 const OPEN_BELOW = 20000; // characters: a longer diff is drawn only when asked for
 const MOST_LINKS = 12;
 let openTab = "Idea";
@@ -26,7 +26,8 @@ function showNode(run, node) {
   const figure = (label, ...value) => el("div", {}, el("dt", {}, label), el("dd", {}, value));
   const valid = node.score !== null;
   const pane = el("div", { id: "pane", role: "tabpanel" });
-  const tabs = Object.keys(TABS).map((name) => el("button", { role: "tab", onclick: () => name === openTab || choose(name) }, name));
+  const names = Object.keys(TABS).filter((name) => name !== "Commands" || packed.commands[node.id]);
+  const tabs = names.map((name) => el("button", { role: "tab", onclick: () => name === openTab || choose(name) }, name));
 
   async function choose(name) {
     openTab = name;
@@ -51,7 +52,7 @@ function showNode(run, node) {
     el("div", { className: "tabs", role: "tablist" }, tabs),
     pane,
   );
-  return choose(openTab);
+  return choose(names.includes(openTab) ? openTab : "Idea");
 }
 
 const codeOf = async (node) => (packed.code[node.id] ? unpack(packed.code[node.id]) : {});
@@ -127,4 +128,9 @@ async function logPane(run, node) {
   const path = el("code", {}, `nodes/${node.id}/log.txt`);
   if (!packed.logs[node.id]) return note("This page does not hold this node's log. In the run folder: ", path);
   return [el("pre", {}, (await unpack(packed.logs[node.id])) || "It printed nothing."), note("From ", path)];
+}
+
+async function commandsPane(run, node) {
+  const path = el("code", {}, `nodes/${node.id}/commands.txt`);
+  return [el("pre", {}, await unpack(packed.commands[node.id])), note("What its author ran before it was scored. From ", path)];
 }

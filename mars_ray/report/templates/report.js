@@ -63,10 +63,10 @@ function drawSlots(run) {
   const { size, name } = timeUnit(run.seconds);
   const kindOf = ({ node, purpose }) => {
     if (["repeat", "rerun", "final"].includes(purpose)) return "rerun";
-    if (!node) return purpose === "solution" ? "unscored" : "check, trial or analysis";
+    if (!node) return purpose === "solution" ? "unscored" : "check, trial or command";
     return run.node(node).score === null ? "buggy" : "valid";
   };
-  const colours = { valid: "mid", buggy: "buggy", "check, trial or analysis": "faint", unscored: "series-4", rerun: "accent" };
+  const colours = { valid: "mid", buggy: "buggy", "check, trial or command": "faint", unscored: "series-4", rerun: "accent" };
   const traces = Object.entries(colours).map(([kind, look]) => {
     const spans = run.executions.filter((span) => kindOf(span) === kind);
     return {

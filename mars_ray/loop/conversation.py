@@ -1,0 +1,146 @@
+"""A step as a conversation: the author edits and runs commands, until a reply with none submits the files."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from mars_ray.errors import NoMoreCalls, NoReply
+from mars_ray.execution.runner import SCRATCH
+from mars_ray.loop.control import now
+from mars_ray.loop.provisions import provide
+from mars_ray.loop.run import Run
+from mars_ray.loop.tree_actor import TreeActor
+from mars_ray.loop.workbench import Workbench
+from mars_ray.operators import reading
+from mars_ray.operators.protocol import Change
+from mars_ray.prompts.reading import find_blocks
+from mars_ray.prompts.rendering import Dialogue, Turn, clip
+from mars_ray.prompts.request import Request
+from mars_ray.search.lessons import Lesson
+from mars_ray.solution.blocks import Command, split_commands
+from mars_ray.solution.edits import NoChange
+from mars_ray.solution.files import Files
+
+FIRST_TURNS = 3  # while the search has no answer
+STEP_COMMANDS = 3  # a step's commands may take this many times the limit on one
+TIME_SHARE = 1 / 3  # of the search's remaining time, after which a step must end
+MONEY_MARGIN = 4  # a step must end once the budget has less than this many times what it has cost
+OUTPUT = 8000  # characters of one command's
+
+
+@dataclass(frozen=True)
+class Said:
+    """One reply, as it was read."""
+
+    text: str
+    change: Change
+    commands: Sequence[Command]  # with none, the change is the step's result
+
+
+class Conversation:
+    def __init__(
+        self,
+        run: Run,
+        expansion: int,
+        announce: Callable[[str], Awaitable[None]],
+        claim: Callable[[Files], Awaitable[str | None]],
+    ) -> None:
+        """`claim` reserves code for the next node, or says why it cannot."""
+        self._run, self._expansion, self._announce, self._claim = run, expansion, announce, claim
+        self.transcript = ""  # each command, and what came of it
+        self.slot_seconds = 0.0
+
+    async def hold(self, request: Request, files: Files, lessons: Sequence[Lesson], seconds: float) -> Change:
+        """Return the change that the author arrives at. `seconds` is what the search has left for it."""
+        run, end = self._run, now() + seconds * TIME_SHARE
+        dialogue, others = await self._opening(files, end - now())
+        bench = Workbench(run, self._expansion, files, others, dialogue.seconds)
+        so_far, left = Change("", [], files), dialogue.replies
+        try:
+            while True:
+                said = await self._ask(request, dialogue, files, bench.files, lessons, is_last=left == 1)
+                plan, cited = said.change.plan or so_far.plan, [*so_far.cited, *said.change.cited]
+                so_far = Change(plan, list(dict.fromkeys(cited)), said.change.files)
+                if plan and not (dialogue.turns and said.commands):
+                    await self._announce(plan)
+                if not said.commands:
+                    return so_far
+                bench.files, bench.seconds_left = said.change.files, min(bench.seconds_left, end - now())
+                outputs = [(how, clip(log, OUTPUT, 0.4)) for how, log in await bench.run(said.commands)]
+                self._note(said, outputs)
+                left = left - 1 if bench.seconds_left >= 1 and now() < end and self._has_money() else 1
+                turn = Turn(said.text, outputs, left, bench.seconds_left)
+                dialogue = replace(dialogue, turns=[*dialogue.turns, turn])
+        except (NoReply, NoMoreCalls):
+            with suppress(ValueError):  # the work so far is paid for, and may be a solution
+                if not await self._refusal(solution := self._solution(files, bench.files)):
+                    return replace(so_far, files=solution)
+            raise
+        finally:
+            self.slot_seconds = bench.slot_seconds
+            await bench.close()
+
+    async def _opening(self, files: Files, seconds: float) -> tuple[Dialogue, Files]:
+        """Return the conversation's limits, and the code of the other leading nodes."""
+        run, listed, others = self._run, [], dict[str, str]()
+        leaders = await run.tree(TreeActor.leaders)
+        for leader in leaders:
+            if (code := await run.tree(TreeActor.files, leader)) != files:
+                listed.append((folder := f"{SCRATCH}/node_{leader.id}", leader.score or 0))
+                others |= {f"{folder}/{path}": text for path, text in code.items()}
+        replies = run.settings.search.turns if leaders else min(run.settings.search.turns, FIRST_TURNS)
+        seconds = min(seconds, STEP_COMMANDS * run.context.command_seconds)
+        return Dialogue(replies if seconds >= 1 else 1, seconds, listed), others
+
+    async def _ask(
+        self,
+        request: Request,
+        dialogue: Dialogue,
+        before: Files,
+        files: Files,
+        lessons: Sequence[Lesson],
+        is_last: bool,
+    ) -> Said:
+        context = self._run.context
+
+        def read(reply: str) -> Said:
+            rest, commands = split_commands(reply)
+            needs = context.rules.script
+            prose, edits = find_blocks(rest, None if commands or needs in files else needs)
+            after = files
+            with suppress(NoChange):
+                after = reading.edited(context, files, edits)
+            if is_last or not commands:
+                after, commands = self._solution(before, after), []
+            return Said(reply, reading.change(prose, lessons, after), commands)
+
+        async def vet(said: Said) -> str | None:
+            files = said.change.files
+            return await (provide(self._run, files) if said.commands else self._refusal(files))
+
+        return await self._run.asker.ask(request, read, self._expansion, vet, dialogue)
+
+    def _solution(self, before: Files, files: Files) -> Files:
+        """Return the files less the experiments. Raises ValueError unless they are a change worth running."""
+        after = {
+            path: text for path, text in files.items() if path in before or not path.startswith(f"{SCRATCH}/")
+        }
+        if after == before:
+            raise ValueError("It ends the step, and the solution is unchanged. Add FILE or EDIT blocks.")
+        reading.check_change(self._run.context, before, after, self._run.context.rules.script)
+        return after
+
+    async def _refusal(self, files: Files) -> str | None:
+        return await provide(self._run, files) or await self._claim(files)
+
+    def _has_money(self) -> bool:
+        caller = self._run.asker.caller
+        return caller.budget.share_left > MONEY_MARGIN * caller.budget.share(caller.spent[self._expansion])
+
+    def _note(self, said: Said, outputs: Sequence[tuple[str, str]]) -> None:
+        self.transcript += f"# {said.change.plan}\n" if said.change.plan else ""
+        for path, text in said.change.files.items():
+            if path.startswith(f"{SCRATCH}/") and text in said.text:
+                self.transcript += f"[{path}]\n{text}\n"
+        for command, (how, log) in zip(said.commands, outputs, strict=False):
+            self.transcript += f"$ {command.script.strip()}\n{log.rstrip()}\n[{how}]\n\n"
