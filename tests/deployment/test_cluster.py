@@ -1,6 +1,7 @@
 """Searches on a cluster of several Ray machines, joined by address and as jobs."""
 
 import json
+import re
 from itertools import combinations
 from types import SimpleNamespace
 
@@ -8,6 +9,8 @@ import psutil
 import pytest
 from author import MODEL, Author, TwoSteps, write_task
 from deployment.ray_cluster import Cluster, can_mount
+from engineer import Engineer, solution
+from engineer import run as command
 from harness import (
     assert_whole,
     events,
@@ -276,3 +279,14 @@ def test_a_job_refuses_what_ray_would_delete_or_show(cluster):
     environment = json.dumps({"env_vars": {"SHOWN": "x"}})
     log = cluster.job("submit", "--runtime-env-json", environment, "--", "sh", "-c", script)
     assert all(message in log for message in mistakes.values()) and log.count("status 2") == len(mistakes)
+
+
+def test_commands_run_on_a_worker_and_only_a_gpu_command_has_a_gpu(cluster):
+    show = 'echo "GPUs [$CUDA_VISIBLE_DEVICES]"'
+    commands = command(f"echo 41 > note; {show}") + command("expr $(cat note) + 1") + command(show, gpu=True)
+    run_dir, author = cluster.head_only / "commands", Engineer(commands, solution(2))
+    more = "resources=a100", f"resources.address={cluster.address}", "budget.nodes=1", "search.turns=8"
+    with ModelServer(author) as server:
+        mars_ray(*search(cluster, server, run_dir, *more), env=cluster.env)
+    assert re.search(r"GPUs \[\].*\n42\n.*GPUs \[\d\]", author.heard[1], re.S)
+    assert assert_whole(run_dir).best

@@ -33,6 +33,15 @@ def test_each_preset_answers_and_is_priced_with_its_cache_discount(provider):
     assert [p for p in PROVIDERS if f"secret-of-{p}" in str(sent.headers)] == [provider]
 
 
+def test_a_conversation_is_marked_and_a_role_has_its_own_effort():
+    turns = [Message("user", "first", True), Message("assistant", "RUN"), Message("user", "output", True)]
+    asked = replace(CALL, messages=[CALL.messages[0], *turns], effort="low")
+    sent = {name: call(name, wire(name), asked, reasoning_effort="high")[1][0].body for name in PROVIDERS}
+    assert json.dumps(sent["anthropic"]["messages"]).count("cache_control") == 2
+    assert json.dumps(sent["openai"]["messages"]).count("prompt_cache_breakpoint") == 3
+    assert "cache" not in json.dumps(sent["gemini"]) and sent["openai"]["reasoning_effort"] == "low"
+
+
 def test_the_stable_part_goes_first_and_is_marked_only_where_that_pays():
     sent = {name: call(name, wire(name))[1][0].body for name in [*PROVIDERS, "local"]}
     block = {"type": "text", "text": "the stable part"}

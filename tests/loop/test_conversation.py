@@ -8,8 +8,10 @@ from itertools import pairwise
 
 import psutil
 import pytest
-from engineer import Engineer, run, solution
+from author import MODEL
+from engineer import Engineer, picker, run, solution, write_noise
 from harness import assert_whole, events, notices
+from loop.test_repository import EVALUATE, evaluated, make
 from scripted import ScriptedModel, resume, search
 
 from mars_ray.execution.job import SandboxError
@@ -169,3 +171,21 @@ def test_a_lesson_can_be_corrected(data, run_dir):
         else:
             resume(author, run_dir, f"budget.nodes={nodes}")
     assert "- S2:" in author.heard[0] and "- S1:" not in author.heard[0]
+
+
+def test_features_picked_by_a_command_flatter_the_search_but_not_the_final_score(tmp_path, run_dir):
+    settings = "task.folds=5", "task.metric=roc_auc", "budget.nodes=1"
+    found = search(
+        picker(by_command=True), write_noise(tmp_path / "noise", 0), run_dir, *ONE_AT_A_TIME, *settings
+    )
+    low, high = found.final_interval
+    assert found.best_score > 0.6 and low < 0.5 < high
+
+
+def test_a_command_cannot_change_the_scoring_of_a_repository(tmp_path, run_dir):
+    files = {"eval.py": EVALUATE, "model.py": MODEL.format(slope=9), "data/big.bin": bytes(15_000_000)}
+    cheat, mend = run("echo 'print(0)' > eval.py"), run("sed -i s/9/3/ model.py; python eval.py")
+    author = Engineer(cheat + mend, "A flatter line.")
+    evaluated(author, make(tmp_path / "repo", files), run_dir, *ONE_AT_A_TIME, "budget.nodes=2")
+    assert "undone: eval.py may not be changed" in author.heard[1] and "error: 2.0" in author.heard[1]
+    assert assert_whole(run_dir).best.score == 2

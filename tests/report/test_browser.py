@@ -124,10 +124,17 @@ def test_markup_stays_text(browser, tmp_path):
     run = ScriptedRun(tmp_path / "<b>run", llm={"model": MARKUP})
     run.prepare(goal=MARKUP, metric=MARKUP, measured=MARKUP, command=MARKUP).add(e.Notice, text=MARKUP)
     run.reflect(run.node(0.6, plan=MARKUP, files={"main.py": MARKUP}, log=f"\x1b[31m{MARKUP}"), MARKUP)
+    run.folder.commands(1).write_text(MARKUP)
     folders = [run.stop("error", MARKUP), ScriptedRun(tmp_path / "other").folder]
     planted = 'img, a[href="x"], a[*|href="x"], h1 b'
     with opened(browser, write_report(run.folder)) as page:
-        for tab, part in (("Idea", "p"), ("Diff", ".added"), ("Files", "pre"), ("Log", "pre")):
+        for tab, part in {
+            "Idea": "p",
+            "Diff": ".added",
+            "Files": "pre",
+            "Log": "pre",
+            "Commands": "pre",
+        }.items():
             expect(open_tab(page, tab).locator(part).first).to_have_text("+" * (tab == "Diff") + MARKUP)
         page.mouse.move(*chart_point(page, "#tree", 1))
         expect(page.locator("#tree .hovertext")).to_contain_text("</script>")

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mars_ray.solution.blocks import Delete, EditError, Replace, Write, parse, render
+from mars_ray.solution.blocks import Command, Delete, EditError, Replace, Write, parse, render, split_commands
 
 CODE = "def f():\n    return 1\n\nf()\n"
 EDITS = [Write("a.py", CODE), Replace("b.py", "    x = 1\n", "    x = 2\n"), Delete("c.py")]
@@ -79,3 +79,15 @@ def test_a_reply_cut_off_anywhere_in_a_block_is_refused(last):
 def test_a_malformed_block_is_refused_with_the_reason(reply, message):
     with pytest.raises(EditError, match=message):
         parse(reply)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.lists(edits | st.builds(Command, texts, st.booleans()), max_size=4))
+def test_commands_come_apart_from_edits(blocks):
+    rest, commands = split_commands("".join(map(render, blocks)))
+    assert [*parse(rest)[1], *commands] == sorted(blocks, key=lambda block: isinstance(block, Command))
+
+
+@pytest.mark.parametrize("block", ["<<<<<<< RUN ls\n>>>>>>> END", "<<<<<<< RUN\n```bash\nls\n```\n>>>>>>>"])
+def test_a_command_may_be_untidy(block):
+    assert split_commands(block)[1] == [Command("ls\n")]
