@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from mars_ray.errors import GaveUp
 from mars_ray.execution.packages import REQUIREMENTS
-from mars_ray.execution.runner import JobLost, JobResult, JobSpec, Shell
+from mars_ray.execution.runner import SCRATCH, JobLost, JobResult, JobSpec, Shell
 from mars_ray.loop.provisions import provided
 from mars_ray.loop.run import Run
 from mars_ray.operators.reading import edited
@@ -15,7 +15,11 @@ from mars_ray.solution.files import Files
 
 MAX_COMMANDS = 4  # in one reply
 MAX_SCRIPT = 30_000  # characters; the kernel limits the size of one argument
-PRELUDE = 'export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}"; '
+# Installed packages are on PYTHONPATH, and authors often write `PYTHONPATH=. python`.
+PRELUDE = (
+    f'mkdir -p {SCRATCH}; export PYTHONPATH="$PWD${{PYTHONPATH:+:$PYTHONPATH}}"; _path=$PYTHONPATH; '
+    'python() { PYTHONPATH="$PYTHONPATH:$_path" command python "$@"; }; '
+)
 
 
 class Workbench:

@@ -98,9 +98,8 @@ def test_a_workload_runs_on_the_gpu(box, name):
 
 def test_a_job_without_a_gpu_cannot_take_one(box):
     outcome = box.run(WORKLOADS["own choice of GPU"], seconds=120)
-    assert outcome.exit_code == 1 and ("NVIDIA driver" in outcome.log or "CUDA" in outcome.last_line), (
-        outcome.log
-    )
+    error = outcome.log.strip().rpartition("\n")[2]
+    assert outcome.exit_code == 1 and ("NVIDIA driver" in outcome.log or "cuda" in error.lower()), outcome.log
 
 
 def test_the_memory_limit_counts_pinned_memory_and_not_the_gpus(box):

@@ -134,7 +134,9 @@ def test_an_author_that_misuses_commands_still_makes_its_node(data, run_dir, rep
 
 
 def test_a_gpu_command_takes_a_slot(data, run_dir):
-    author = converse(data, run_dir, run("echo 7 > a") + run("expr $(cat a) + 1", gpu=True), solution(2))
+    author = converse(
+        data, run_dir, run("echo 7 > _scratch/a") + run("expr $(cat _scratch/a) + 1", gpu=True), solution(2)
+    )
     assert [event["purpose"] for event in events(run_dir, "execution_started")].count("command") == 1
     assert "\n8\n" in author.heard[1]
 
@@ -152,7 +154,9 @@ def test_a_lost_machine_costs_one_command(data, run_dir, monkeypatch):
 
 def test_commands_have_the_packages_of_the_allow_list(index, data, run_dir):
     def asking(name):
-        return render(Write("requirements.txt", name)) + run("python -c 'import rdkit; print(6 * 7)'")
+        return render(Write("requirements.txt", name)) + run(
+            "PYTHONPATH=. python -c 'import rdkit; print(6 * 7)'"
+        )
 
     author = converse(data, run_dir, asking("squatter"), asking("rdkit"), solution(2))
     assert "squatter" not in index.asked and "\n42\n" in author.heard[2]
