@@ -19,7 +19,7 @@ from mars_ray.prompts.request import Request
 from mars_ray.search.lessons import Lesson
 from mars_ray.solution.blocks import Command, split_commands
 from mars_ray.solution.edits import NoChange
-from mars_ray.solution.files import Files
+from mars_ray.solution.files import Files, imports
 
 FIRST_TURNS = 3  # while the search has no answer
 STEP_COMMANDS = 3  # a step's commands may take this many times the limit on one
@@ -58,7 +58,7 @@ class Conversation:
         so_far, left = Change("", [], files), dialogue.replies
         try:
             while True:
-                said = await self._ask(request, dialogue, files, bench.files, lessons, is_last=left == 1)
+                said = await self._ask(request, dialogue, files, bench, lessons, is_last=left == 1)
                 plan, cited = said.change.plan or so_far.plan, [*so_far.cited, *said.change.cited]
                 so_far = Change(plan, list(dict.fromkeys(cited)), said.change.files)
                 if plan and not (dialogue.turns and said.commands):
@@ -73,7 +73,7 @@ class Conversation:
                 dialogue = replace(dialogue, turns=[*dialogue.turns, turn])
         except (NoReply, NoMoreCalls):
             with suppress(ValueError):  # the work so far is paid for, and may be a solution
-                if not await self._refusal(solution := self._solution(files, bench.files)):
+                if not await self._refusal(solution := self._solution(bench, files, bench.files)):
                     return replace(so_far, files=solution)
             raise
         finally:
@@ -97,11 +97,11 @@ class Conversation:
         request: Request,
         dialogue: Dialogue,
         before: Files,
-        files: Files,
+        bench: Workbench,
         lessons: Sequence[Lesson],
         is_last: bool,
     ) -> Said:
-        context = self._run.context
+        context, files = self._run.context, bench.files
 
         def read(reply: str) -> Said:
             rest, commands = split_commands(reply)
@@ -111,22 +111,24 @@ class Conversation:
             with suppress(NoChange):
                 after = reading.edited(context, files, edits)
             if is_last or not commands:
-                after, commands = self._solution(before, after), []
+                after, commands = self._solution(bench, before, after), []
             return Said(reply, reading.change(prose, lessons, after), commands)
 
         async def vet(said: Said) -> str | None:
-            files = said.change.files
-            return await (provide(self._run, files) if said.commands else self._refusal(files))
+            after = said.change.files
+            return await (provide(self._run, after) if said.commands else self._refusal(after))
 
         return await self._run.asker.ask(request, read, self._expansion, vet, dialogue)
 
-    def _solution(self, before: Files, files: Files) -> Files:
+    def _solution(self, bench: Workbench, before: Files, files: Files) -> Files:
         """Return the files less the experiments. Raises ValueError unless they are a change worth running."""
-        after = {
-            path: text for path, text in files.items() if path in before or not path.startswith(f"{SCRATCH}/")
-        }
-        if after == before:
-            raise ValueError("It ends the step, and the solution is unchanged. Add FILE or EDIT blocks.")
+        if (after := bench.solution(files, before)) == before:
+            raise ValueError(
+                "It ends the step, so no command in it runs, and the solution is unchanged. Use FILE or EDIT blocks."
+            )
+        for path, text in after.items():
+            if text != before.get(path) and any(name.partition(".")[0] == SCRATCH for name in imports(text)):
+                raise ValueError(f"{path} imports from {SCRATCH}/, which is no part of the solution.")
         reading.check_change(self._run.context, before, after, self._run.context.rules.script)
         return after
 

@@ -18,7 +18,10 @@ def provided(run: Run, job: JobSpec) -> JobSpec:
 
 async def provide(run: Run, files: Files) -> str | None:
     """Get the models and the packages that these files name. Returns why that cannot be done."""
-    return await fetch_models(run, files) or await install(run, files)
+    given = run.problem.given
+    # The user's own requirements were tried for the first node, and the run goes on without any that failed.
+    is_own = given is not None and files.get(REQUIREMENTS) == given.files.get(REQUIREMENTS)
+    return await fetch_models(run, files) or (None if is_own else await install(run, files))
 
 
 async def fetch_models(run: Run, files: Files) -> str | None:

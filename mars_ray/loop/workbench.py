@@ -1,18 +1,21 @@
 """Where an author's commands run during one step: the solution's files, and what earlier commands wrote."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from mars_ray.errors import GaveUp
 from mars_ray.execution.packages import REQUIREMENTS
-from mars_ray.execution.runner import SCRATCH, JobLost, JobResult, JobSpec, Shell
-from mars_ray.loop.provisions import provided
+from mars_ray.execution.runner import MODEL, SCRATCH, JobLost, JobResult, Shell
+from mars_ray.loop.provisions import provide, provided
 from mars_ray.loop.run import Run
 from mars_ray.operators.reading import edited
-from mars_ray.solution.blocks import Command, Delete, EditError, Write
-from mars_ray.solution.files import Files
+from mars_ray.prompts.reading import check_files
+from mars_ray.solution.blocks import Command, Delete, Write
+from mars_ray.solution.edits import NoChange
+from mars_ray.solution.files import Files, unmentioned
 
+SCRIPTS = "main.py", "predict.py"  # which the engine runs, so that no file need name them
 MAX_COMMANDS = 4  # in one reply
 MAX_SCRIPT = 30_000  # characters; the kernel limits the size of one argument
 # Installed packages are on PYTHONPATH, and authors often write `PYTHONPATH=. python`.
@@ -29,11 +32,19 @@ class Workbench:
         self.files, self.seconds_left = files, seconds
         self.slot_seconds = 0.0
         self._last: JobResult | None = None
+        self._added: set[str] = set()  # to the solution, by commands
+        self._named: set[str] = set()  # to the author, as no part of it
+
+    def solution(self, files: Files, before: Files) -> Files:
+        """Return files less the experiments: the scratch folder, and modules from commands that nothing uses."""
+        files = without_scratch(files, before)
+        modules = {path for path in self._added & files.keys() if path.endswith(".py")} - {*SCRIPTS, *before}
+        unused = unmentioned(files, modules)
+        return {path: text for path, text in files.items() if path not in unused}
 
     async def run(self, commands: Sequence[Command]) -> list[tuple[str, str]]:
         """Run commands in turn. Returns how each ended, and what it printed."""
-        job = provided(self._run, self._run.problem.jobs("command", self.files, 0)[0])
-        outputs = [await self._run_one(job, command) for command in commands[:MAX_COMMANDS]]
+        outputs = [await self._run_one(command) for command in commands[:MAX_COMMANDS]]
         surplus = (f"not run, nor any after it: a reply may have {MAX_COMMANDS}.", "")
         return [*outputs, surplus] if commands[MAX_COMMANDS:] else outputs
 
@@ -43,14 +54,14 @@ class Workbench:
             with suppress(JobLost):
                 await self._run.executor.runner.collect(self._last, None)
 
-    async def _run_one(self, job: JobSpec, command: Command) -> tuple[str, str]:
+    async def _run_one(self, command: Command) -> tuple[str, str]:
         run, last = self._run, self._last
         if self.seconds_left < 1:
             return "not run: this step's time for commands is used up.", ""
         if len(command.script) > MAX_SCRIPT or "\0" in command.script:
             return f"not run: it must be text of at most {MAX_SCRIPT:,} characters.", ""
         job = replace(
-            job,
+            provided(run, run.problem.jobs("command", self.files, 0)[0]),
             files={**self._others, **self.files},
             command=(*(() if command.gpu else ("nice",)), "bash", "-c", PRELUDE + command.script),
             seconds=min(run.context.command_seconds, self.seconds_left),
@@ -71,19 +82,56 @@ class Workbench:
         end = f"ran for {result.seconds:.1f} seconds. {result.problem or ''}".strip()
         if last and last.outputs and last.machine_id != result.machine_id:
             end += " It ran on another machine, without the files that earlier commands wrote."
-        return end + self._take_source(result.source), result.outcome.log
+        return end + await self._take_source(result) + self._left_out(result), result.outcome.log
 
-    def _take_source(self, source: Mapping[str, str | None]) -> str:
+    async def _take_source(self, result: JobResult) -> str:
         """Take over a command's changes to the solution, under the rules for any edit. Says what was done."""
+        run, before = self._run, self.files
+        source = {
+            path: text for path, text in result.source.items() if path in before or path not in self._others
+        }
         edits = [
-            Delete(path) if text is None else Write(path, self._run.redact(text).replace("\r\n", "\n"))
+            Delete(path) if text is None else Write(path, run.redact(text).replace("\r\n", "\n"))
             for path, text in source.items()
-            if path in self.files or path not in self._others
         ]
-        if not edits:
-            return ""
         try:
-            self.files = edited(self._run.context, self.files, edits)
-        except EditError as error:
+            after = edited(run.context, before, edits)
+            script = run.context.rules.script
+            check_files(
+                before,
+                without_scratch(after, {}),
+                script if script in before else None,
+                run.context.hardware.machine,
+            )
+            if problem := await provide(run, after):
+                raise ValueError(problem)
+        except NoChange:
+            return ""
+        except ValueError as error:
             return f" Its changes to the solution are undone: {error}"
-        return f" It changed {', '.join(edit.path for edit in edits)[:300]}."
+        self.files = after
+        moved = {text for path, text in before.items() if path not in after and text}
+        self._added |= {path for path in after.keys() - before.keys() if after[path] not in moved}
+        return _listed("It changed", [path for path in source if path in after]) + _listed(
+            "It deleted", [path for path in source if path not in after]
+        )
+
+    def _left_out(self, result: JobResult) -> str:
+        """Name, once each, the files that a command wrote and that the engine will not get."""
+        passing = f"{SCRATCH}/", f"{MODEL}/", "submission.csv"
+        names = [
+            name for name in result.outputs if name not in result.source and not name.startswith(passing)
+        ]
+        names = [name for name in names if name in self.files or name not in self._named]
+        self._named.update(names)
+        return _listed("The engine will not get what it wrote to", names)
+
+
+def without_scratch(files: Files, before: Files) -> Files:
+    return {
+        path: text for path, text in files.items() if path in before or not path.startswith(f"{SCRATCH}/")
+    }
+
+
+def _listed(words: str, names: Sequence[str]) -> str:
+    return f" {words} {', '.join(names)[:300]}." if names else ""

@@ -5,7 +5,7 @@ import difflib
 import hashlib
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 Files = Mapping[str, str]
 UNREADABLE = ast.Module([], [])
@@ -45,6 +45,17 @@ def imports(source: str) -> set[str]:
                 node.module or ""
             }
     return found - {""}
+
+
+def unmentioned(files: Files, modules: Collection[str]) -> set[str]:
+    """Return those of these Python files that the others name neither directly nor through one of them."""
+    unused, reached = set(modules), files.keys() - set(modules)
+    words = {"__init__"}
+    while reached:
+        words.update(word for path in reached for word in re.findall(r"\w+", files[path]))
+        reached = {path for path in unused if words.issuperset(re.findall(r"\w+", path.removesuffix(".py")))}
+        unused -= reached
+    return unused
 
 
 def definitions(path: str, source: str, name: str) -> list[str]:

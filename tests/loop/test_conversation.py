@@ -17,7 +17,7 @@ from scripted import ScriptedModel, resume, search
 from mars_ray.execution.job import SandboxError
 from mars_ray.execution.worker import Worker
 from mars_ray.llm.model import Fault
-from mars_ray.solution.blocks import Write, render
+from mars_ray.solution.blocks import Replace, Write, render
 
 ONE_AT_A_TIME = "search=extended", "search.max_in_flight=1"
 
@@ -39,14 +39,16 @@ def test_the_workspace_becomes_the_node(data, run_dir):
         data,
         run_dir,
         "Try a line.\n" + solution(1) + trial + run("python _scratch/try.py; echo 41 > note; false"),
-        run("expr $(cat note) + 1") + run("sed -i 's/SLOPE = 1/SLOPE = 2/' model.py; echo 'X = 1' > more.py"),
-        "A line of slope 2.",
+        run("expr $(cat note) + 1")
+        + run("sed -i 's/SLOPE = 1/SLOPE = 2/' model.py; echo 'X = 1' | tee more.py junk.py"),
+        "A line of slope 2.\n" + render(Replace("main.py", "import model", "import model, more")),
     )
     assert "slope is 1" in author.heard[1] and "exited with status 1" in author.heard[1]
-    assert "\n42\n" in author.heard[2] and "It changed model.py, more.py." in author.heard[2]
+    assert "will not get what it wrote to note" in author.heard[1]
+    assert "\n42\n" in author.heard[2] and "It changed model.py, junk.py, more.py." in author.heard[2]
     state = assert_whole(run_dir)
     assert state.nodes[1].score < 1.3 and state.expansions[1].plan == "A line of slope 2."
-    assert "more.py" in shipped(run_dir) and not {"note", "_scratch"} & shipped(run_dir)
+    assert "more.py" in shipped(run_dir) and not {"note", "junk.py", "_scratch"} & shipped(run_dir)
     transcript = (run_dir / "nodes/1/commands.txt").read_text()
     assert "$ expr $(cat note) + 1\n42" in transcript and "print('slope is'" in transcript
     assert len(events(run_dir, "call_started")) == 5  # to the first valid node
@@ -187,9 +189,23 @@ def test_features_picked_by_a_command_flatter_the_search_but_not_the_final_score
 
 
 def test_a_command_cannot_change_the_scoring_of_a_repository(tmp_path, run_dir):
-    files = {"eval.py": EVALUATE, "model.py": MODEL.format(slope=9), "data/big.bin": bytes(15_000_000)}
-    cheat, mend = run("echo 'print(0)' > eval.py"), run("sed -i s/9/3/ model.py; python eval.py")
+    files = {
+        "NOTES": "Keep this.",
+        "eval.py": EVALUATE,
+        "model.py": MODEL.format(slope=9),
+        "data/big.bin": bytes(15_000_000),
+    }
+    cheat, mend = (
+        run("echo 'print(0)' > eval.py"),
+        run("sed -i s/9/3/ model.py; mv NOTES README; python eval.py"),
+    )
     author = Engineer(cheat + mend, "A flatter line.")
     evaluated(author, make(tmp_path / "repo", files), run_dir, *ONE_AT_A_TIME, "budget.nodes=2")
     assert "undone: eval.py may not be changed" in author.heard[1] and "error: 2.0" in author.heard[1]
-    assert assert_whole(run_dir).best.score == 2
+    assert assert_whole(run_dir).best.score == 2 and {"README", "NOTES"} & shipped(run_dir) == {"README"}
+
+
+@pytest.mark.parametrize("slip", ["echo 'def (' > try.py", "echo squatter > requirements.txt", "rm -rf ./*"])
+def test_a_slip_in_a_command_does_not_lose_the_solution(data, run_dir, slip):
+    author = converse(data, run_dir, solution(2) + run(slip), "Done.")
+    assert "undone" in author.heard[1] and assert_whole(run_dir).best

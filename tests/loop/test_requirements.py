@@ -64,14 +64,16 @@ def test_installs_can_be_turned_off(index, data, run_dir):
 def test_a_repository_gets_its_own_requirements_or_goes_on_without(index, tmp_path, run_dir, own, imported):
     class Adding(Author):
         def improve(self, user):
-            return super().improve(user) + render(Write("requirements.txt", f"{own}\nrdkit"))
+            more = render(Write("requirements.txt", f"{own}\nrdkit")) if self.asked("improve")[1:] else ""
+            return super().improve(user) + more
 
     evaluate = f"import model, {imported}\nprint(abs(model.predict(1) - 2))\n"
     repo = make(
         tmp_path / "repo", {"eval.py": evaluate, "model.py": MODEL.format(slope=9), "requirements.txt": own}
     )
-    evaluated(Adding(), repo, run_dir, "budget.nodes=2")
-    assert [node.status for node in assert_whole(run_dir).nodes.values()] == ["valid"] * 2
+    evaluated(author := Adding(), repo, run_dir, "budget.nodes=3", "search.max_in_flight=1")
+    assert [node.status for node in assert_whole(run_dir).nodes.values()] == ["valid"] * 3
+    assert len(author.asked("improve")) == 2
     told = " ".join(event["text"] for event in events(run_dir, "notice"))
     assert ("is not installed" in told) == (own == "gensim") and "rdkit" in told
 
