@@ -86,6 +86,8 @@ def write_task(folder, rows=200):
 
 
 def role_of(user):
+    if "Improve this solution" in user:  # in a conversation
+        return "improve"
     return next(role for role, words in ROLES.items() if words in user)
 
 
@@ -127,6 +129,9 @@ class Author:
 
     def families(self, user):
         return json.dumps({"families": ["lines", "steeper lines", "flatter lines"]})
+
+    def draft(self, user):
+        return self.idea(user) + self.main(user)
 
     def idea(self, user):
         return f"Fit line number {next(self._numbers)} through the origin.\n" + self.cite(user)

@@ -131,7 +131,7 @@ def test_the_patch_applies_in_a_subfolder_of_a_git_repository_and_links_stay_lin
 def test_a_models_txt_of_the_users_own_names_no_hugging_face_model(tmp_path, run_dir, monkeypatch, own):
     class Pretrained(Author):
         def __call__(self, system, user):
-            name = re.search(r"in a file `(.*)`", system)
+            name = re.search(r"their ids in a file `(.*?)`", system)
             return super().__call__(system, user) + (render(Write(name[1], "owner/model")) if name else "")
 
     fetched = set()
@@ -146,7 +146,7 @@ def test_a_models_txt_of_the_users_own_names_no_hugging_face_model(tmp_path, run
 def test_only_problem_asks_which_kind_of_problem_there_is():
     """settings.py validates task.evaluate, and config.py and cli.py name it. Imports are held by import-linter."""
     package = Path(api.__file__).parent
-    asking = re.compile(r"(task|facts|settings)\.(evaluate|command|repo\b|layout is|data\b)")
+    asking = re.compile(r"\b_?(task|facts|settings)\.(evaluate|command|repo\b|layout is|data\b)")
     folders = ("loop", "operators", "cluster", "store", "search", "execution", "prompts", "llm")
     paths = [
         path for name in folders for kind in ("py", "j2") for path in (package / name).rglob(f"*.{kind}")
