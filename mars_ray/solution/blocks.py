@@ -11,6 +11,7 @@ so fences around it or inside it do no harm.
 """
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 OPEN = re.compile(r"(\s*)<{5,9} ?(FILE|EDIT|DELETE):? +(\S.*)")
@@ -79,12 +80,7 @@ def split_commands(reply: str) -> tuple[str, list[Command]]:
             rest.append(line)
             continue
         body = [opened[1] + opened[3]] if opened[3] else []
-        for line in lines:
-            if CLOSE.fullmatch(line) or OPEN.fullmatch(line) or RUN.fullmatch(line):
-                break
-            body.append(line)
-        if not CLOSE.fullmatch(line):
-            raise EditError("A RUN block has no `>>>>>>> END` line.")
+        body += _body(lines, "A RUN block", [OPEN, RUN])
         commands.append(Command(_text("", _dedent(body, opened[1])), bool(opened[2])))
     return "\n".join(rest), commands
 
@@ -107,15 +103,21 @@ def parse(reply: str) -> tuple[str, list[Edit]]:
         if kind == "DELETE":
             edits.append(Delete(path))
             continue
-        body: list[str] = []
-        for line in lines:
-            if CLOSE.fullmatch(line) or OPEN.fullmatch(line):
-                break
-            body.append(line)
-        if not CLOSE.fullmatch(line):
-            raise EditError(f"The block for {path} has no `>>>>>>> END` line.")
+        body = _body(lines, f"The block for {path}", [OPEN])
         edits.append((_write if kind == "FILE" else _replacement)(path, _dedent(body, indent)))
     return "\n".join(prose).strip(), edits
+
+
+def _body(lines: Iterator[str], name: str, openers: Sequence[re.Pattern[str]]) -> list[str]:
+    """Read a block's lines up to its END, which must come before another block opens."""
+    body: list[str] = []
+    for line in lines:
+        if CLOSE.fullmatch(line):
+            return body
+        if any(opener.fullmatch(line) for opener in openers):
+            break
+        body.append(line)
+    raise EditError(f"{name} has no `>>>>>>> END` line.")
 
 
 def _write(path: str, body: list[str]) -> Write:
