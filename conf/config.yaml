@@ -117,7 +117,7 @@ execution:
   scratch: null           # for views and running solutions; null is the temporary folder
 
 ending:
-  blend: 4                # nodes that may be blended; 1 is none
+  blend: 4                # the most nodes in a blend; 1 is none
   rerun: true             # rerun the answer on all the labelled data
 
 hydra:

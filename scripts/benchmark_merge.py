@@ -86,7 +86,7 @@ def load_step(root: Path, step: str) -> Callable[[], object]:
         submission = (root / "search-0.csv").read_bytes()
         return lambda: task.score([submission])
     if step == "blend-4":
-        return lambda: task.blend({node: root / f"{node}.parquet" for node in WEIGHTS}, out)
+        return lambda: task.blend({node: root / f"{node}.parquet" for node in WEIGHTS}, bool, out)
     return lambda: task.finish(reruns, {0: 1} if step == "finish-1" else WEIGHTS, root / "reference.csv", out)
 
 

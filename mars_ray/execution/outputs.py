@@ -5,7 +5,7 @@ import shutil
 import stat
 import time
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path, PurePosixPath
 
@@ -104,3 +104,12 @@ def _unchanged(folder: Path, name: str, found: os.stat_result, job: Job) -> bool
         return False
     content = given.encode() if isinstance(given, str) else given
     return len(content) == found.st_size and read_output(folder, name, found.st_size) == content
+
+
+def clear_of(files: Iterable[str], names: Iterable[str]) -> list[str]:
+    """Return the names that can stand beside these files: none is one of them, a folder of one, or under one."""
+    own = set(map(PurePosixPath, files))
+    taken = own | {parent for path in own for parent in path.parents}
+    return [
+        name for name in names if (path := PurePosixPath(name)) not in taken and own.isdisjoint(path.parents)
+    ]

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from mars_ray.execution.job import Job
-from mars_ray.execution.outputs import read_output
+from mars_ray.execution.outputs import clear_of, read_output
 from mars_ray.execution.runner import SCRATCH, JobResult, Shell
 from mars_ray.solution.edits import MAX_CHARACTERS
 from mars_ray.solution.files import Files
@@ -21,10 +21,8 @@ def carry_over(previous: JobResult, job: Job, folder: Path) -> None:
     """
     if previous.folder is None or not previous.folder.is_dir():
         return
-    own = {PurePosixPath(name) for name in (*job.files, *job.links, *job.symlinks)}
-    taken = own | {parent for path in own for parent in path.parents}
-    for path in map(PurePosixPath, previous.outputs):
-        if path not in taken and own.isdisjoint(path.parents) and str(path) not in previous.source:
+    for path in clear_of([*job.files, *job.links, *job.symlinks], previous.outputs):
+        if path not in previous.source:
             with suppress(OSError):  # such as a path that is too long, or a folder made read-only
                 (folder / path).parent.mkdir(parents=True, exist_ok=True)
                 (previous.folder / path).rename(folder / path)

@@ -14,7 +14,7 @@ from queue import Empty, SimpleQueue
 from mars_ray.errors import InputError
 from mars_ray.execution import hub
 from mars_ray.execution.job import Job, Machine, Outcome, Progress
-from mars_ray.execution.outputs import list_outputs, read_output, remove
+from mars_ray.execution.outputs import clear_of, list_outputs, read_output, remove
 from mars_ray.execution.probe import probe
 from mars_ray.execution.runner import MODEL, Fetch, Input, JobResult, JobSpec, Step
 from mars_ray.execution.shell import carry_over, changed_source
@@ -233,11 +233,9 @@ def _tampering(folder: Path, job: Job, protected: Sequence[str]) -> str | None:
 
 def _outputs(folder: Path, job: Job, spec: JobSpec) -> dict[str, int]:
     """Return the size of each file that a job wrote, less any that would stand in the way of its code in best/."""
-    code = {PurePosixPath(name) for name in spec.files}
-    taken = code | {parent for path in code for parent in path.parents}
-    paths = {PurePosixPath(name): size for name, size in list_outputs(folder, job).items()}
+    sizes = list_outputs(folder, job)
     return {
-        str(path): size
-        for path, size in paths.items()
-        if path not in taken and code.isdisjoint(path.parents) and path.parts[0] not in spec.reserved
+        name: sizes[name]
+        for name in clear_of(spec.files, sizes)
+        if name.partition("/")[0] not in spec.reserved
     }

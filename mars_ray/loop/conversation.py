@@ -86,7 +86,7 @@ class Conversation:
         leaders = await run.tree(TreeActor.leaders)
         for leader in leaders:
             if (code := await run.tree(TreeActor.files, leader)) != files:
-                listed.append((folder := f"{SCRATCH}/node_{leader.id}", leader.score or 0))
+                listed.append((folder := f"{SCRATCH}/node_{leader.id}", leader.score or 0, leader.plan))
                 others |= {f"{folder}/{path}": text for path, text in code.items()}
         replies = run.settings.search.turns if leaders else min(run.settings.search.turns, FIRST_TURNS)
         seconds = min(seconds, STEP_COMMANDS * run.context.command_seconds)

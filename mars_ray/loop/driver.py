@@ -178,6 +178,7 @@ class Driver:
             variables=list(execution.env or ()),
             command_seconds=min(settings.search.command_time, settings.budget.node_seconds)
             * (settings.search.turns > 1),
+            blend=settings.ending.blend if facts.withholds_rows else 1,
         )
         return Run(settings, folder, problem, context, tree, asker, executor, self._publisher, self._redact)
 

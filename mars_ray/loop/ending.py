@@ -1,10 +1,10 @@
-"""The ending: blend the leading nodes where that wins, rerun the answer on all the labelled data, and assess it."""
+"""The ending: blend nodes where that wins, rerun the answer on all the labelled data, and assess it."""
 
 import asyncio
 import heapq
 import math
 import traceback
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -57,12 +57,18 @@ def _member(run: Run, node: Node, weight: float, files: Files) -> Member:
 
 
 def _affordable(run: Run, leaders: list[Node], seconds: float) -> list[Node]:
-    """Return the best node, and as many of the others as fit in this time or add little to its own."""
-    members, limit = leaders[:1], max(seconds, 1.05 * _seconds(run, leaders[:1]))
+    """Return the best node, and as many of the others as fit beside it."""
+    members = leaders[:1]
     for node in leaders[1:]:
-        if _seconds(run, [*members, node]) <= limit and _may_blend(run, [*members, node]):
-            members.append(node)
+        members += [node] * _fits(run, [*members, node], seconds)
     return members
+
+
+def _fits(run: Run, members: list[Node], seconds: float) -> bool:
+    """Whether a blend may be shipped, and its ending fits in this time or adds little to its first member's."""
+    if len(members) > run.settings.ending.blend or not _may_blend(run, members):
+        return False
+    return _seconds(run, members) <= max(seconds, 1.05 * _seconds(run, members[:1]))
 
 
 def _may_blend(run: Run, members: list[Node]) -> bool:
@@ -86,12 +92,16 @@ async def end(run: Run, deadline: float) -> None:
     standing = run.publisher.standing
     assert standing is not None
     answer, stage = standing, run.folder.new_stage()
-    reference = run.folder.submission
+    reference, reruns = run.folder.submission, bool(run.settings.ending.rerun and run.problem.rerun_factor)
     with _survived(run, "Blending failed, so the answer stands."):
-        predictions = {
-            node.id: run.folder.predictions(node.id) for node in _affordable(run, leaders, deadline - now())
-        }
-        if blend := await run.blocking(run.problem.blend, predictions, stage):
+        # Only leaders have their trained files, and only a rerun can make the others'.
+        nodes = {node.id: node for node in (await run.tree(TreeActor.ranked) if reruns else leaders)}
+        predictions, seconds = {id: run.folder.predictions(id) for id in nodes}, deadline - now()
+
+        def fits(ids: Collection[int]) -> bool:
+            return _fits(run, [nodes[id] for id in ids], seconds)
+
+        if blend := await run.blocking(run.problem.blend, predictions, fits, stage):
             blended = Answered(
                 source="blend",
                 weights=blend.weights,
@@ -106,9 +116,8 @@ async def end(run: Run, deadline: float) -> None:
                 else:
                     await run.publisher.offer(blended, stage)
                 answer = blended
-    needs_rerun = bool(run.settings.ending.rerun and run.problem.rerun_factor and not answer.rerun)
     async with Group() as group:
-        if needs_rerun:  # the slots that it leaves free assess what it is about to make
+        if reruns and not answer.rerun:  # the slots that it leaves free assess what it is about to make
             group.start(assessing := asyncio.ensure_future(_assess(run, answer, True, deadline, after=0.05)))
             with _survived(run, "The rerun on all the labelled data failed, so the earlier answer stands."):
                 async with _until(deadline):

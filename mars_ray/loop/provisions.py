@@ -19,9 +19,13 @@ def provided(run: Run, job: JobSpec) -> JobSpec:
 async def provide(run: Run, files: Files) -> str | None:
     """Get the models and the packages that these files name. Returns why that cannot be done."""
     given = run.problem.given
+    if (lists := tuple(map(files.get, (REQUIREMENTS, *run.context.rules.model_lists)))) in run.provided:
+        return None
     # The user's own requirements were tried for the first node, and the run goes on without any that failed.
     is_own = given is not None and files.get(REQUIREMENTS) == given.files.get(REQUIREMENTS)
-    return await fetch_models(run, files) or (None if is_own else await install(run, files))
+    if not (problem := await fetch_models(run, files) or (None if is_own else await install(run, files))):
+        run.provided.add(lists)
+    return problem
 
 
 async def fetch_models(run: Run, files: Files) -> str | None:

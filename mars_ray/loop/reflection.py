@@ -130,9 +130,8 @@ class Reflection:
                 return  # the first valid node: with nothing to compare, no part of it can be credited
             parent = best if study.parent == study.best else against(study.parent, event.parent_interval)
         held = await self._run.tree(TreeActor.lessons, "solution")
-        request = LearnFromSolution(
-            self._task, result, files, best, parent, held, self._run.settings.memory.revise
-        )
+        may_correct, has_account = self._run.settings.memory.revise, bool(self._run.context.command_seconds)
+        request = LearnFromSolution(self._task, result, files, best, parent, held, may_correct, has_account)
         lesson = await self._run.asker.ask(request, reading.record(SolutionLesson))
         if lesson.rule:
             text = f"Change: {gist(lesson.change)} Effect: {gist(lesson.effect)} Rule: {gist(lesson.rule)}"

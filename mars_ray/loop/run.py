@@ -1,7 +1,7 @@
 """What the parts of the loop share during one run."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mars_ray.loop.asking import Asker
 from mars_ray.loop.backend import TreeHandle
@@ -31,6 +31,7 @@ class Run:
     redact: Redactor
     operator: Callable[[str], Operator] = load_operator
     blocking: Blocking = in_thread
+    provided: set[tuple[str | None, ...]] = field(default_factory=set)  # lists of packages and models
 
     def record(self, event: e.AnyEvent) -> Awaitable[None]:
         return self.tree(TreeActor.record, event)

@@ -164,6 +164,9 @@ class TreeActor:
     def leaders(self) -> list[Node]:
         return self.state.leaders
 
+    def ranked(self) -> list[Node]:
+        return self.state.ranked(node for node in self.state.nodes.values() if node.score is not None)
+
     def study(self, node_id: int) -> Study:
         """Gather what reflection needs to know of a node."""
         state, node = self.state, self.state.nodes[node_id]

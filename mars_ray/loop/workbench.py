@@ -15,7 +15,6 @@ from mars_ray.solution.blocks import Command, Delete, Write
 from mars_ray.solution.edits import NoChange
 from mars_ray.solution.files import Files, unmentioned
 
-SCRIPTS = "main.py", "predict.py"  # which the engine runs, so that no file need name them
 MAX_COMMANDS = 4  # in one reply
 MAX_SCRIPT = 30_000  # characters; the kernel limits the size of one argument
 # Installed packages are on PYTHONPATH, and authors often write `PYTHONPATH=. python`.
@@ -38,8 +37,8 @@ class Workbench:
     def solution(self, files: Files, before: Files) -> Files:
         """Return files less the experiments: the scratch folder, and modules from commands that nothing uses."""
         files = without_scratch(files, before)
-        modules = {path for path in self._added & files.keys() if path.endswith(".py")} - {*SCRIPTS, *before}
-        unused = unmentioned(files, modules)
+        modules = {path for path in self._added & files.keys() if path.endswith(".py")}
+        unused = unmentioned(files, modules - {*self._run.context.rules.entry_points, *before})
         return {path: text for path, text in files.items() if path not in unused}
 
     async def run(self, commands: Sequence[Command]) -> list[tuple[str, str]]:

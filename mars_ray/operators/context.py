@@ -25,6 +25,7 @@ class Context:
     readable: Sequence[str] = ()  # execution.read
     variables: Sequence[str] = ()  # the names in execution.env
     command_seconds: float = 0  # the limit on one command of an author's; 0 where there are none
+    blend: int = 1  # the most nodes that the ending may blend
     analysis: str = ""  # what the exploration script printed
 
 

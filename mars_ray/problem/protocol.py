@@ -1,6 +1,6 @@
 """The problem protocol: which jobs measure a solution, what they scored, and what the final answer is."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
@@ -16,6 +16,7 @@ from mars_ray.solution.files import Files
 # command: an author's own, which replaces the job's.
 Purpose = Literal["solution", "check", "trial", "explore", "command", "repeat", "rerun", "final"]
 RunJob = Callable[[JobSpec], Awaitable[JobResult]]  # in a slot. Raises Invalid unless it ends well.
+Fits = Callable[[Collection[int]], bool]  # whether these nodes may be shipped together
 
 
 class Invalid(Exception):
@@ -43,6 +44,7 @@ class Rules:
     angles: Sequence[str]  # where concurrent improvements of one node may each look
     families: Sequence[str] = ()  # the themes of drafts. With none, a model analyses the data and lists some.
     locked_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by file
+    entry_points: Sequence[str] = ()  # the files that the engine runs, so that no other need name them
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class Member:
 class Blend:
     weights: dict[int, float]
     score: float  # on all the validation rows, as a node's is
-    held_out_score: float  # on the rows that did not choose the weights
+    held_out_score: float  # of a blend that half of the rows chose, on the others
     rival_score: float  # of the best node, on those same rows
 
 
@@ -114,8 +116,8 @@ class Problem(Protocol):
     def interval(self, new: Path, old: Path) -> tuple[float, float] | None:
         """Return the 95% interval of one node's score minus another's, from their predictions."""
 
-    def blend(self, predictions: Mapping[int, Path], stage: Path) -> Blend | None:
-        """Return a blend that beats the first of these nodes, if any does, and put its submission in `stage`."""
+    def blend(self, predictions: Mapping[int, Path], fits: Fits, stage: Path) -> Blend | None:
+        """Return a blend of some of these nodes that beats the first, if any, and put its submission in `stage`."""
 
     def merge(
         self, reruns: Mapping[int, Path], weights: Mapping[int, float], reference: Path, stage: Path

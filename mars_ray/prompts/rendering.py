@@ -46,7 +46,7 @@ class Dialogue:
 
     replies: int  # that it may take
     seconds: float  # for all its commands
-    others: Sequence[tuple[str, float]]  # the folder and the score of each other leading node
+    others: Sequence[tuple[str, float, str]]  # the folder, the score and the plan of each other leading node
     turns: Sequence[Turn] = ()
 
 

@@ -187,7 +187,7 @@ def submission(state: State) -> str | None:
     rerun = ", rerun on all labelled data" if "rerun" in answer.source else ""
     scored = answer.blend_score is not None
     check = (
-        f" On the rows that did not choose its weights, the blend scored {text.score(answer.blend_score)}"
+        f" A blend chosen on half of the validation rows scored {text.score(answer.blend_score)} on the rest,"
         f" and the best node {text.score(answer.blend_rival_score)}."
     )
     return f"The answer is {made}{rerun}.{check if scored else ''}"

@@ -218,7 +218,7 @@ class Answered(Event):
     weights: dict[int, float]  # by node, the best first
     score: float  # on the validation rows, before any rerun
     rerun: bool = False  # whether its trained files come from all the labelled data
-    # Of the blend and of the best node, on the rows that did not choose the weights.
+    # Of a blend that half of the validation rows chose, and of the best node, on the other rows.
     blend_score: float | None = None
     blend_rival_score: float | None = None
 

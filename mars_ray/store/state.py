@@ -1,6 +1,7 @@
 """The state of a run: the replay of its journal, and nothing else."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -65,7 +66,7 @@ class State:
         self.nodes: dict[int, Node] = {}
         self.ended_at: dict[int, float] = {}  # by node: the seconds into the run at which its last job ended
         self.bests: list[Node] = []  # each node that set a new best
-        self.leaders: list[Node] = []  # those that the ending may blend, the best first
+        self.leaders: list[Node] = []  # those whose trained files are kept, the best first
         self.executions: dict[str, Execution] = {}
         self.running: dict[str, Execution] = {}
         self.reflections: dict[int, e.Reflected] = {}  # by node
@@ -119,21 +120,25 @@ class State:
         return line[::-1]
 
     def leaders_with(self, node: Node) -> list[Node]:
-        """Return the leaders once this valid node is added. Each branch's best goes before any runner-up.
+        """Return the leaders once this valid node is added.
 
         A node that drops out never comes back, so the present leaders are the only other candidates.
         """
         assert self.task is not None
+        size = self.settings.ending.blend if self.task.withholds_rows else 1
+        return self.ranked([*self.leaders, node])[:size]
+
+    def ranked(self, valid: Iterable[Node]) -> list[Node]:
+        """Return the best node and those that beat the baseline. Each branch's best goes before any runner-up."""
         reward, places = self.tree.reward, Counter[int]()
 
         def place_in_branch(leader: Node) -> int:
             places[branch := self.expansions[leader.expansion].branch] += 1
             return places[branch]
 
-        best, *others = sorted([*self.leaders, node], key=lambda n: (-reward.signed(n.score or 0), n.id))
+        best, *others = sorted(valid, key=lambda n: (-reward.signed(n.score or 0), n.id))
         useful = [other for other in others if reward.signed(other.score or 0) > reward.floor]
-        size = self.settings.ending.blend if self.task.withholds_rows else 1
-        return sorted([best, *useful], key=place_in_branch)[:size]
+        return sorted([best, *useful], key=place_in_branch)
 
     def apply(self, event: e.AnyEvent) -> None:
         if isinstance(event, e.Resumed):

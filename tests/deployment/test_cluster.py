@@ -24,7 +24,10 @@ from harness import (
 )
 from loop.test_repository import BIG, EVALUATE, make
 from model_server import ModelServer
+from package_index import PackageIndex
 from recordings import Layer, write_recordings
+
+from mars_ray.solution.blocks import Write, render
 
 KEY = "sk-test-0123456789abcdef"
 SUBMIT = "submit", "--working-dir", "."
@@ -54,6 +57,8 @@ def cluster():
         cluster.data = with_row_files(write_task(cluster.root / "shared/data"))
         cluster.gate = cluster.root / "gate/open"
         cluster.gate.parent.mkdir()
+        cluster.callback((index := PackageIndex()).close)
+        cluster.env |= index.environment(cluster.root / "cache")
         cluster.start_head(env={"HEAD_KEY": KEY})
         cluster.add_worker()
         yield cluster
@@ -281,12 +286,14 @@ def test_a_job_refuses_what_ray_would_delete_or_show(cluster):
     assert all(message in log for message in mistakes.values()) and log.count("status 2") == len(mistakes)
 
 
-def test_commands_run_on_a_worker_and_only_a_gpu_command_has_a_gpu(cluster):
+def test_commands_and_installs_run_on_a_worker_and_only_a_gpu_command_has_a_gpu(cluster):
     show = 'echo "GPUs [$CUDA_VISIBLE_DEVICES]"'
     commands = command(f"echo 41 > note; {show}") + command("expr $(cat note) + 1") + command(show, gpu=True)
-    run_dir, author = cluster.head_only / "commands", Engineer(commands, solution(2))
+    commands += render(Write("requirements.txt", "rdkit")) + command("python -c 'import rdkit; print(9 * 9)'")
+    needing = solution(2).replace("import model", "import model, rdkit")
+    run_dir, author = cluster.head_only / "commands", Engineer(commands, needing)
     more = "resources=a100", f"resources.address={cluster.address}", "budget.nodes=1", "search.turns=8"
     with ModelServer(author) as server:
         mars_ray(*search(cluster, server, run_dir, *more), env=cluster.env)
-    assert re.search(r"GPUs \[\].*\n42\n.*GPUs \[\d\]", author.heard[1], re.S)
+    assert re.search(r"GPUs \[\].*\n42\n.*GPUs \[\d\].*\n81\n", author.heard[1], re.S)
     assert assert_whole(run_dir).best

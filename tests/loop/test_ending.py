@@ -58,6 +58,12 @@ def test_a_blend_with_no_rerun_has_its_members_trained_files(run, run_dir, gate,
     assert fitted(run_dir) == [138, 138] and ("MemoryError" in notices(run_dir)) == (not more)
 
 
+def test_a_blend_may_take_a_node_that_does_not_lead(run, run_dir):
+    result = run(1.6, 1.55, 1.5, 3.1, more=["ending.blend=2"])
+    assert list(result.submission_nodes) == [1, 4] and 4 not in {n.id for n in assert_whole(run_dir).leaders}
+    assert result.submission_source == "blend_rerun" and fitted(run_dir) == [200, 200] and result.final_score
+
+
 def test_finish_completes_an_ending_that_failed_and_then_changes_nothing(run, run_dir, gate):
     gate.write_text("raise MemoryError")
     run(1.5, 2.4)

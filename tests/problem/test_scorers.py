@@ -25,7 +25,7 @@ def test_a_scorer_script_scores_and_blends(make, attempt, data, tmp_path):
 
     nodes = {third: attempt(task, wrong_in_third(third)).predictions for third in range(3)}
     assert task.interval(nodes[0], nodes[1]) is None
-    assert task.blend(stored(tmp_path, nodes), tmp_path / "blend.csv").score == 0
+    assert task.blend(stored(tmp_path, nodes), bool, tmp_path / "blend.csv").score == 0
 
 
 @pytest.mark.parametrize(

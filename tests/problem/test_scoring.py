@@ -166,10 +166,12 @@ def test_a_blend_is_kept_only_where_it_wins(regression, attempt, tmp_path):
     predictors = {7: noisy(0), 8: noisy(1), 9: noisy(2), 1: noisy(9, 5)}
     nodes = stored(tmp_path, {node: attempt(regression, how).predictions for node, how in predictors.items()})
     out = tmp_path / "blend.csv"
-    assert regression.blend({7: nodes[7], 1: nodes[1]}, out) is None
-    assert regression.blend({7: nodes[7], 8: nodes[7]}, out) is None
+    assert regression.blend({7: nodes[7], 1: nodes[1]}, bool, out) is None
+    assert regression.blend({7: nodes[7], 8: nodes[7]}, bool, out) is None
     assert not out.exists()
-    blend = regression.blend(nodes, out)
+    assert set(regression.blend(nodes, lambda ids: 8 not in ids, out).weights) == {7, 9}
+    assert len(regression.blend(nodes, lambda ids: len(ids) <= 2, out).weights) == 2
+    blend = regression.blend(nodes, bool, out)
     assert set(blend.weights) == {7, 8, 9}
     assert sum(blend.weights.values()) == pytest.approx(1)
     assert blend.held_out_score < 0.8 * blend.rival_score
@@ -181,7 +183,7 @@ def test_a_blend_is_kept_only_where_it_wins(regression, attempt, tmp_path):
 
 def test_labels_are_blended_by_vote(labelling, attempt, tmp_path):
     nodes = stored(tmp_path, {seed: attempt(labelling, sloppy(seed)).predictions for seed in range(5)})
-    blend = labelling.blend(nodes, tmp_path / "blend.csv")
+    blend = labelling.blend(nodes, bool, tmp_path / "blend.csv")
     assert blend.held_out_score > blend.rival_score
     assert set(column(tmp_path / "blend.csv", "y")) == {"a", "b"}
 

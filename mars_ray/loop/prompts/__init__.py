@@ -76,6 +76,7 @@ class LearnFromSolution(Observing):
     parent: Comparison | None  # with the node that it improves, which may be that best
     held: Sequence[Lesson] = ()
     may_correct: bool = False
+    has_account: bool = False  # its author has said what it measured, so little of the code is shown
 
 
 class SolutionLesson(BaseModel, frozen=True):

@@ -19,7 +19,7 @@ from mars_ray.problem.data.task import Task, View
 from mars_ray.problem.data.views.view import PARTS
 from mars_ray.problem.facts import Assessment
 from mars_ray.problem.limits import check_limits, limits, limits_rule
-from mars_ray.problem.protocol import Blend, Given, Invalid, Member, Purpose, Rules, RunJob, Scored
+from mars_ray.problem.protocol import Blend, Fits, Given, Invalid, Member, Purpose, Rules, RunJob, Scored
 from mars_ray.problem.repository.problem import Assets, model_lists
 from mars_ray.problem.repository.snapshot import Repository
 from mars_ray.solution.files import Files
@@ -67,6 +67,7 @@ class DataProblem:
             locked=[*self.facts.protected, *(repository.assets if repository else ()), *RESERVED],
             model_lists=model_lists(repository),
             angles=ANGLES,
+            entry_points=(TRAIN, PREDICT),
         )
         self.given = Given(repository.files, repository.patch_prefix) if repository else None
         self._exporter = Exporter(task, workspace, self.rules.model_lists)
@@ -159,8 +160,8 @@ class DataProblem:
     def interval(self, new: Path, old: Path) -> tuple[float, float] | None:
         return self._task.interval(new.read_bytes(), old.read_bytes())
 
-    def blend(self, predictions: Mapping[int, Path], stage: Path) -> Blend | None:
-        return self._task.blend(predictions, stage / SUBMISSION)
+    def blend(self, predictions: Mapping[int, Path], fits: Fits, stage: Path) -> Blend | None:
+        return self._task.blend(predictions, fits, stage / SUBMISSION)
 
     def merge(
         self, reruns: Mapping[int, Path], weights: Mapping[int, float], reference: Path, stage: Path
@@ -212,7 +213,7 @@ class DataProblem:
         submissions = await asyncio.gather(
             *(asyncio.gather(*(predict(m, view) for view in views)) for m in members)
         )
-        is_own = views is task.search_views or self._search_models(members[0], is_rerun)
+        is_own = views is task.search_views or all(self._search_models(each, is_rerun) for each in members)
         how = "as the search trained it" if is_own else "after a refit without them"
         weights = [member.weight for member in members]
         try:

@@ -4,6 +4,7 @@ import io
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -15,14 +16,14 @@ from mars_ray.execution.runner import Fetch
 from mars_ray.execution.sandbox import Sandbox
 from mars_ray.problem.data.deploy.bundle import Bundle
 from mars_ray.problem.data.read.cells import Array
-from mars_ray.problem.data.score.blend import halves, select_weights
+from mars_ray.problem.data.score.blend import choose_blend
 from mars_ray.problem.data.score.final import FinalSubmission, check_rerun
 from mars_ray.problem.data.score.predictions import from_parquet, to_parquet
 from mars_ray.problem.data.score.scorer import ScorerFailed
 from mars_ray.problem.data.score.submission import BadSubmission, SubmissionFormat
 from mars_ray.problem.data.score.withheld import Withheld
 from mars_ray.problem.facts import TaskFacts
-from mars_ray.problem.protocol import Blend, Scored
+from mars_ray.problem.protocol import Blend, Fits, Scored
 
 MIN_PERFECT_ROWS = 1000  # on fewer, a perfect score may be luck
 
@@ -167,31 +168,25 @@ class Task(ABC):
         gain = self.validation.raw_score(ours) - self.validation.raw_score(theirs)
         return gain - half, gain + half
 
-    def blend(self, candidates: Mapping[int, Path], destination: Path) -> Blend | None:
-        """Blend nodes' predictions.parquet, best first, and write the submission. None unless it beats the best."""
+    def blend(self, candidates: Mapping[int, Path], fits: Fits, destination: Path) -> Blend | None:
+        """Blend some of these predictions.parquet, and write the submission. None unless it beats the first."""
         held = self.validation
         if len(candidates) < 2 or len(held.rows) < 20:
             return None
-        nodes, members = list(candidates), list(map(self.validation_values, candidates.values()))
-        sign = 1 if self.facts.higher_is_better else -1
-        # A process per score is too slow to search with: equal weights, then, judged on all rows.
-        if self.validation.answers:
-            weights, judging = dict.fromkeys(range(len(nodes)), 1 / len(nodes)), np.arange(len(held.rows))
-        else:
-            choosing, judging = halves(held.units, len(held.rows))
-            parts = [member[choosing] for member in members]
-            weights = select_weights(self.form, parts, lambda values: sign * held.raw_score(values, choosing))
-        if len(weights) < 2:
-            return None
-        merged = self.form.merge([members[index] for index in weights], list(weights.values()))
+        nodes = list(candidates)
         try:
-            held_out, rival = (held.score(values[judging], judging) for values in (merged, members[0]))
-            if sign * (held_out - rival) <= 1e-12 * abs(rival):
-                return None
-            score = held_out if self.validation.answers else held.score(merged)
+            found = choose_blend(
+                held,
+                self.facts,
+                len(nodes),
+                lambda index: self.validation_values(candidates[nodes[index]]),
+                lambda indexes: fits([nodes[index] for index in indexes]),
+            )
         except BadSubmission:
             return None
-        chosen = {nodes[index]: weight for index, weight in weights.items()}
+        if found is None:
+            return None
+        chosen = {nodes[index]: weight for index, weight in found.weights.items()}
         if self.facts.has_test:
             submitted = (
                 from_parquet(self.form, candidates[node], len(held.rows), len(self.predicted_rows))
@@ -200,7 +195,7 @@ class Task(ABC):
             merged = self.form.merge(submitted, list(chosen.values()))
             with open(destination, "wb") as file:
                 self.final.write(merged, file)
-        return Blend(chosen, score, held_out, rival)
+        return replace(found, weights=chosen)
 
     def finish(
         self, reruns: Mapping[int, Path], weights: Mapping[int, float], reference: Path, destination: Path

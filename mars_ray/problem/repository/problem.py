@@ -14,7 +14,18 @@ from mars_ray.problem.cache import once
 from mars_ray.problem.facts import Assessment, TaskFacts
 from mars_ray.problem.limits import check_limits, limits_rule
 from mars_ray.problem.noise import is_noisy, mean_interval
-from mars_ray.problem.protocol import Blend, Given, Invalid, Member, Problem, Purpose, Rules, RunJob, Scored
+from mars_ray.problem.protocol import (
+    Blend,
+    Fits,
+    Given,
+    Invalid,
+    Member,
+    Problem,
+    Purpose,
+    Rules,
+    RunJob,
+    Scored,
+)
 from mars_ray.problem.repository.output import Reading, first_reading
 from mars_ray.problem.repository.snapshot import ASSETS, READING, Repository
 from mars_ray.prompts.request import Ask
@@ -122,7 +133,7 @@ class RepositoryProblem:
     def interval(self, new: Path, old: Path) -> tuple[float, float] | None:
         return None
 
-    def blend(self, predictions: Mapping[int, Path], stage: Path) -> Blend | None:
+    def blend(self, predictions: Mapping[int, Path], fits: Fits, stage: Path) -> Blend | None:
         return None
 
     def merge(
