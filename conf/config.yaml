@@ -65,6 +65,7 @@ llm:
     check: null
     main: null
     improve: null
+    merge: null
     debug: null
     findings: null
     solution_lesson: null
@@ -72,9 +73,10 @@ llm:
     review: null
 
 search:
-  rule: uct               # or greedy
+  rule: uct               # or greedy; search=extended has ranked
   w: -0.07                # the exponent of run time in the reward
   c: 0.25                 # exploration
+  virtual_loss: 1         # the visits of reward 0 that an expansion in flight counts as
   n_i: 2                  # improvements of one node
   n_d: 10                 # repairs in one chain
   n_s: 5                  # valid nodes without a new best, before a new draft
@@ -83,6 +85,12 @@ search:
   trial_above: 2m         # solutions expected to run this long are first tried on a sample; null is never
   turns: 1                # replies in one step, which may run commands; search=extended has 8
   command_time: 5m        # for one command, and at most budget.node_time; a step has three times that
+  # search=extended turns the next four on.
+  merge_share: 0          # steps with two parents, for each valid node
+  prune: false            # stop a solution that is clearly behind its parent, or whose progress lines are hopeless
+  parallel_folds: false   # run one solution's folds side by side in free slots
+  tune: false             # tune constants that have a range, in idle slots
+  guess_ranges: false     # and those of your repository, if none has one; llm=offline has true
 
 memory:
   k_m: 30                 # lessons in a prompt; 0 makes none

@@ -180,9 +180,10 @@ class LlmSettings(Section):
 
 
 class SearchSettings(Section):
-    rule: Literal["uct", "greedy"] = "uct"
+    rule: Literal["uct", "ranked", "greedy"] = "uct"
     w: float = Field(-0.07, ge=-1, le=1)
     c: NonNegativeFloat = 0.25
+    virtual_loss: float = Field(1, gt=0)
     n_i: PositiveInt = 2
     n_d: NonNegativeInt = 10
     n_s: PositiveInt = 5
@@ -191,6 +192,11 @@ class SearchSettings(Section):
     trial_above: Duration | None = 120
     turns: int = Field(1, ge=1, le=50)
     command_time: Duration = 300
+    merge_share: float = Field(0, ge=0, le=0.5)
+    prune: bool = False
+    parallel_folds: bool = False
+    tune: bool = False
+    guess_ranges: bool = False
 
 
 class MemorySettings(Section):

@@ -86,6 +86,8 @@ def write_task(folder, rows=200):
 
 
 def role_of(user):
+    if "## A second solution" in user:
+        return "merge"
     if "Improve this solution" in user:  # in a conversation
         return "improve"
     return next(role for role, words in ROLES.items() if words in user)
@@ -152,6 +154,9 @@ class Author:
     def improve(self, user):
         slope = self.slope()
         return f"Set the slope to {slope}.\n" + self.cite(user) + self.set_slope(user, slope)
+
+    def merge(self, user):
+        return self.improve(user)
 
     def debug(self, user):
         return "The slope was not a number.\n" + self.cite(user) + self.set_slope(user, self.slope())

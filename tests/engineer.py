@@ -28,7 +28,7 @@ class Engineer(Author):
         self.replies, self.heard = list(replies), []
 
     def __call__(self, system, user):
-        if role_of(user) not in ("draft", "improve", "debug"):
+        if role_of(user) not in ("draft", "improve", "merge", "debug"):
             return super().__call__(system, user)
         self.heard.append(user)
         reply = self.replies.pop(0) if self.replies[1:] else self.replies[0]

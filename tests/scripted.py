@@ -6,7 +6,7 @@ from mars_ray import api
 from mars_ray.config import settings_from
 from mars_ray.llm.model import Fault, Price, Reply, Usage
 from mars_ray.loop.in_process import InProcess
-from mars_ray.search.policy import MarsPolicy
+from mars_ray.search.policy import ExtendedPolicy
 from mars_ray.threads import in_thread
 
 PRICE = Price(2e-6, 10e-6, 4000)
@@ -31,7 +31,7 @@ class ScriptedModel:
         return Reply(answer, Usage(call.characters // 4, 0, len(answer) // 4))
 
 
-def backend(author=None, policy=MarsPolicy, price=PRICE):
+def backend(author=None, policy=ExtendedPolicy, price=PRICE):
     return InProcess(lambda settings: ScriptedModel(author or Author(), price), policy)
 
 

@@ -6,3 +6,4 @@ llm:
   key_variable: null
 search:
   turns: 1
+  guess_ranges: true

@@ -1,6 +1,14 @@
 # @package _global_
-# The paper's search, with authors that run commands before they submit.
+# Authors that run commands, selection by rank, merges, early stopping and tuning.
 search:
+  rule: ranked
+  c: 0.2
+  virtual_loss: 0.1
+  n_s: 2
   turns: 8
+  merge_share: 0.15
+  prune: true
+  parallel_folds: true
+  tune: true
 memory:
   revise: true

@@ -38,6 +38,8 @@ class Progress:
 
     seconds: float  # since it started
     line: str  # the last line of stdout that is not blank, cut to 300 characters
+    step: str = ""  # likewise, the last that starts with "progress "
+    printed: int = 0  # bytes of output
 
 
 @dataclass(frozen=True)

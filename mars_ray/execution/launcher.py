@@ -1,6 +1,7 @@
 """The caller's end of a supervisor: start a job, collect its output and watch its limits."""
 
 import json
+import math
 import os
 import select
 import socket
@@ -19,6 +20,7 @@ from mars_ray.execution.watchdog import Limit, Log, Watchdog
 
 POLL = 0.1  # seconds; ray.cancel cannot interrupt a longer wait
 PATIENCE = 30  # seconds for a supervisor to start, or for killed processes to go
+GRACE = 60  # seconds for a job to save its work and end, within its time limit
 PROGRESS_LINE = 300  # characters
 # Stands in for the package, so that nothing but the supervisor's own files is imported.
 START = """
@@ -66,6 +68,7 @@ class Launcher:
         watchdog: Watchdog,
         log: Log,
         keep_going: Callable[[Progress], bool] | None,
+        asked_to_end: Callable[[], bool] | None,
     ) -> Outcome:
         with ExitStack() as stack:
             stdout, stderr = self._start(request, stack)
@@ -74,6 +77,7 @@ class Launcher:
                 poll.register(descriptor, select.POLLIN)
             reason: Limit | Literal["stopped"] | None = None  # why the job is being killed
             began = reported = killed = time.monotonic()
+            last_moment = math.inf  # for a job that has been asked to end
             while True:
                 wait = POLL if reason else min(watchdog.wait(), reported + POLL - time.monotonic())
                 events = dict(poll.poll(1000 * max(0.0, wait)))
@@ -92,10 +96,14 @@ class Launcher:
                 reason = watchdog.broken_limit()
                 if not reason and time.monotonic() >= reported + POLL:
                     reported = time.monotonic()
-                    if keep_going and not keep_going(
-                        Progress(reported - began, log.last_line()[:PROGRESS_LINE])
-                    ):
+                    progress = Progress(
+                        reported - began, log.last_line()[:PROGRESS_LINE], log.step, log.printed
+                    )
+                    if (keep_going and not keep_going(progress)) or reported > last_moment:
                         reason = "stopped"
+                    elif asked_to_end and last_moment == math.inf and asked_to_end():
+                        last_moment = reported + GRACE
+                        watchdog.terminate(2 if request["wrapper"] else 0)  # bubblewrap, and its init
                 if reason:
                     killed = time.monotonic()
                     self._channel.sendall(supervisor.STOP)
@@ -113,6 +121,8 @@ class Launcher:
             raise SandboxError(f"the sandbox did not start: {log.text().strip()[-500:]}")
         if end == "exited" and watchdog.disk_left() < 0:
             end = "disk"
+        if end in ("exited", "time") and last_moment < math.inf:
+            end = "stopped"
         started = reply["ended"] - (reply["seconds"] or 0.0)
         return Outcome(
             end, reply["exit_code"], log.text(), log.last_line(), started, reply["ended"], log.stdout()

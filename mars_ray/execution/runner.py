@@ -75,6 +75,7 @@ class JobResult:
     folder: Path | None = None  # on that machine, holding `outputs` until they are collected
     outputs: Sequence[str] = ()
     steps: Sequence["JobResult"] = ()  # of JobSpec.then. `outcome` and `problem` cover them too.
+    saved: bool = False  # it was told to stop, and ended well in time
     model_bytes: int = 0  # that it wrote in model/
     source: Mapping[str, str | None] = field(default_factory=dict)  # that a command changed; None is deleted
 

@@ -61,12 +61,17 @@ class Sandbox:
         )
 
     def execute(
-        self, job: Job, folder: Path, keep_going: Callable[[Progress], bool] | None = None
+        self,
+        job: Job,
+        folder: Path,
+        keep_going: Callable[[Progress], bool] | None = None,
+        asked_to_end: Callable[[], bool] | None = None,
     ) -> Outcome:
         """Run the job in `folder`, which is created and left for the caller. No process outlives the call.
 
         `keep_going` is called about ten times a second, and stops the job by returning False. No limit on
-        memory or disk is checked during that call, so it must be quick.
+        memory or disk is checked during that call, so it must be quick. Once `asked_to_end` is true,
+        the job gets SIGTERM and some time to save its work.
         """
         folder = folder.resolve()
         job = replace(job, memory=job.memory or self.settings.memory)
@@ -76,7 +81,9 @@ class Sandbox:
                 launcher = self._launcher()
                 watchdog = Watchdog(launcher.pid, folder, job.memory, job.disk or self.settings.disk)
                 try:
-                    outcome = launcher.run(request, watchdog, Log(self.settings.log), keep_going)
+                    outcome = launcher.run(
+                        request, watchdog, Log(self.settings.log), keep_going, asked_to_end
+                    )
                 except BaseException:
                     launcher.close()
                     raise

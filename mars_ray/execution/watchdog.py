@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ GROWTH = 4e9  # bytes a second: about as fast as a process can touch new memory 
 SHORTEST, LONGEST = 0.02, 0.5  # seconds between two measurements
 FULL = 1 << 20  # a disk with less than this free is full
 LINE = 1 << 16  # bytes kept of stdout
+STEP = re.compile(rb"^(progress [^\n]{,300})\n", re.MULTILINE)
 
 Limit = Literal["memory", "disk"]
 
@@ -28,6 +30,12 @@ class Watchdog:
         self.tree: list[int] = []  # the job's processes when last seen
         limits: list[Limit] = ["memory", "disk"] if memory else ["disk"]
         self._due = dict.fromkeys(limits, time.monotonic() + SHORTEST)
+
+    def terminate(self, wrappers: int) -> None:
+        """Send SIGTERM to the job's first process, which is below so many of the sandbox's own."""
+        for pid in processes.descendants(self.supervisor)[wrappers:][:1]:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGTERM)
 
     def wait(self) -> float:
         return max(0.0, min(self._due.values()) - time.monotonic())
@@ -93,9 +101,11 @@ class Log:
     def __init__(self, limit: int) -> None:
         self._half = limit // 2
         self._head, self._tail, self._stdout = bytearray(), bytearray(), b""
-        self._cut = 0
+        self._cut = self.printed = 0
+        self.step = ""  # the last progress line
 
     def add(self, data: bytes, is_stdout: bool) -> None:
+        self.printed += len(data)
         room = self._half - len(self._head)
         self._head += data[:room]
         self._tail += data[room:]
@@ -104,6 +114,8 @@ class Log:
         del self._tail[:excess]
         if is_stdout:
             recent = self._stdout + data
+            if steps := STEP.findall(recent, max(0, len(self._stdout) - 400)):
+                self.step = steps[-1].decode(errors="replace")
             end = len(recent.rstrip())
             self._stdout = recent[max(0, end - LINE) : end] + recent[end:][-LINE:]
 

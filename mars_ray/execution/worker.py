@@ -81,11 +81,15 @@ class Worker:
         share: Share,
         gpu_ids: tuple[str, ...],
         should_stop: Callable[[], bool],
+        cancelled: threading.Event | None = None,
     ) -> Iterator[Progress | JobResult]:
-        """Run a job, yielding its progress and then its result. Closing the iterator kills it."""
+        """Run a job, yielding its progress and then its result. Closing the iterator kills it, as does `cancelled`.
+
+        One that `should_stop` gets time to save its work.
+        """
 
         def start(
-            spec: JobSpec, model: Path | None, folder: Path, used: float
+            spec: JobSpec, model: Path | None, folder: Path, used: float, should_stop: Callable[[], bool]
         ) -> Generator[Progress, None, JobResult]:
             job = Job(spec.files, spec.command, spec.seconds - used, _model_links(model, spec.files))
             job = replace(job, threads=share.threads, memory=share.memory, gpu_ids=gpu_ids)
@@ -100,12 +104,14 @@ class Worker:
                 job = replace(job, memory=share.memory // 2)
             if spec.shell and spec.shell.after:
                 carry_over(spec.shell.after, job, folder)
-            return self._result(spec, job, folder, (yield from self._execute(job, folder, should_stop)))
+            return self._result(
+                spec, job, folder, (yield from self._execute(job, folder, should_stop, cancelled))
+            )
 
         folder, later = (self._scratch / "jobs" / secrets.token_hex(8) for _ in range(2))
         is_kept = False
         try:
-            result = yield from start(spec, spec.model and self._fetch(spec.model), folder, 0)
+            result = yield from start(spec, spec.model and self._fetch(spec.model), folder, 0, should_stop)
             model = folder / MODEL if any(name.startswith(f"{MODEL}/") for name in result.outputs) else None
             for step in spec.then:
                 if result.problem:
@@ -113,7 +119,8 @@ class Worker:
                 own = replace(
                     spec, command=step.command, inputs=step.inputs, returns=step.returns, keep=False, then=()
                 )
-                result = _followed(result, step, (yield from start(own, model, later, result.seconds)))
+                stops = (lambda: False) if result.saved else should_stop
+                result = _followed(result, step, (yield from start(own, model, later, result.seconds, stops)))
                 remove(later)
             may_keep = not result.problem or result.outcome.end == "stopped"
             if spec.shell:  # what filled the disk would have every later command killed
@@ -125,7 +132,7 @@ class Worker:
         yield replace(result, folder=folder) if is_kept else replace(result, outputs=[])
 
     def _execute(
-        self, job: Job, folder: Path, should_stop: Callable[[], bool]
+        self, job: Job, folder: Path, should_stop: Callable[[], bool], cancelled: threading.Event | None
     ) -> Generator[Progress, None, Outcome]:
         """Run the sandbox in a thread, so that its limits are watched while a report is on its way."""
         updates: SimpleQueue[Progress | Future[Outcome]] = SimpleQueue()
@@ -136,11 +143,13 @@ class Worker:
             if progress.seconds >= due:
                 due = progress.seconds + min(max(SHORTEST_PAUSE, progress.seconds / 10), LONGEST_PAUSE)
                 updates.put(progress)
-            return not (abandoned.is_set() or should_stop())
+            return not (abandoned.is_set() or (cancelled and cancelled.is_set()))
 
         with ThreadPoolExecutor(1) as thread:
             try:
-                thread.submit(self._sandbox.execute, job, folder, keep_going).add_done_callback(updates.put)
+                thread.submit(self._sandbox.execute, job, folder, keep_going, should_stop).add_done_callback(
+                    updates.put
+                )
                 while True:
                     try:
                         update = updates.get(timeout=0.1)  # ray.cancel cannot interrupt a longer wait
@@ -154,14 +163,16 @@ class Worker:
         return update.result()
 
     def _result(self, spec: JobSpec, job: Job, folder: Path, outcome: Outcome) -> JobResult:
-        problem, returned = self._failure(outcome, spec.seconds), b""
+        outputs = _outputs(folder, job, spec) if spec.keep or spec.then else {}
+        model_bytes = sum(size for name, size in outputs.items() if name.startswith(f"{MODEL}/"))
+        saved = outcome.end == "stopped" and not outcome.exit_code and bool(spec.then and model_bytes)
+        problem, returned = None if saved else self._failure(outcome, spec.seconds), b""
         if not problem and spec.returns:
             try:
                 returned = _required(folder, spec.returns)
             except ValueError as error:
                 problem = str(error)
         problem = problem or _tampering(folder, job, spec.protected)
-        outputs = _outputs(folder, job, spec) if spec.keep or spec.then else {}
         return JobResult(
             outcome=outcome,
             problem=problem,
@@ -169,7 +180,8 @@ class Worker:
             machine=socket.gethostname(),
             gpu_ids=job.gpu_ids,
             outputs=list(outputs),
-            model_bytes=sum(size for name, size in outputs.items() if name.startswith(f"{MODEL}/")),
+            saved=saved,
+            model_bytes=model_bytes,
             source=changed_source(folder, spec.files, spec.shell, outputs) if spec.shell else {},
         )
 

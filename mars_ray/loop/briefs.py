@@ -114,9 +114,16 @@ def assignment(state: State, storage: Storage, expansion: Expansion) -> Assignme
         # It waits for one sibling only, so that no queue forms.
         patience=state.scheduler.patience(expected, state.settings.budget.nodes) if unplanned == 1 else 0,
         digest=_digest(state, expansion) if state.settings.search.turns > 1 else None,
+        common=storage.files(state.last_node(shared[-1].id)) if (shared := _shared(state, expansion)) else {},
     )
     last = failure(chain, storage.files(chain[-1]), storage.log(chain[-1])) if chain else None
     return Assignment(expansion, brief, chain, last, expected)
+
+
+def _shared(state: State, expansion: Expansion) -> list[Expansion]:
+    """Return the expansions that both of its parents descend from, if it has two."""
+    lines = map(state.lineage, expansion.parents) if expansion.parents[1:] else ()
+    return [steps[0] for steps in zip(*lines, strict=False) if steps[0] is steps[1]]
 
 
 def _usual_seconds(state: State) -> float:
@@ -158,7 +165,8 @@ def _digest(state: State, expansion: Expansion) -> Digest:
 def _attempts(state: State, expansions: Iterable[Expansion], with_causes: bool = False) -> list[Attempt]:
     def outcome(expansion: Expansion) -> str:
         if with_causes and expansion.status == "failed":
-            return f"failed: {gist(str(state.last_node(expansion.id).problem), 150)}"
+            last = state.last_node(expansion.id)
+            return f"{'stopped' if last.pruned else 'failed'}: {gist(str(last.problem), 150)}"
         if expansion.status != "valid":
             return "in progress" if expansion.status == "in_flight" else "failed"
         words = f"scored {state.last_node(expansion.id).score:.5g}"

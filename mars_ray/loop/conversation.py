@@ -44,8 +44,10 @@ class Conversation:
         expansion: int,
         announce: Callable[[str], Awaitable[None]],
         claim: Callable[[Files], Awaitable[str | None]],
+        partners: Sequence[int] = (),
     ) -> None:
-        """`claim` reserves code for the next node, or says why it cannot."""
+        """`claim` reserves code for the next node, or says why it cannot. `partners` are more nodes to read."""
+        self._partners = partners
         self._run, self._expansion, self._announce, self._claim = run, expansion, announce, claim
         self.transcript = ""  # each command, and what came of it
         self.slot_seconds = 0.0
@@ -84,7 +86,8 @@ class Conversation:
         """Return the conversation's limits, and the code of the other leading nodes."""
         run, listed, others = self._run, [], dict[str, str]()
         leaders = await run.tree(TreeActor.leaders)
-        for leader in leaders:
+        partners = [await run.tree(TreeActor.node, id) for id in self._partners]
+        for leader in {node.id: node for node in (*partners, *leaders)}.values():
             if (code := await run.tree(TreeActor.files, leader)) != files:
                 listed.append((folder := f"{SCRATCH}/node_{leader.id}", leader.score or 0, leader.plan))
                 others |= {f"{folder}/{path}": text for path, text in code.items()}

@@ -179,6 +179,9 @@ class Driver:
             command_seconds=min(settings.search.command_time, settings.budget.node_seconds)
             * (settings.search.turns > 1),
             blend=settings.ending.blend if facts.withholds_rows else 1,
+            tunes=settings.search.tune
+            and not facts.scorer_seconds,  # a scorer script is too slow to tell noise
+            prunes=settings.search.prune,
         )
         return Run(settings, folder, problem, context, tree, asker, executor, self._publisher, self._redact)
 

@@ -1,23 +1,28 @@
 """Running jobs in slots: the queue, the retries and the records around a runner."""
 
 import asyncio
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from mars_ray.errors import GaveUp
 from mars_ray.execution.job import Progress
 from mars_ray.execution.runner import Hardware, Input, JobLost, JobResult, JobSpec, Runner
 from mars_ray.loop.backend import TreeHandle
-from mars_ray.loop.control import now
-from mars_ray.loop.slots import Slots
+from mars_ray.loop.control import Group, now
+from mars_ray.loop.slots import Priority, Slots
 from mars_ray.loop.tree_actor import TreeActor
 from mars_ray.problem.protocol import Purpose
 from mars_ray.redaction import Redactor
 from mars_ray.store import events as e
 
 TRIES = 4  # for a job whose worker or machine fails
+Judge = Callable[
+    [Mapping[int, JobResult]], Awaitable[str | None]
+]  # why the jobs done so far should be the last
 
 
 class Executor:
@@ -26,10 +31,13 @@ class Executor:
         self.slots = Slots()
         self._shells = Slots()  # for the commands that run beside the slots
         self.on_resize: Callable[[], object] = lambda: None
+        self._has_gpus = False
         self.input_seconds = 0.0  # that building one input took
 
     async def start(self, paths: Sequence[Path]) -> Hardware:
-        return await self.runner.start(paths, self)
+        hardware = await self.runner.start(paths, self)
+        self._has_gpus = bool(hardware.gpus)
+        return hardware
 
     async def provide(self, inputs: Mapping[str, Input], ahead: Sequence[str]) -> None:
         began = now()
@@ -37,17 +45,53 @@ class Executor:
         self.input_seconds = (now() - began) / max(1, len(ahead))
 
     async def run(
-        self, jobs: Sequence[JobSpec], purpose: Purpose, expansion: int | None, urgent: bool
+        self,
+        jobs: Sequence[JobSpec],
+        purpose: Purpose,
+        expansion: int | None,
+        urgent: bool,
+        judge: Judge | None = None,
+        side_by_side: bool = False,
     ) -> list[JobResult]:
-        """Run jobs one after another in one slot, until one has a problem. No key is left in a result."""
-        results = []
-        async with self.slots.hold(urgent) as slot:
-            for job in jobs:
-                results.append(await self._until_run(job, purpose, expansion, slot))
-                if results[-1].problem:
-                    break
-        await asyncio.sleep(0)  # lets the slot's next job go out first
-        return [self._redacted(result) for result in results]
+        """Run jobs in turn in one slot and, if `side_by_side`, also in any that are free. Tuning takes spare ones.
+
+        They end when one has a problem, or `judge` finds one, and that job's result is then the last.
+        No key is left in a result.
+        """
+        pending, done, ends = deque(enumerate(jobs)), dict[int, JobResult](), list[int]()
+        place = self.slots.arrive()
+
+        async def run_next(slot: int | None) -> None:
+            number, job = pending.popleft()
+            attempt = partial(self._until_run, job, purpose, expansion)
+            result = done[number] = await (
+                self.slots.when_spare(attempt, place) if slot is None else attempt(slot)
+            )
+            if judge and pending and not result.problem and (reason := await judge(dict(done))):
+                done[number] = replace(result, problem=reason, outcome=replace(result.outcome, end="stopped"))
+            if done[number].problem:
+                pending.clear()
+                ends.append(number)
+
+        async def lead() -> None:
+            priority = Priority.URGENT if urgent else Priority.USUAL
+            async with nullcontext() if purpose == "tuning" else self.slots.hold(priority) as slot:
+                for _ in jobs[1:] if side_by_side and slot is not None else ():
+                    group.start(assist())
+                while pending:
+                    await run_next(slot)
+
+        async def assist() -> None:
+            async with self.slots.hold(Priority.FREE) as slot:
+                if pending:
+                    await run_next(slot)
+
+        async with Group() as group:
+            group.start(lead())
+            while not ends and len(done) < len(jobs):
+                await group.wait()
+        order = sorted(done, key=lambda number: (number in ends[:1], number))
+        return [self._redacted(done[number]) for number in order]
 
     async def run_aside(self, job: JobSpec) -> JobResult:
         """Run a job in no slot. No more of these run at once than there are slots. Raises JobLost."""
@@ -55,8 +99,9 @@ class Executor:
         async def let_run(progress: Progress) -> None:
             pass
 
-        async with self._shells.hold(urgent=False):
-            return self._redacted(await self.runner.run(job, let_run))
+        async with self._shells.hold(Priority.USUAL):
+            with nullcontext() if self._has_gpus else self.slots.sharing():
+                return self._redacted(await self.runner.run(job, let_run))
 
     @property
     def waiting(self) -> int:
@@ -85,7 +130,7 @@ class Executor:
         async def monitor(progress: Progress) -> str | None:
             nonlocal reason
             progress = replace(progress, line=self._redact(progress.line))
-            reason = reason or await self._tree(TreeActor.report, started.key, progress)
+            reason = reason or await self._tree(TreeActor.report, started.key, progress, job.seconds)
             return reason
 
         self._tree(TreeActor.record, started)
@@ -101,6 +146,10 @@ class Executor:
                 execution=started.key, start=outcome.started, end=outcome.ended, machine=result.machine
             ),
         )
+        if reason and result.saved:
+            return replace(
+                result, outcome=replace(outcome, log=f"{outcome.log}\n[Stopped early, and saved. {reason}]")
+            )
         return replace(result, problem=f"{result.problem} {reason}") if outcome.end == "stopped" else result
 
     def _redacted(self, result: JobResult) -> JobResult:

@@ -58,7 +58,7 @@ class Expander:
         began = now()
         change = await self._run.operator(operator).propose(self)
         self._writing += now() - began
-        if problem := await self._claim(change.files):
+        if problem := await self.claim(change.files):
             raise NoReply(problem, outage=False)
         if not self.plan:
             await self.announce(change.plan)
@@ -67,7 +67,8 @@ class Expander:
     async def execute(self, change: Change, operator: str) -> tuple[Node, list[Node]]:
         """Run and score a solution, and add its node to the tree. Returns the node, and the leaders."""
         run, files = self._run, change.files
-        measured = await measuring.measure(run, files, self.id, self._expected, urgent=bool(self.chain))
+        rival = self.brief.parents[0].result.node if self.brief.parents else None
+        measured = await measuring.measure(run, files, self.id, self._expected, bool(self.chain), rival)
         artifacts = Artifacts(files, measured.log, trained=measured.trained, commands=self._commands)
         if scored := measured.scored:
             artifacts = replace(artifacts, predictions=scored.predictions, submission=scored.submission)
@@ -88,7 +89,7 @@ class Expander:
 
         async def vet(change: Change) -> str | None:
             return await provide(self._run, change.files) or (
-                None if unfinished else await self._claim(change.files)
+                None if unfinished else await self.claim(change.files)
             )
 
         read = reading.edits(self.context, files, lessons, unfinished or self.context.rules.script)
@@ -123,14 +124,15 @@ class Expander:
             if not self.chain:  # a repair keeps its expansion's plan
                 await self.announce(plan)
 
-        conversation = Conversation(self._run, self.id, announce, self._claim)
+        partners = [parent.result.node for parent in self.brief.parents[1:]]
+        conversation = Conversation(self._run, self.id, announce, self.claim, partners)
         change = await conversation.hold(request, files, lessons, self._deadline - now())
         self._commands = conversation.transcript
         self._writing -= conversation.slot_seconds
         self._running += conversation.slot_seconds
         return change
 
-    async def _claim(self, files: Files) -> str | None:
+    async def claim(self, files: Files) -> str | None:
         """Reserve this code for the next node. Returns why not, where it has run or is about to."""
         if self._claimed and self._claimed[0] == files:
             return None
@@ -139,7 +141,7 @@ class Expander:
         return problem
 
     def _node(self, change: Change, operator: str, measured: Measurement) -> Node:
-        first, last = measured.results[0], measured.results[-1]
+        last, outcomes = measured.results[-1], [result.outcome for result in measured.results]
         return Node(
             expansion=self.id,
             parents=[self.chain[-1].id]
@@ -154,10 +156,10 @@ class Expander:
             numbers=dict(measured.numbers),
             label=measured.scored.label if measured.scored else None,
             problem=measured.problem,
-            pruned=last.outcome.end == "stopped",
+            pruned=last.outcome.end == "stopped" and bool(last.problem),
             seconds=sum(result.seconds for result in measured.results),
-            exec_start=first.outcome.started,
-            exec_end=last.outcome.ended,
+            exec_start=min(outcome.started for outcome in outcomes),
+            exec_end=max(outcome.ended for outcome in outcomes),
             machine=last.machine,
             gpu_ids=list(last.gpu_ids),
             repairs=self.repairs,

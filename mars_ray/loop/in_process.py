@@ -15,7 +15,7 @@ from mars_ray.execution.worker import Worker, share_of
 from mars_ray.execution.workspace import Workspace
 from mars_ray.llm.model import Model, load_model
 from mars_ray.loop.tree_actor import TreeActor
-from mars_ray.search.policy import MarsPolicy, Policy
+from mars_ray.search.policy import ExtendedPolicy, Policy
 from mars_ray.search.schedule import Scheduler
 from mars_ray.settings import LlmSettings
 from mars_ray.store.storage import Storage
@@ -28,7 +28,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class InProcess:
     make_model: Callable[[LlmSettings], Model] = load_model
-    make_policy: Callable[[Scheduler], Policy] = MarsPolicy
+    make_policy: Callable[[Scheduler], Policy] = ExtendedPolicy
 
     def connected(self, workspace: Workspace) -> AbstractContextManager[object]:
         return nullcontext()
@@ -94,8 +94,8 @@ class LocalRunner:
         return await in_thread(self._worker.install, requirements)
 
     async def run(self, job: JobSpec, monitor: Monitor) -> JobResult:
-        stop = threading.Event()
-        updates = self._worker.run(job, self._inputs.__getitem__, self._share, (), stop.is_set)
+        stop, gone = threading.Event(), threading.Event()
+        updates = self._worker.run(job, self._inputs.__getitem__, self._share, (), stop.is_set, gone)
         try:
             while not isinstance(update := await in_thread(updates.__next__), JobResult):
                 if await monitor(update):
@@ -103,7 +103,7 @@ class LocalRunner:
         except SandboxError as error:
             raise JobLost(str(error)) from None
         finally:
-            stop.set()
+            gone.set()
         return update
 
     async def collect(self, result: JobResult, destination: Path | None) -> None:

@@ -12,7 +12,7 @@ from mars_ray.loop.executor import TRIES
 from mars_ray.loop.provisions import provided
 from mars_ray.loop.run import Run
 from mars_ray.loop.tree_actor import TreeActor
-from mars_ray.problem.protocol import Invalid, OverLimit, Purpose, Scored
+from mars_ray.problem.protocol import Invalid, Lag, OverLimit, Purpose, Scored
 from mars_ray.solution.files import Files
 
 REPEATS, REPEATS_SHARE = (2, 4), 0.02  # of a noisy new best: the fewest and the most; of budget.time
@@ -28,6 +28,7 @@ class Measurement:
     scoring_seconds: float = 0
     numbers: Mapping[str, float] = field(default_factory=dict)  # also of a solution that breaks a limit
     runs: Sequence[float] = ()
+    lag: Lag | None = None  # where it was dropped between folds
 
     @property
     def log(self) -> str:
@@ -35,13 +36,36 @@ class Measurement:
 
 
 async def run_jobs(
-    run: Run, purpose: Purpose, files: Files, seconds: float, expansion: int | None, urgent: bool
+    run: Run,
+    purpose: Purpose,
+    files: Files,
+    seconds: float,
+    expansion: int | None,
+    urgent: bool,
+    rival: int | None = None,
 ) -> Measurement:
-    """Run the problem's jobs for one purpose, and have it judge them."""
-    jobs = [provided(run, job) for job in run.problem.jobs(purpose, files, seconds)]
+    """Run the problem's jobs for one purpose, and have it judge them. They stop once clearly behind node `rival`."""
+    jobs, search = (
+        [provided(run, job) for job in run.problem.jobs(purpose, files, seconds)],
+        run.settings.search,
+    )
     if not jobs:
         return Measurement([])
-    results = await run.executor.run(jobs, purpose, expansion, urgent)
+    lag: Lag | None = None
+
+    async def judge(done: Mapping[int, JobResult]) -> str | None:
+        nonlocal lag
+        if not (search.prune and rival):
+            return None
+        if not (found := await run.blocking(run.problem.lag, done, run.folder.predictions(rival))):
+            return None
+        lag, folds = found, run.problem.facts.folds
+        return (
+            f"It was dropped after {len(done) - len(jobs) + folds} of {folds} folds, on which it scored "
+            f"{lag.score:.5g} and its parent {lag.rival_score:.5g}."
+        )
+
+    results = await run.executor.run(jobs, purpose, expansion, urgent, judge, search.parallel_folds)
     began, problem, scored = now(), results[-1].problem, None
     numbers: Mapping[str, float] = {}
     if not problem:
@@ -50,9 +74,8 @@ async def run_jobs(
             numbers = scored.numbers if scored else {}
         except Invalid as error:
             problem, numbers = run.redact(str(error)), error.numbers if isinstance(error, OverLimit) else {}
-    return Measurement(
-        results, problem, scored, None, sum(each.seconds for each in results), now() - began, numbers
-    )
+    slot_seconds = sum(each.seconds for each in results)
+    return Measurement(results, problem, scored, None, slot_seconds, now() - began, numbers, lag=lag)
 
 
 async def try_out(
@@ -64,7 +87,9 @@ async def try_out(
     return replace(measured, problem=None) if timed_out else measured
 
 
-async def measure(run: Run, files: Files, expansion: int, expected: float, urgent: bool) -> Measurement:
+async def measure(
+    run: Run, files: Files, expansion: int, expected: float, urgent: bool, rival: int | None
+) -> Measurement:
     """Score a solution. One that is `expected` to run long is tried on a sample first, so a bug costs seconds."""
     trial, limit = Measurement([]), run.settings.search.trial_above
     if limit and expected >= limit:
@@ -73,7 +98,7 @@ async def measure(run: Run, files: Files, expansion: int, expected: float, urgen
         return replace(trial, problem=f"It was tried on a small sample of the data first. {trial.problem}")
     for _ in range(TRIES):
         urgent = urgent or bool(trial.results)
-        measured = await run_jobs(run, "solution", files, run.context.seconds, expansion, urgent)
+        measured = await run_jobs(run, "solution", files, run.context.seconds, expansion, urgent, rival)
         if run.problem.is_noisy and measured.scored:
             measured = await _confirmed(run, files, measured, measured.scored, expansion)
         try:

@@ -30,7 +30,7 @@ from mars_ray.prompts import reading
 from mars_ray.prompts.rendering import gist
 from mars_ray.search.lessons import Lesson, Pool
 from mars_ray.solution.files import diff
-from mars_ray.store.events import Candidate, Node, Reflected, Reviewed
+from mars_ray.store.events import TUNE, Candidate, Node, Reflected, Reviewed
 from mars_ray.store.state import State
 
 SHORT_LOG, FINDINGS = 1500, 600  # characters
@@ -89,14 +89,16 @@ class Reflection:
             repair = Repair(problem, failed.log, subject.node.plan, change, subject.node.problem)
             await self._learn_from_repair(event, repair)
         if subject.result:
-            findings = await self._findings(subject.result, subject.log)
+            findings = (
+                await self._findings(subject.result, subject.log) if subject.node.action != TUNE else ""
+            )
             interval = parent_interval = await self._interval(subject, study.best)
             if study.parent != study.best:
                 parent_interval = await self._interval(subject, study.parent)
             event = event.model_copy(
                 update={"findings": findings, "interval": interval, "parent_interval": parent_interval}
             )
-            if self._learning:
+            if self._learning and subject.node.action != TUNE:  # tuning calls no model
                 await self._learn_from_solution(event, study, replace(subject.result, findings=findings))
         await self._offer(event)
 

@@ -1,5 +1,6 @@
 """The search loop: keep the right expansions in flight until a limit is reached."""
 
+import asyncio
 import math
 import traceback
 
@@ -13,9 +14,10 @@ from mars_ray.loop.provisions import fetch_models, install
 from mars_ray.loop.reflection import Reflection
 from mars_ray.loop.run import Run
 from mars_ray.loop.tree_actor import TreeActor
+from mars_ray.loop.tuning import Tuner
 from mars_ray.operators.protocol import Change
 from mars_ray.solution.files import Files
-from mars_ray.store.events import GIVEN, ExpansionStarted, Node
+from mars_ray.store.events import GIVEN, TUNE, ExpansionStarted, Node
 from mars_ray.store.state import State
 
 NEARLY_OVER = 600  # seconds; a run with less than this left costs too little to be worth stopping
@@ -27,7 +29,7 @@ class Search:
     ) -> None:
         """`state` is the run as the journal left it. With `halt`, only the user's own code runs."""
         self._run, self._deadline, self._reflection = run, deadline, reflection
-        self._expansions, self._streaks = Group(), Streaks()
+        self._expansions, self._tuning, self._streaks = Group(), Group(), Streaks()
         self._commitments = Commitments(run.asker.caller, run.settings.llm.model)
         self._next_id, self._first = max(state.expansions, default=0) + 1, state.nodes.get(1)
         self._nodes = len(state.nodes)
@@ -38,23 +40,35 @@ class Search:
         ]
         self._leaders: list[Node] = []
         self._reserve = 0.0
+        self._starting = asyncio.Lock()  # held while an expansion takes its id
         self._halt = halt  # once set, nothing new starts, and what is in flight finishes
+        self._tuner = Tuner(run, state, lambda: self._seconds_left, self._add_tuned, self._expansions.wake)
+        self._tuned = sum(node.action == TUNE for node in state.nodes.values())
         self._follow(state.leaders)
 
     async def search(self) -> Stop:
         """Search, and return the limit that ended it."""
         self._run.executor.on_resize = self._expansions.wake
-        async with self._expansions:
+        async with self._expansions, self._tuning:
             if self._first:
                 self._require_working(self._first, await self._run.tree(TreeActor.log, self._first))
             elif given := self._run.problem.given:
                 await self._run_given(given.files)
+            if self._run.context.tunes and not self._halt:
+                self._tuning.start(tuning := asyncio.ensure_future(self._tune()))
+                tuning.add_done_callback(lambda _: self._expansions.wake())
             while self._seconds_left > 0:
                 was_idle, pause = not self._expansions, self._streaks.not_before - now()
-                await self._start_expansions()
-                if was_idle and not self._expansions and (self._halt or pause <= 0):
+                async with self._starting:
+                    await self._start_expansions()
+                if (
+                    was_idle
+                    and not self._expansions
+                    and (self._halt or (pause <= 0 and not self._tunes_first))
+                ):
                     break
                 await self._expansions.wait(min(self._seconds_left, pause if pause > 0 else math.inf))
+                await self._tuning.wait(0)  # raises what ended it
             await self._expansions.wait(0)
         if self._nodes >= (self._run.settings.budget.nodes or math.inf):
             return Stop("nodes")
@@ -66,6 +80,15 @@ class Search:
     def _lacks_origin(self) -> bool:
         """Whether drafts must wait for the user's code to be brought within the task's limits."""
         return self._run.problem.facts.drafts_edit_given and not self._leaders
+
+    @property
+    def _tunes_first(self) -> bool:
+        """Whether writing waits for tuning. An author that only varies constants blindly would leave it no slot."""
+        run = self._run
+        is_blind = run.settings.search.guess_ranges and run.problem.facts.drafts_edit_given
+        return (
+            is_blind and not run.settings.budget.nodes and bool(self._tuning) and not self._tuner.is_resting
+        )
 
     @property
     def _seconds_left(self) -> float:
@@ -82,9 +105,10 @@ class Search:
             assignment = None
             if self._waiting:
                 assignment = await run.tree(TreeActor.assignment, self._waiting.pop(0))
-            elif self._commitments.has_room() and not self._lacks_origin:
+            elif self._commitments.has_room() and not self._lacks_origin and not self._tunes_first:
                 slots = max(1, run.executor.slots.count)
-                assignment = await run.tree(TreeActor.ask, expansion, slots, self._seconds_left)
+                money = run.asker.caller.budget.share_left
+                assignment = await run.tree(TreeActor.ask, expansion, slots, self._seconds_left, money)
                 self._next_id += assignment is not None
             if assignment is None:
                 self._owed.remove(expansion)
@@ -125,14 +149,19 @@ class Search:
             await self._run.publisher.update(leaders, dropped)
         return node
 
-    async def _guarded(self, assignment: Assignment) -> None:
+    async def _execute_tuned(self, expander: Expander, change: Change) -> None:
+        problem = await expander.claim(change.files)
+        if problem or (problem := (await self._execute(expander, change, TUNE)).problem):
+            await self._run.tree(TreeActor.give_up, expander.id, problem)
+
+    async def _guarded(self, assignment: Assignment, tuned: Change | None = None) -> None:
         """Expand. Whatever goes wrong costs this expansion, not the run, unless it keeps happening."""
         run, expansion = self._run, assignment.expansion.id
         expander = Expander(run, self._reflection, assignment, self._deadline - self._reserve)
         reason: str | None = None
         stop: Stop | None = None
         try:
-            await self._expand(expander)
+            await (self._execute_tuned(expander, tuned) if tuned else self._expand(expander))
         except NoMoreCalls as error:
             # A chain stays open for a resume. Anything else goes, since a sibling may be waiting for its plan.
             reason, stop = None if expander.chain else error.detail, error
@@ -167,10 +196,37 @@ class Search:
         """Keep time for the leaders' ending, and start nothing more once the answer can no longer change."""
         run = self._run
         self._leaders, self._reserve = leaders, ending.reserve(run, leaders)
+        self._tuner.follow(leaders)
         may_stop = not run.settings.budget.nodes and self._seconds_left > NEARLY_OVER
         if may_stop and leaders and run.problem.is_perfect(leaders[0].score or 0):
             advice = "Check that no feature gives the target away. To search on, set budget.nodes."
             self._halt = Stop("useless", f"Node {leaders[0].id} has a perfect score. {advice}")
+
+    async def _tune(self) -> None:
+        """Tune. Whatever goes wrong costs the tuning, and not the run."""
+        try:
+            await self._tuner.tune()
+        except Exception as error:
+            if isinstance(error, Stop) or is_disk_full(error, self._run.folder.path):
+                raise
+            await self._run.notice(f"Tuning met an error in the engine:\n{traceback.format_exc()}")
+
+    async def _add_tuned(self, parent: Node, change: Change) -> None:
+        """Measure a tuning trial again, as a node. At most a third of budget.nodes goes to these."""
+        run = self._run
+        async with self._starting:
+            if (
+                self._halt
+                or not self._has_room()
+                or 3 * (self._tuned + 1) > (run.settings.budget.nodes or math.inf)
+            ):
+                return
+            expansion, self._next_id, self._tuned = self._next_id, self._next_id + 1, self._tuned + 1
+            self._owed.add(expansion)
+            await run.record(ExpansionStarted(expansion=expansion, operator=TUNE, parents=[parent.expansion]))
+            assignment = await run.tree(TreeActor.assignment, expansion)
+            self._expansions.start(task := asyncio.ensure_future(self._guarded(assignment, change)))
+        await asyncio.wait([task])
 
     async def _run_given(self, files: Files) -> None:
         """Run the user's code as the first node. Nothing else starts until it has run."""

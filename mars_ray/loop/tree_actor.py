@@ -4,6 +4,7 @@ It is a plain class. Ray restarts it after a crash and repeats the call that was
 replaying the journal, and calling any method twice does no more than calling it once.
 """
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -14,14 +15,16 @@ from mars_ray.loop import briefs
 from mars_ray.loop.briefs import Assignment, Evidence, Study
 from mars_ray.operators.context import Brief
 from mars_ray.search.lessons import Lesson, Pool
-from mars_ray.search.policy import MarsPolicy, Policy, Running
+from mars_ray.search.policy import ExtendedPolicy, Policy, Running
 from mars_ray.search.schedule import Room, Scheduler
+from mars_ray.search.stopping import Sample
 from mars_ray.solution.files import Files
 from mars_ray.store import events as e
 from mars_ray.store.events import Node
 from mars_ray.store.storage import Artifacts, Storage
 
 REVIEW_BATCH = 16
+WATCHED = "solution", "tuning", "rerun", "final"  # the executions that the policy may stop
 
 
 class TreeActor:
@@ -29,7 +32,7 @@ class TreeActor:
         self,
         open_storage: Callable[[], Storage],
         clock: Callable[[], float],
-        make_policy: Callable[[Scheduler], Policy] = MarsPolicy,
+        make_policy: Callable[[Scheduler], Policy] = ExtendedPolicy,
     ) -> None:
         """`clock` gives the seconds of budget.time that are used."""
         self._storage, self._clock, self._make_policy = open_storage(), clock, make_policy
@@ -63,11 +66,13 @@ class TreeActor:
             raise
         self._keys.add(event.key)
 
-    def ask(self, expansion: int, slots: int, seconds: float) -> Assignment | None:
-        """Start this expansion where the policy chooses. None means that nothing should start now."""
+    def ask(self, expansion: int, slots: int, seconds: float, money_left: float = 1) -> Assignment | None:
+        """Start this expansion where the policy chooses, or return None. `money_left` is a share of the budget."""
         state = self.state
         if expansion not in state.expansions:
-            decision = self._policy.next(Room(slots, seconds, len(state.nodes), state.settings.budget.nodes))
+            budget, nodes = state.settings.budget, len(state.nodes)
+            left = min(money_left, seconds / budget.time, 1 - nodes / (budget.nodes or math.inf))
+            decision = self._policy.next(Room(slots, seconds, nodes, budget.nodes, left))
             if decision is None:
                 return None
             self.record(
@@ -102,14 +107,23 @@ class TreeActor:
         self._claims[expansion] = fingerprint
         return None
 
-    def report(self, key: str, progress: Progress) -> str | None:
+    def report(self, key: str, progress: Progress, limit: float) -> str | None:
         """Record how an execution is doing. Returns the policy's reason to stop it, if it has one."""
         execution = self.state.running[key]
         if progress.line != execution.line:
             self.record(e.Progressed(execution=key, line=progress.line))
-        if execution.purpose != "solution" or execution.expansion is None:
+        expansion = self.state.expansions.get(execution.expansion or 0)
+        if execution.purpose not in WATCHED or (expansion and expansion.operator == e.GIVEN):
             return None
-        return self._policy.should_stop(Running(execution.expansion, progress.seconds, progress.line))
+        # Its next command starts again from zero.
+        earlier = (
+            execution.samples
+            if execution.samples and execution.samples[-1].seconds <= progress.seconds
+            else []
+        )
+        execution.samples = [*earlier, Sample(progress.seconds, progress.step, progress.printed)]
+        job = Running(execution.expansion, progress.seconds, progress.line, limit, execution.samples)
+        return self._policy.should_stop(job)
 
     def would_lead(self, expansion: int, score: float) -> bool:
         """Whether a node with this score would be a leader if it were added now, and so needs its files."""

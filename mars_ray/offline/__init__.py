@@ -21,6 +21,7 @@ from mars_ray.operators.draft import (
     WriteModule,
 )
 from mars_ray.operators.improve import Improve
+from mars_ray.operators.merge import Merge
 from mars_ray.problem.data.prompts import Decide, WriteLayout, WriteScorer
 from mars_ray.problem.facts import TaskFacts
 from mars_ray.settings import LlmSettings
@@ -54,7 +55,8 @@ def _answer(request: object) -> str | BaseModel | Fault:
         case WriteLayout():
             return "UNCLEAR: " + _no_rules("data in this layout").message
         case Improve():
-            return changes.improve(request) or _no_rules("code with no named number that may be changed")
+            reply = changes.merge(request) if isinstance(request, Merge) else changes.improve(request)
+            return reply or _no_rules("code with no named number that may be changed")
         case Debug():
             return changes.debug(request)
         case ReadLog():

@@ -6,13 +6,16 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from mars_ray.offline import constants, drafts
-from mars_ray.offline.constants import Constant
+from mars_ray.offline import drafts
 from mars_ray.offline.reflection import Advice, keys_in, models_in
 from mars_ray.operators.context import Context
 from mars_ray.operators.debug import Debug
 from mars_ray.operators.improve import Improve
+from mars_ray.operators.merge import Merge
+from mars_ray.solution import constants
 from mars_ray.solution.blocks import Edit, Replace, Write, render
+from mars_ray.solution.constants import Constant
+from mars_ray.solution.edits import apply
 from mars_ray.solution.files import Files
 
 # For each constant of the templates: its topic (a word to find in an angle) and the values that it may take.
@@ -53,7 +56,6 @@ COSTLY = (
     "SEEDS", "FOREST_TREES", "BOOSTING_ROUNDS", "KERNEL_CENTRES", "NETWORK_EPOCHS",
     "CHAR_NGRAMS", "TEXT_COMPONENTS",
 )  # fmt: skip
-NOT_TO_TUNE = re.compile(r"seed|random|verbos|axis|jobs|workers|version|indent|port|^_|^.$", re.IGNORECASE)
 OWN_CONSTANTS = ("MAX_ROWS", "LOG_TARGET", "CLIP_DEVIATIONS")  # every solution from the templates has these
 TRAINING_IMPORT = "from training import fit"
 
@@ -99,6 +101,27 @@ def improve(request: Improve) -> str | None:
     change = _pick(sorted(options, key=promise, reverse=True), request.seed)
     avoided = [other.key for other in options if advice.on(other.key) < 0]
     return change.reply(advice.cite([change.key, _opposite(change.key), *avoided]))
+
+
+def merge(request: Merge) -> str | None:
+    """Take over the partner's models, and the constants that it alone has changed. With none, improve."""
+    files, context, theirs = request.files, request.context, request.partner.files
+    other, common = ({c.key: c.value for c in constants.find(each, ())} for each in (theirs, request.common))
+    after, plans = files, list[str]()
+    for constant in constants.find(files, context.task.protected)[::-1]:  # an edit moves what follows it
+        if common.get(constant.key) == constant.value != other.get(constant.key, constant.value):
+            option = _set(constant, other[constant.key], after)
+            after, plans = apply(after, option.edits, ()), [option.plan, *plans]
+    if _is_own(files, context) and (
+        added := [name for name in _models(theirs) if name not in _models(files)]
+    ):
+        after = apply(after, _with_models([*_models(files), *added], after, context), ())
+        after = {**after, **{f"{name}.py": theirs[f"{name}.py"] for name in added if f"{name}.py" in theirs}}
+        plans += [f"add {name} to the average." for name in added]
+    if not plans or request.seed % 3 == 2:  # see _pick
+        return improve(request)
+    edits = [Write(path, text) for path, text in after.items() if text != files.get(path)]
+    return "".join(f"Change: {plan} " for plan in plans) + f"\nLessons: none\n{''.join(map(render, edits))}"
 
 
 def debug(request: Debug) -> str:
@@ -159,7 +182,7 @@ def _matters(name: str, models: list[str], context: Context) -> bool:
 def _variations(request: Improve) -> Iterator[Option]:
     """In code that it did not write, it knows nothing of what a constant means."""
     found = constants.find(request.files, request.context.task.protected)
-    found = [c for c in found if not isinstance(c.value, bool) and not NOT_TO_TUNE.search(c.name)]
+    found = list(filter(constants.may_vary, found))
     for constant in random.Random(request.seed).sample(found, min(len(found), 100)):
         yield from (
             _set(constant, value, request.files) for value in sorted(_near(constant.value) - {constant.value})

@@ -16,8 +16,8 @@ from mars_ray.loop.prompts import (
     SolutionLesson,
     Verdict,
 )
-from mars_ray.offline.constants import NAMED, parse
 from mars_ray.search.lessons import Lesson
+from mars_ray.solution.constants import NAMED, parse
 
 KEY = r"(?:raise|lower|add|drop) \w+"
 RULE = re.compile(rf"\b(Repeat|Avoid): ({KEY})\.")

@@ -26,6 +26,8 @@ class Context:
     variables: Sequence[str] = ()  # the names in execution.env
     command_seconds: float = 0  # the limit on one command of an author's; 0 where there are none
     blend: int = 1  # the most nodes that the ending may blend
+    tunes: bool = False  # whether constants with ranges are tuned
+    prunes: bool = False  # whether progress lines are acted on
     analysis: str = ""  # what the exploration script printed
 
 
@@ -83,6 +85,7 @@ class Brief:
     unplanned: int  # older siblings whose plans are not written yet
     patience: float  # seconds that it may wait for one of those plans
     digest: Digest | None = None  # for authors that run commands
+    common: Files = field(default_factory=dict)  # the last node that two parents both descend from
 
 
 @dataclass(frozen=True)

@@ -32,8 +32,12 @@ async def propose(tools: Tools, angle: str | None = None) -> Change:
     await _wait_for_sibling(tools)
     if angle is None and tools.brief.unplanned:
         angle = await tools.pick_theme(tools.context.rules.angles)
+    return await tools.edit(request(tools, angle), tools.brief.parents[0].files, tools.brief.lessons)
+
+
+def request(tools: Tools, angle: str | None = None) -> Improve:
     brief, parent = tools.brief, tools.brief.parents[0]
-    request = Improve(
+    return Improve(
         tools.context,
         parent.files,
         parent.result,
@@ -47,7 +51,6 @@ async def propose(tools: Tools, angle: str | None = None) -> Change:
         digest=brief.digest,
         seed=tools.seed,
     )
-    return await tools.edit(request, parent.files, brief.lessons)
 
 
 async def _wait_for_sibling(tools: Tools) -> None:

@@ -13,8 +13,8 @@ from mars_ray.solution.files import Files
 
 # solution: to be scored. check and explore: run check.py or explore.py. trial: briefly, on a sample.
 # repeat: again, to confirm a score. rerun: on all the labelled data, for the answer. final: for its assessment.
-# command: an author's own, which replaces the job's.
-Purpose = Literal["solution", "check", "trial", "explore", "command", "repeat", "rerun", "final"]
+# command: an author's own, which replaces the job's. tuning: to be scored, with nothing kept.
+Purpose = Literal["solution", "tuning", "check", "trial", "explore", "command", "repeat", "rerun", "final"]
 RunJob = Callable[[JobSpec], Awaitable[JobResult]]  # in a slot. Raises Invalid unless it ends well.
 Fits = Callable[[Collection[int]], bool]  # whether these nodes may be shipped together
 
@@ -86,6 +86,18 @@ class Blend:
 
 
 @dataclass(frozen=True)
+class Lag:
+    """The scores of a solution and of its rival, on the folds that it has run."""
+
+    score: float
+    rival_score: float
+
+    @property
+    def difference(self) -> float:
+        return self.score - self.rival_score
+
+
+@dataclass(frozen=True)
 class Predicted:
     """What a file of predictions for new data holds."""
 
@@ -113,8 +125,11 @@ class Problem(Protocol):
     def is_perfect(self, score: float) -> bool:
         """Whether nothing can beat this score."""
 
-    def interval(self, new: Path, old: Path) -> tuple[float, float] | None:
+    def interval(self, new: Path | bytes, old: Path) -> tuple[float, float] | None:
         """Return the 95% interval of one node's score minus another's, from their predictions."""
+
+    def lag(self, results: Mapping[int, JobResult], rival: Path) -> Lag | None:
+        """Say how far some of a solution's jobs, by their numbers, are behind a node's predictions, if clearly."""
 
     def blend(self, predictions: Mapping[int, Path], fits: Fits, stage: Path) -> Blend | None:
         """Return a blend of some of these nodes that beats the first, if any, and put its submission in `stage`."""

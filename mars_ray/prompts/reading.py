@@ -1,10 +1,8 @@
 """Reading replies. A reader raises ValueError with the reason that is sent back to the model."""
 
-import ast
 import json
 import re
 import sys
-import warnings
 from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, StringConstraints, ValidationError
@@ -13,7 +11,7 @@ from mars_ray.execution.job import Machine
 from mars_ray.prompts.request import Reader
 from mars_ray.solution import blocks
 from mars_ray.solution.edits import apply
-from mars_ray.solution.files import Files
+from mars_ray.solution.files import Files, parse
 
 Schema = TypeVar("Schema", bound=BaseModel)
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -69,7 +67,6 @@ def check_files(before: Files, after: Files, needs: str | None, machine: Machine
     for path, text in after.items():
         if path.endswith(".py") and text != before.get(path):
             try:
-                with warnings.catch_warnings(action="ignore"):
-                    ast.parse(text.removeprefix("\ufeff"))
+                parse(text.removeprefix("\ufeff"))
             except (SyntaxError, RecursionError, MemoryError) as error:
                 raise ValueError(f"{path} would not be valid Python: {error}") from None

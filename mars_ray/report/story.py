@@ -17,6 +17,7 @@ class Step:
     effect: float | None  # its score minus that of the step before
     interval: tuple[float, float] | None  # 95%, of the effect
     verdict: Verdict | None  # None without an interval: the sign alone may be chance
+    partners: list[int]  # the other nodes that it merged
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ def story(state: State) -> list[Step]:
         effect = (node.score or 0) - (steps[-1].node.score or 0) if steps else None
         reflection = state.reflections.get(node.id)
         interval = reflection.parent_interval if reflection and steps else None
-        steps.append(Step(expansion, node, effect, interval, _verdict(state, effect, interval)))
+        partners = [state.last_node(parent).id for parent in expansion.parents[1:]]
+        steps.append(Step(expansion, node, effect, interval, _verdict(state, effect, interval), partners))
     return steps
 
 

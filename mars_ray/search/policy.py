@@ -1,9 +1,12 @@
 """The policy: which operator to apply to which parents next, and whether to stop a running job."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from mars_ray.search.merging import partner_for
 from mars_ray.search.schedule import Room, Scheduler
+from mars_ray.search.stopping import Sample, reason_to_stop
 from mars_ray.search.tree import ROOT
 
 
@@ -16,11 +19,13 @@ class Decision:
 
 @dataclass(frozen=True)
 class Running:
-    """The latest report of a job that measures a solution."""
+    """The latest report of a job that runs a solution."""
 
-    expansion: int
+    expansion: int | None  # None where it makes no node
     seconds: float
     line: str  # the last that it printed
+    limit: float  # on its seconds
+    samples: Sequence[Sample]  # every report of its present command
 
 
 class Policy(Protocol):
@@ -48,3 +53,19 @@ class MarsPolicy:
 
     def should_stop(self, job: Running) -> str | None:
         return None
+
+
+class ExtendedPolicy(MarsPolicy):
+    """Also merges, by search.merge_share, and stops hopeless jobs, with search.prune. Without those, the paper's."""
+
+    def next(self, room: Room) -> Decision | None:
+        tree, decision = self.scheduler.tree, super().next(room)
+        is_due = tree.merges + 1 <= tree.settings.merge_share * len(tree.ranking)
+        if is_due and decision and decision.parents:
+            first = tree.vertices[decision.parents[0]]
+            if partner := partner_for(tree, first):
+                return Decision("merge", (first.id, partner.id))
+        return decision
+
+    def should_stop(self, job: Running) -> str | None:
+        return reason_to_stop(job.samples, job.limit) if self.scheduler.tree.settings.prune else None

@@ -5,6 +5,7 @@ from collections import deque
 from dataclasses import dataclass
 from statistics import fmean
 
+from mars_ray.search.ranked import RankedUct
 from mars_ray.search.tree import ROOT, Choice, Tree
 
 IN_FLIGHT_PER_SLOT = 4  # beyond this, a slow model turns the search into blind, costly sampling
@@ -21,6 +22,7 @@ class Room:
     seconds: float  # until executions must have ended
     nodes: int  # executed so far
     node_budget: int | None = None
+    share_left: float = 1  # of the budget that is nearest its end
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Timing:
 
 class Scheduler:
     def __init__(self, tree: Tree) -> None:
-        self.tree = tree
+        self.tree, self.ranked = tree, RankedUct(tree)
         self.timings: deque[Timing] = deque(maxlen=WINDOW)
         # A draft takes several calls and anything else one, so neither's time predicts the other's.
         self._writing = {draft: deque[float](maxlen=WINDOW) for draft in (True, False)}
@@ -52,7 +54,10 @@ class Scheduler:
         if room.seconds <= 0 or in_flight >= self.wanted_in_flight(room.slots, room.node_budget):
             return None
         may_draft = self._may_draft(room)
-        choice = self.tree.select(may_draft or not in_flight)
+        if self.tree.settings.rule == "ranked":
+            choice = self.ranked.select(room.slots, room.share_left, may_draft or not in_flight)
+        else:
+            choice = self.tree.select(may_draft or not in_flight)
         if choice is None or self._fits(choice, room):
             return choice
         return self._quick_choice(room, may_draft)

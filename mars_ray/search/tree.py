@@ -5,6 +5,7 @@ of a chain have one child each and share one result, so descending through them 
 """
 
 import math
+from bisect import bisect_left, insort
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
@@ -21,6 +22,7 @@ ROOT = 0
 class Choice:
     parent: int  # the expansion whose valid node to improve, or ROOT to draft
     dead_end: int | None = None  # the failed chain where the descent ended
+    partners: tuple[int, ...] = ()  # a merge's other parents
 
 
 @dataclass(slots=True, eq=False)
@@ -28,6 +30,8 @@ class Vertex:
     id: int
     parent: "Vertex | None" = field(repr=False)
     children: list["Vertex"] = field(default_factory=list, repr=False)
+    # Its other parents, and the nodes that a child of its own has set out to merge with it.
+    partners: list["Vertex"] = field(default_factory=list, repr=False)
     status: Literal["in_flight", "valid", "failed"] = "in_flight"
     score: float = math.nan
     seconds: float = math.nan
@@ -54,7 +58,10 @@ class Tree:
         self.vertices = {ROOT: self.root}
         self.best: Vertex | None = None
         self.stalled = 0  # valid nodes and dropped expansions since the last new best, or the last draft
-        self.drafts_in_flight = 0
+        self.drafts_in_flight = self.merges = 0
+        self.ranking: list[Vertex] = []  # the valid ones, best first
+        self.branch_ranking: list[Vertex] = []  # of those, the best of each draft's branch
+        self._branch_best: dict[Vertex, Vertex] = {}
         # The root gains a child at every stall, so its children's sums are mirrored for numpy to rank.
         self._rows: dict[Vertex, int] = {}
         self._drafts: list[Vertex] = []
@@ -67,11 +74,15 @@ class Tree:
     def q(self, vertex: Vertex) -> float:
         """The mean reward below a vertex, with work in flight counted as 0."""
         total = self.reward.total(vertex.efficiency, vertex.raw, vertex.clipped)
-        return total / (vertex.visits + vertex.virtual)
+        return total / self._count(vertex)
+
+    def rank(self, vertex: Vertex) -> int:
+        """1 for the best valid node. Equal scores have equal ranks."""
+        return 1 + bisect_left(self.ranking, self._order(vertex), key=self._order)
 
     def uct(self, parent: Vertex, child: Vertex) -> float:
         """Q + c * sqrt(ln N(parent) / N(child))."""
-        bonus = math.sqrt(math.log(parent.visits + parent.virtual) / (child.visits + child.virtual))
+        bonus = math.sqrt(math.log(parent.visits + parent.virtual) / self._count(child))
         return self.q(child) + self.settings.c * bonus
 
     def is_open(self, vertex: Vertex) -> bool:
@@ -100,6 +111,10 @@ class Tree:
             self._propagate(self.vertices[choice.dead_end], visits=1)
         parent = self.vertices[choice.parent]
         vertex = self.vertices[expansion] = Vertex(expansion, parent)
+        if choice.partners:
+            vertex.partners = [self.vertices[partner] for partner in choice.partners]
+            parent.partners += vertex.partners
+            self.merges += 1
         was_open = self.is_open(parent)
         parent.children.append(vertex)
         if parent is self.root:
@@ -116,6 +131,13 @@ class Tree:
         if self.reward.observe(score):
             self.best, self.stalled = vertex, 0
         self._propagate(vertex, visits=1, virtual=-1, open=1, terms=self.reward.terms(score, seconds))
+        insort(self.ranking, vertex, key=self._order)
+        *_, draft, _ = vertex.path()
+        if (old := self._branch_best.get(draft)) is None or self._order(vertex) < self._order(old):
+            if old:
+                self.branch_ranking.remove(old)
+            insort(self.branch_ranking, vertex, key=self._order)
+            self._branch_best[draft] = vertex
 
     def fail(self, expansion: int) -> None:
         vertex = self._land(expansion)
@@ -136,6 +158,12 @@ class Tree:
         del self.vertices[expansion]
         if self.is_open(parent) and not was_open:
             self._propagate(parent, open=1)
+
+    def _order(self, vertex: Vertex) -> float:
+        return -self.reward.signed(vertex.score)
+
+    def _count(self, vertex: Vertex) -> float:
+        return vertex.visits + self.settings.virtual_loss * vertex.virtual
 
     def _land(self, expansion: int) -> Vertex:
         vertex = self.vertices[expansion]
@@ -171,7 +199,7 @@ class Tree:
             self._drafts.append(draft)
             if len(self._drafts) > self._table.shape[1]:
                 self._table = np.hstack([self._table, np.zeros_like(self._table)])
-        sums = draft.visits + draft.virtual, draft.efficiency, draft.raw, draft.clipped
+        sums = self._count(draft), draft.efficiency, draft.raw, draft.clipped
         self._table[:, self._rows[draft]] = *sums, draft.open, draft.failed
 
     def _best_draft(self, may_draft: bool) -> Vertex:

@@ -25,11 +25,18 @@ def _meaning(source: str) -> str:
     return source if tree is UNREADABLE else ast.dump(tree)
 
 
-def syntax_tree(source: str) -> ast.Module:
-    """Parse Python. Where that fails, the tree is empty."""
+def parse(source: str) -> ast.Module:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(source)
+    except SystemError:  # Python 3.11, where another thread was parsing at the same moment
+        return parse(source)
+
+
+def syntax_tree(source: str) -> ast.Module:
+    """Parse Python. Where that fails, the tree is empty."""
+    try:
+        return parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return UNREADABLE
 

@@ -15,6 +15,7 @@ from mars_ray.settings import BudgetSettings
 
 FORMAT = 2
 GIVEN = "given"  # stands for an operator where a node is the user's own code, unchanged
+TUNE = "tune"  # and where it is a tuning trial that gained
 
 
 class Record(BaseModel):
@@ -39,7 +40,7 @@ class Node(Record):
     numbers: dict[str, float] = {}  # what else was measured
     label: str | None = None  # the name under which the user's command prints the score
     problem: str | None = None  # why it has no score
-    pruned: bool = False  # the policy stopped it, so it is not debugged
+    pruned: bool = False  # it was stopped early, so it is not debugged
     seconds: float  # of all its jobs
     exec_start: float
     exec_end: float
@@ -210,6 +211,16 @@ class Reviewed(Event):
     dropped: list[str]
 
 
+class Tuned(Event):
+    """A tuning trial: a node's code, run with other values for its constants."""
+
+    event: Literal["tuned"] = "tuned"
+    node: int
+    code: str  # the fingerprint of all but those constants
+    values: dict[str, int | float]  # by `file:name`
+    score: float | None  # None where it failed, and an estimate where it was dropped between folds
+
+
 class Answered(Event):
     """The answer that best/ holds from now on."""
 
@@ -241,6 +252,6 @@ class Stopped(Event):
 AnyEvent = (
     Started | Resumed | Tick | Notice | SlotsChanged | Prepared | Explored
     | ExpansionStarted | Planned | NodeAdded | ExpansionEnded | ExecutionStarted | Progressed
-    | ExecutionEnded | CallStarted | CallEnded | Reflected | Reviewed | Answered | Assessed | Stopped
+    | ExecutionEnded | CallStarted | CallEnded | Reflected | Reviewed | Tuned | Answered | Assessed | Stopped
 )  # fmt: skip
 EVENTS: TypeAdapter[AnyEvent] = TypeAdapter(Annotated[AnyEvent, Field(discriminator="event")])

@@ -1,7 +1,7 @@
 """The state of a run: the replay of its journal, and nothing else."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -12,6 +12,7 @@ from mars_ray.problem.protocol import Purpose
 from mars_ray.search.lessons import Lesson, Pool
 from mars_ray.search.reward import Reward
 from mars_ray.search.schedule import Scheduler, Timing
+from mars_ray.search.stopping import Sample
 from mars_ray.search.tree import ROOT, Choice, Tree
 from mars_ray.settings import Settings
 from mars_ray.store import events as e
@@ -53,6 +54,7 @@ class Execution:
     measured: bool = False  # whether the times are the process's own; otherwise they are the driver's
     line: str = ""  # the last that it was seen to print
     node: int | None = None  # that it helped to make
+    samples: Sequence[Sample] = ()  # while it runs; the journal does not have them
 
 
 class State:
@@ -72,6 +74,7 @@ class State:
         self.reflections: dict[int, e.Reflected] = {}  # by node
         self.lessons: dict[Pool, list[Lesson]] = {"solution": [], "debug": []}
         self.candidates: dict[Pool, dict[str, Lesson]] = {"solution": {}, "debug": {}}
+        self.tuned: list[e.Tuned] = []
         self.cited: set[str] = set()
         self.duplicates = 0
         self.spending = Spending()
@@ -180,6 +183,8 @@ class State:
                 self._reflect(event)
             case e.Reviewed():
                 self._review(event)
+            case e.Tuned():
+                self.tuned.append(event)
             case e.Answered():
                 self.answered = event
             case e.Assessed():
@@ -200,7 +205,7 @@ class State:
     def _start_expansion(self, event: e.ExpansionStarted) -> None:
         branch = self.expansions[event.parents[0]].branch if event.parents else event.expansion
         expansion = Expansion(event.expansion, event.operator, event.parents, branch)
-        self.tree.start(expansion.id, Choice(expansion.parent, event.dead_end))
+        self.tree.start(expansion.id, Choice(expansion.parent, event.dead_end, tuple(event.parents[1:])))
         self.expansions[expansion.id] = expansion
 
     def _add_node(self, node: Node) -> None:
@@ -218,7 +223,8 @@ class State:
             execution.node = node.id
         self.ended_at[node.id] = (executions[-1].end if executions else None) or self.seconds
         self.spending.executed(expansion.id)
-        self.scheduler.observe(Timing(node.action == "draft", node.writing_seconds, node.slot_seconds))
+        if node.action != e.TUNE:  # which took no writing
+            self.scheduler.observe(Timing(node.action == "draft", node.writing_seconds, node.slot_seconds))
         if node.pruned:
             self._end_expansion(expansion, str(node.problem))
         elif node.score is not None:
@@ -233,7 +239,7 @@ class State:
         (self.tree.fail if expansion.nodes else self.tree.cancel)(expansion.id)
 
     def _end_execution(self, execution: Execution, event: e.ExecutionEnded) -> None:
-        execution.end, execution.machine = self.seconds, event.machine
+        execution.end, execution.machine, execution.samples = self.seconds, event.machine, ()
         if event.start is not None and event.end is not None:
             duration = event.end - event.start
             execution.end = self._seconds_at(event.end, min(execution.start + duration, self.seconds))

@@ -55,6 +55,7 @@ class Summary(BaseModel):
     cacheable_share: float | None
     slot_busy_share: float
     slot_check_share: float
+    tuning_trials: int
     stop_reason: StopReason | None
     stop_detail: str | None
 
@@ -92,6 +93,7 @@ def summarise(state: State) -> Summary:
         cacheable_share=stable / characters if characters else None,
         slot_busy_share=_slot_share(state, "solution", "repeat", "rerun", "final"),
         slot_check_share=_slot_share(state, "check", "trial", "explore"),
+        tuning_trials=len(state.tuned),
         stop_reason=state.stopped.reason if state.stopped else None,
         stop_detail=state.stopped.detail if state.stopped else None,
     )

@@ -3,7 +3,6 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -40,6 +39,7 @@ class Setup:
     tree: type[Tree] = Tree
     limit: float = 4 * HOUR  # L
     author: type[parts.Author] = parts.Author
+    ranked: dict[str, float] = field(default_factory=dict)  # in place of the constants of RankedUct
 
 
 class Run:
@@ -54,18 +54,22 @@ class Run:
             "budget": budget,
         }
         self.state = State(e.Started(settings=settings))
-        self.state.apply(e.Prepared(task=parts.Problem.facts, machine=parts.HARDWARE.machine))
+        self._storage = parts.Storage(self.state)
+        self._problem = parts.Problem(setup.world, self._code_of)
+        self.state.apply(e.Prepared(task=self._problem.facts, machine=parts.HARDWARE.machine))
         self.tree = self.state.tree = setup.tree(setup.search, Reward(True, setup.search.w, setup.limit, 0))
-        self._author = setup.author(setup.world, seed, setup.limit)
+        self._author = setup.author(setup.world, seed, setup.limit, self.tree)
+        vars(self.state.scheduler.ranked).update(setup.ranked)
         self._runner = parts.Runner(setup.world, self._author, setup.slots)
 
     def finish(self, horizon: float | None = None) -> "Run":
         """Run to the end, or look no further than `horizon`."""
         in_virtual_time(self._search(horizon))
         state = self.state
-        self.bests = [
-            (0.0, 0.0),
-            *((state.ended_at[node.id], node.score) for node in state.bests if node.score > 0),
+        self.bests = [(0.0, 0.0)] + [  # with the true score of each node that validation put first
+            (state.ended_at[node.id], 100 * (1 - self._code_of(node.id).solution.loss))
+            for node in state.bests
+            if node.score > 0
         ]
         self.busy = [
             (each.start, each.end) for each in state.executions.values() if each.purpose == "solution"
@@ -73,7 +77,7 @@ class Run:
         return self
 
     def best_at(self, time: float) -> float:
-        return max(score for when, score in self.bests if when <= time)
+        return [score for when, score in self.bests if when <= time][-1]
 
     def busy_share(self, start: float, end: float) -> float:
         seconds = sum(max(0, min(b, end) - max(a, start)) for a, b in self.busy)
@@ -84,9 +88,12 @@ class Run:
         """Model time whose solution never started, or was killed at the deadline."""
         return 1 - self._runner.executed_writing / self._author.seconds
 
+    def _code_of(self, node: int) -> parts.Code:
+        return self._author.code(self._storage.files(self.state.nodes[node]))
+
     async def _search(self, horizon: float | None) -> None:
-        state, setup, problem = self.state, self.setup, parts.Problem()
-        tree = DirectHandle(TreeActor(partial(parts.Storage, state), now))
+        state, setup, problem = self.state, self.setup, self._problem
+        tree = DirectHandle(TreeActor(lambda: self._storage, now))
         executor = Executor(self._runner, tree, str)
         caller = Caller(None, state, None, setup.seconds)  # the made-up operators call no model
         caller.tariffs["free"] = Tariff(Price(0, 0, 0), counts_tokens=False)
@@ -94,7 +101,9 @@ class Run:
             settings=state.settings,
             folder=RunFolder(Path()),
             problem=problem,
-            context=Context(problem.facts, None, await executor.start([]), setup.limit, False, False),
+            context=Context(
+                problem.facts, None, await executor.start([]), setup.limit / setup.world.folds, False, False
+            ),
             tree=tree,
             asker=SimpleNamespace(caller=caller),
             executor=executor,

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 # Quantiles of the share of its parent's loss that a valid improvement removes. The two ends are assumed.
@@ -30,6 +30,13 @@ class World:
     call: float = 122  # median seconds of a model call
     spread: float = 0.6  # log-sd of both
     bugs: bool = True
+    folds: int = 1
+    noise: float = 0  # sd of a validation loss about the true one, apart from what all nodes share
+    twins: float = 0  # the chance that a change repeats a given sibling's that is still in flight
+    echoes: float = 0  # and a given finished one's
+    carried: float | None = (
+        0  # of its partner's gain, that a merge adds to an improvement's; None gains nothing
+    )
 
     @property
     def check(self) -> float:
@@ -49,6 +56,24 @@ class World:
             excess = max(parent.loss - parent.floor * (seconds / self.run) ** -self.payoff, 1e-9)
             change = excess * -math.expm1(-change * min(1, excess / parent.room) ** 2 / excess)
         return Solution(parent.loss - change, seconds, parent.floor, parent.room)
+
+    def merge(self, first: Solution, partner: Solution, common: Solution | None, rng: Random) -> Solution:
+        if self.carried is None:
+            return first
+        gain = (
+            max(0, 1 - (partner.loss - partner.floor) / max(common.loss - common.floor, 1e-9))
+            if common
+            else 0
+        )
+        loss = first.loss - self.carried * min(1, gain) * max(0, first.loss - first.floor)
+        return self.improve(replace(first, loss=loss), rng)
+
+    def repeats(self, in_flight: int, finished: int, rng: Random) -> bool:
+        """Whether a change is one that a sibling has made."""
+        return rng.random() > (1 - self.twins) ** in_flight * (1 - self.echoes) ** finished
+
+    def fold_losses(self, solution: Solution, rng: Random) -> list[float]:
+        return [rng.gauss(solution.loss, self.noise * self.folds**0.5) for _ in range(self.folds)]
 
     def writing(self, calls: int, rng: Random) -> float:
         return sum(self.call * self._chance(rng) for _ in range(calls))
@@ -71,3 +96,21 @@ LANDSCAPES = {
     "families": World(floors=(0.1, 0.5)),
     "costly": World(floors=(0.2, 0.35), inherits=1, payoff=0.15),
 }
+# The same, with what punishes a greedy search.
+ROUGH = {name: replace(world, noise=0.003, twins=0.1, echoes=0.02) for name, world in LANDSCAPES.items()}
+
+
+def drawn(seed: int) -> World:
+    """Return a random landscape. The selection's constants were fitted on these, and on none of LANDSCAPES."""
+    rng = Random(f"world {seed}")
+    low = rng.uniform(0.05, 0.3)
+    return World(
+        floors=(low, low + rng.uniform(0, 0.4)),
+        inherits=rng.uniform(0.3, 1),
+        payoff=rng.uniform(0, 0.12),
+        call=rng.uniform(60, 300),
+        folds=rng.choice((1, 3, 5)),
+        noise=rng.uniform(0, 0.008),
+        twins=rng.uniform(0.03, 0.25),
+        echoes=rng.uniform(0, 0.05),
+    )

@@ -9,12 +9,12 @@ from mars_ray.config import settings_from
 from mars_ray.errors import InputError
 from mars_ray.llm.model import load_model
 from mars_ray.loop.in_process import InProcess
-from mars_ray.search.policy import MarsPolicy
+from mars_ray.search.policy import ExtendedPolicy
 
 
 def search(data, *more):
     usual = "llm=offline", "budget.nodes=1", "task.folds=1", f"task.data={data}", f"run_dir={data.parent}/run"
-    return api.start(settings_from([*usual, *more]), backend=InProcess(load_model, MarsPolicy))
+    return api.start(settings_from([*usual, *more]), backend=InProcess(load_model, ExtendedPolicy))
 
 
 @pytest.mark.parametrize(("step", "form", "season"), [("W-MON", "%d.%m.%Y", 52), ("MS", "%b %Y", 12)])

@@ -109,7 +109,7 @@ def test_folds_are_scored_and_blended(lay_out, scratch, tmp_path, score):
     nodes = {shift: attempt(task, scratch, shift=shift) for shift in (2, -2)}
     assert nodes[2].score == pytest.approx(3 if score else 5**0.5, abs=0.2)
     blend = task.blend(
-        stored(tmp_path, {n: each.predictions for n, each in nodes.items()}), tmp_path / "b.csv"
+        stored(tmp_path, {n: each.predictions for n, each in nodes.items()}), bool, tmp_path / "b.csv"
     )
     assert blend.score == pytest.approx(1, abs=0.05)
     with pytest.raises(BadSubmission, match=r"lacks ids of input/sample_submission\.csv"):

@@ -19,7 +19,7 @@ from mars_ray.problem.data.task import Task, View
 from mars_ray.problem.data.views.view import PARTS
 from mars_ray.problem.facts import Assessment
 from mars_ray.problem.limits import check_limits, limits, limits_rule
-from mars_ray.problem.protocol import Blend, Fits, Given, Invalid, Member, Purpose, Rules, RunJob, Scored
+from mars_ray.problem.protocol import Blend, Fits, Given, Invalid, Lag, Member, Purpose, Rules, RunJob, Scored
 from mars_ray.problem.repository.problem import Assets, model_lists
 from mars_ray.problem.repository.snapshot import Repository
 from mars_ray.solution.files import Files
@@ -106,11 +106,11 @@ class DataProblem:
     def jobs(self, purpose: Purpose, files: Files, seconds: float) -> list[JobSpec]:
         task = self._task
         match purpose:
-            case "solution":
+            case "solution" | "tuning":
                 jobs = [job for view in task.views[:-1] for job in self._fit(files, seconds, view)]
                 last, *ahead = self._fit(files, seconds, task.views[-1], task.ahead)
                 # The last job's log is shown to authors, so that of the test rows goes first.
-                return [*ahead, *(replace(job, keep=True) for job in (*jobs, last))]
+                return [*ahead, *(replace(job, keep=purpose == "solution") for job in (*jobs, last))]
             case "trial" if task.trial:
                 return self._fit(files, seconds, task.trial)
             case "check":
@@ -138,7 +138,7 @@ class DataProblem:
                 return None
             scored = (
                 self._task.score(submissions)
-                if purpose == "solution"
+                if purpose in ("solution", "tuning")
                 else Scored(0, submission=submissions[0])
             )
         except BadSubmission as error:
@@ -157,8 +157,20 @@ class DataProblem:
     def is_perfect(self, score: float) -> bool:
         return self._task.is_perfect(score)
 
-    def interval(self, new: Path, old: Path) -> tuple[float, float] | None:
-        return self._task.interval(new.read_bytes(), old.read_bytes())
+    def interval(self, new: Path | bytes, old: Path) -> tuple[float, float] | None:
+        return self._task.interval(new, old)
+
+    def lag(self, results: Mapping[int, JobResult], rival: Path) -> Lag | None:
+        by_fold = {}
+        for number, result in results.items():
+            # Without predict.py, the first job is that of the test rows.
+            fold = number - bool(self._task.ahead and not result.steps)
+            by_fold[fold] = (result.steps or [result])[0].returned
+        by_fold.pop(-1, None)
+        try:
+            return self._task.lag(by_fold, rival)
+        except BadSubmission:
+            return None  # scoring will say what is wrong
 
     def blend(self, predictions: Mapping[int, Path], fits: Fits, stage: Path) -> Blend | None:
         return self._task.blend(predictions, fits, stage / SUBMISSION)

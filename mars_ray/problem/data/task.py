@@ -23,9 +23,11 @@ from mars_ray.problem.data.score.scorer import ScorerFailed
 from mars_ray.problem.data.score.submission import BadSubmission, SubmissionFormat
 from mars_ray.problem.data.score.withheld import Withheld
 from mars_ray.problem.facts import TaskFacts
-from mars_ray.problem.protocol import Blend, Fits, Scored
+from mars_ray.problem.protocol import Blend, Fits, Lag, Scored
 
 MIN_PERFECT_ROWS = 1000  # on fewer, a perfect score may be luck
+MIN_PRUNING_ROWS = 100
+CLEARLY = 1.3  # half-widths of a 95% interval, since a solution is judged after each fold
 
 
 class View(Protocol):
@@ -159,7 +161,7 @@ class Task(ABC):
             and score == self.validation.perfect
         )
 
-    def interval(self, new: bytes, old: bytes) -> tuple[float, float] | None:
+    def interval(self, new: bytes | Path, old: bytes | Path) -> tuple[float, float] | None:
         if self.validation.answers:
             return None
         ours, theirs = map(self.validation_values, (new, old))
@@ -167,6 +169,25 @@ class Task(ABC):
             return None
         gain = self.validation.raw_score(ours) - self.validation.raw_score(theirs)
         return gain - half, gain + half
+
+    def lag(self, submissions: Mapping[int, bytes], rival: Path) -> Lag | None:
+        """Compare the submissions of some folds with a node's predictions. None unless they are clearly worse.
+
+        One window of time is not enough, since the next may differ as a whole.
+        """
+        held, values, places = self.validation, np.empty_like(self.validation.truth), []
+        if held.answers or len(submissions) < 1 + self.forward:
+            return None
+        for fold, submission in submissions.items():
+            own = np.searchsorted(self.predicted_rows, self.views[fold].test_rows)
+            places.append(own[is_held := own < len(held.rows)])
+            values[places[-1]] = self.read(self.views[fold], submission)[is_held]
+        if len(rows := np.sort(np.concatenate(places))) < MIN_PRUNING_ROWS:
+            return None
+        part, ours, theirs = held.part(rows), values[rows], self.validation_values(rival)[rows]
+        lag, half = Lag(part.score(ours), part.score(theirs)), part.half_width(ours, theirs)
+        sign = 1 if self.facts.higher_is_better else -1
+        return lag if half is not None and sign * lag.difference < -CLEARLY * half else None
 
     def blend(self, candidates: Mapping[int, Path], fits: Fits, destination: Path) -> Blend | None:
         """Blend some of these predictions.parquet, and write the submission. None unless it beats the first."""

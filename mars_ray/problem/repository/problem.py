@@ -19,6 +19,7 @@ from mars_ray.problem.protocol import (
     Fits,
     Given,
     Invalid,
+    Lag,
     Member,
     Problem,
     Purpose,
@@ -102,7 +103,7 @@ class RepositoryProblem:
         self.inputs: Mapping[str, Input] = {"repository": Assets(repository, folder)}
 
     def jobs(self, purpose: Purpose, files: Files, seconds: float) -> list[JobSpec]:
-        if purpose not in ("solution", "command", "repeat", "final"):
+        if purpose not in ("solution", "tuning", "command", "repeat", "final"):
             return []
         command, protected = ("sh", "-c", self.rules.command), self._repository.protected
         return [
@@ -130,7 +131,10 @@ class RepositoryProblem:
     def is_perfect(self, score: float) -> bool:
         return False
 
-    def interval(self, new: Path, old: Path) -> tuple[float, float] | None:
+    def interval(self, new: Path | bytes, old: Path) -> tuple[float, float] | None:
+        return None
+
+    def lag(self, results: Mapping[int, JobResult], rival: Path) -> Lag | None:
         return None
 
     def blend(self, predictions: Mapping[int, Path], fits: Fits, stage: Path) -> Blend | None:

@@ -63,10 +63,11 @@ function drawSlots(run) {
   const { size, name } = timeUnit(run.seconds);
   const kindOf = ({ node, purpose }) => {
     if (["repeat", "rerun", "final"].includes(purpose)) return "rerun";
+    if (purpose === "tuning") return "tuning";
     if (!node) return purpose === "solution" ? "unscored" : "check, trial or command";
-    return run.node(node).score === null ? "buggy" : "valid";
+    return run.node(node).status;
   };
-  const colours = { valid: "mid", buggy: "buggy", "check, trial or command": "faint", unscored: "series-4", rerun: "accent" };
+  const colours = { valid: "mid", buggy: "buggy", pruned: "series-3", tuning: "series-2", "check, trial or command": "faint", unscored: "series-4", rerun: "accent" };
   const traces = Object.entries(colours).map(([kind, look]) => {
     const spans = run.executions.filter((span) => kindOf(span) === kind);
     return {

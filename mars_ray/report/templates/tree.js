@@ -40,6 +40,12 @@ function drawTree(run, chosen) {
     x: below.flatMap((node) => [at(node.parent).x, at(node.parent).x, x(node), x(node), null]),
     y: below.flatMap((node) => [y(node) + 1, y(node) + 0.5, y(node) + 0.5, y(node), null]),
   });
+  const joins = nodes.flatMap((node) => node.parents.slice(1).filter((id) => !branch || run.node(id).branch === branch).map((id) => [at(id), at(node.id)]));
+  const merges = {
+    mode: "lines", hoverinfo: "skip", line: { color: colour("faint"), width: 1, dash: "dot" },
+    x: joins.flatMap(([from, to]) => [from.x, to.x, null]),
+    y: joins.flatMap(([from, to]) => [from.y, to.y, null]),
+  };
   const line = nodes.filter((node) => run.line.includes(node.id));
   const valid = nodes.filter((node) => node.score !== null);
   const ring = (node, symbol, color, more) => ({
@@ -63,6 +69,7 @@ function drawTree(run, chosen) {
   };
   const traces = [
     edges(nodes, { color: colour("faint"), width: size > 6 ? 1 : 0.5 }),
+    ...(joins.length ? [merges] : []),
     edges(line, { color: colour("accent"), width: 2.5 }),
     markers(nodes.filter((node) => node.score === null), x, y, { symbol: "x", size: size * 0.8, color: colour("buggy") }),
     markers(valid, x, y, { size, ...scale, line: { width: size > 6 ? 1 : 0, color: colour("card") } }),

@@ -1,7 +1,7 @@
 """Some labelled rows that solutions do not see, and scores on them."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -36,6 +36,13 @@ class Withheld:
     def draws(self) -> int:
         """How many windows, groups or rows vary as new data will."""
         return len(np.unique(self.folds if self.forward else self.rows if self.units is None else self.units))
+
+    def part(self, places: Array) -> "Withheld":
+        """Return the rows at these places, for a built-in metric."""
+        units = None if self.units is None else self.units[places]
+        return replace(
+            self, rows=self.rows[places], truth=self.truth[places], folds=self.folds[places], units=units
+        )
 
     def score(self, values: Array, places: Array | None = None) -> float:
         """Score the values of all the rows, or of those at these places. Raises BadSubmission."""

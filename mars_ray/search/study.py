@@ -1,0 +1,79 @@
+"""Choosing the values of a solution's constants, by Optuna's TPE."""
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+Values = Mapping[str, float]
+RANDOM_TRIALS = 4  # before TPE has anything to go by
+PATIENCE, MOST_TRIALS = 10, 500  # without a gain, for each constant and one more; in all
+
+
+class Range(Protocol):
+    @property
+    def low(self) -> float: ...
+
+    @property
+    def high(self) -> float: ...
+
+    @property
+    def log(self) -> bool: ...
+
+
+class Study:
+    """Higher scores are better, and None is a trial that failed."""
+
+    def __init__(
+        self, ranges: Mapping[str, Range], known: Sequence[tuple[Values, float | None]], seed: int
+    ) -> None:
+        """A range whose ends are ints holds whole numbers. Known results outside the ranges are left out."""
+        import optuna  # late: it takes half a second
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        whole, real = optuna.distributions.IntDistribution, optuna.distributions.FloatDistribution
+        self._ranges = ranges
+        self._distributions: dict[str, Any] = {
+            name: whole(int(each.low), int(each.high), each.log)
+            if isinstance(each.low, int)
+            else real(each.low, each.high, each.log)
+            for name, each in ranges.items()
+        }
+        with warnings.catch_warnings(action="ignore"):
+            sampler = optuna.samplers.TPESampler(
+                n_startup_trials=RANDOM_TRIALS, multivariate=True, constant_liar=True, seed=seed % 2**32
+            )
+        self._study = optuna.create_study(direction="maximize", sampler=sampler)
+        for values, score in filter(lambda result: self._holds(result[0]), known):
+            self._study.add_trial(
+                optuna.trial.create_trial(
+                    params=dict(values), distributions=self._distributions, value=_value(score)
+                )
+            )
+
+    def ask(self) -> tuple[int, Values]:
+        """Return a trial's number, and its values to 4 digits."""
+        trial = self._study.ask(self._distributions)
+        return trial.number, {
+            name: value if isinstance(value, int) else float(f"{value:.4g}")
+            for name, value in trial.params.items()
+        }
+
+    def tell(self, number: int, score: float | None) -> None:
+        self._study.tell(number, _value(score))
+
+    def _holds(self, values: Values) -> bool:
+        ranges = self._ranges
+        return values.keys() == ranges.keys() and all(
+            ranges[name].low <= value <= ranges[name].high for name, value in values.items()
+        )
+
+
+def has_stalled(scores: Sequence[float | None], constants: int) -> bool:
+    """Whether the trials since the best are as many as led up to it, and enough for so many constants."""
+    best = max(range(len(scores)), key=lambda place: _value(scores[place]), default=0)
+    return len(scores) - best > max(PATIENCE * (constants + 1), best) or len(scores) >= MOST_TRIALS
+
+
+def _value(score: float | None) -> float:
+    return -math.inf if score is None else score
