@@ -6,9 +6,10 @@ from statistics import fmean
 
 import pytest
 from simulator import studies
+from simulator.extended import EXTENDED
 from simulator.run import HOUR, Run, Setup
 from simulator.variants import NoVirtualLoss, RankScaling
-from simulator.world import LANDSCAPES, World
+from simulator.world import LANDSCAPES, ROUGH, World
 
 from mars_ray.search.reward import Reward
 from mars_ray.search.tree import ROOT, Choice
@@ -18,6 +19,17 @@ from mars_ray.settings import SearchSettings
 def test_a_seed_fixes_the_run():
     first, again, other = (Run(Setup(World(), 2, 6 * HOUR), seed).finish() for seed in (1, 1, 2))
     assert first.bests == again.bests != other.bests
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_extended_search_merges_and_prunes_within_its_slots(seed):
+    run = Run(Setup(replace(ROUGH["deep"], folds=5), 3, node_budget=80, search=EXTENDED), seed).finish()
+    nodes = run.state.nodes.values()
+    assert len(nodes) == 80 and any(node.action == "merge" for node in nodes)
+    assert {run.state.expansions[node.expansion].action for node in nodes if node.pruned} - {"merge"} == {
+        "improve"
+    }
+    assert max(sum(start <= time < end for start, end in run.busy) for time, _ in run.busy) == 3
 
 
 def test_one_expansion_at_a_time_takes_the_sum_of_its_steps():

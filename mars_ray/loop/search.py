@@ -61,11 +61,7 @@ class Search:
                 was_idle, pause = not self._expansions, self._streaks.not_before - now()
                 async with self._starting:
                     await self._start_expansions()
-                if (
-                    was_idle
-                    and not self._expansions
-                    and (self._halt or (pause <= 0 and not self._tunes_first))
-                ):
+                if was_idle and not self._expansions and (self._halt or (pause <= 0 and not self._is_tuning)):
                     break
                 await self._expansions.wait(min(self._seconds_left, pause if pause > 0 else math.inf))
                 await self._tuning.wait(0)  # raises what ended it
@@ -82,13 +78,15 @@ class Search:
         return self._run.problem.facts.drafts_edit_given and not self._leaders
 
     @property
+    def _is_tuning(self) -> bool:
+        return bool(self._tuning) and not self._tuner.is_resting and self._may_add_tuned()
+
+    @property
     def _tunes_first(self) -> bool:
         """Whether writing waits for tuning. An author that only varies constants blindly would leave it no slot."""
         run = self._run
         is_blind = run.settings.search.guess_ranges and run.problem.facts.drafts_edit_given
-        return (
-            is_blind and not run.settings.budget.nodes and bool(self._tuning) and not self._tuner.is_resting
-        )
+        return is_blind and not run.settings.budget.nodes and self._is_tuning
 
     @property
     def _seconds_left(self) -> float:
@@ -96,6 +94,11 @@ class Search:
 
     def _has_room(self) -> bool:
         return self._nodes + len(self._owed) < (self._run.settings.budget.nodes or math.inf)
+
+    def _may_add_tuned(self) -> bool:
+        """Whether tuning may make a node. It gets at most a third of budget.nodes."""
+        most = (self._run.settings.budget.nodes or math.inf) / 3
+        return not self._halt and self._has_room() and self._tuned + 1 <= most
 
     async def _start_expansions(self) -> None:
         """Start all that may start now: waiting repairs first, then what the policy chooses."""
@@ -212,14 +215,10 @@ class Search:
             await self._run.notice(f"Tuning met an error in the engine:\n{traceback.format_exc()}")
 
     async def _add_tuned(self, parent: Node, change: Change) -> None:
-        """Measure a tuning trial again, as a node. At most a third of budget.nodes goes to these."""
+        """Measure a tuning trial again, as a node."""
         run = self._run
         async with self._starting:
-            if (
-                self._halt
-                or not self._has_room()
-                or 3 * (self._tuned + 1) > (run.settings.budget.nodes or math.inf)
-            ):
+            if not self._may_add_tuned():
                 return
             expansion, self._next_id, self._tuned = self._next_id, self._next_id + 1, self._tuned + 1
             self._owed.add(expansion)

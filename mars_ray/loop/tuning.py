@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from statistics import stdev
 
@@ -35,7 +35,6 @@ class Base:
     ranges: Sequence[Range]
     code: str  # the fingerprint of all but those constants, which nodes that share a study have in common
     study: Study | None = None
-    asked: set[tuple[float, ...]] = field(default_factory=set)
 
     @property
     def values(self) -> Values:

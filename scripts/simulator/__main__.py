@@ -1,7 +1,10 @@
 import argparse
 from pathlib import Path
 
-from simulator.studies import STUDIES, Options
+from simulator import extended, studies
+from simulator.studies import Options
+
+STUDIES = studies.STUDIES | {"matching": extended.matching, "ablations": extended.ablations}
 
 parser = argparse.ArgumentParser("scripts/simulate", description="Simulate searches, and print tables.")
 parser.add_argument("study", choices=STUDIES, nargs="+")

@@ -47,15 +47,26 @@ def sweep(setting: str, *values: float) -> dict[str, Variant]:
     return {f"{setting} = {value}": changed(Tree, **{setting: value}) for value in values}
 
 
+def margin(values: Array) -> float:
+    return float(student.ppf(0.975, len(values) - 1) * values.std(ddof=1) / len(values) ** 0.5)
+
+
+def hours_to_match(hours: Array, best: Array, goal: Array) -> str:
+    """When the mean of some runs' curves reaches the mean goal. The interval is bootstrapped over seeds."""
+    rng = np.random.default_rng(0)
+    pairs = [(best, goal)] + [(rng.choice(best, len(best)), rng.choice(goal, len(goal))) for _ in range(400)]
+    reached = [np.argmax([*(some.mean(axis=0) >= aim.mean()), True]) for some, aim in pairs]
+    shown = reached[0], *np.quantile(reached[1:], [0.025, 0.975], method="nearest")
+    when, low, high = (f"{hours[i]:.3g}" if i < len(hours) else f"over {hours[-1]:g}" for i in shown)
+    return f"{when} ({low} to {high})"
+
+
 def compare(title: str, setup: Setup, variants: dict[str, Variant], seeds: range, call: float = 122) -> Rows:
     """The defaults' mean best score, then each variant's paired difference from it, with 95% intervals."""
     setups = [replace(setup, world=replace(world, call=call)) for world in LANDSCAPES.values()]
 
     def scores(variant: Variant) -> Array:
         return np.array([[variant(each, seed) for seed in seeds] for each in setups])
-
-    def margin(values: Array) -> float:
-        return float(student.ppf(0.975, len(values) - 1) * values.std(ddof=1) / len(values) ** 0.5)
 
     defaults = scores(changed())
     yield [f"**{title}, {len(seeds)} seeds**", *(f"{x.mean():.1f} ± {margin(x):.1f}" for x in defaults)]
@@ -96,9 +107,9 @@ def in_flight(options: Options) -> Rows:
 
 
 def scaling(options: Options) -> Rows:
-    """When the mean best score reaches one slot's at 24 hours. Intervals are bootstrapped over seeds."""
+    """When the mean best score reaches one slot's at 24 hours."""
     yield ["Slots", "Seeds", "Ideal, hours", *LANDSCAPES]
-    rng, curves = np.random.default_rng(0), dict[tuple[str, int], tuple[Array, Array]]()
+    curves = dict[tuple[str, int], tuple[Array, Array]]()
     plan = (1, 24, 300), (2, 24, 100), (4, 16, 100), (8, 8, 200), (16, 6, 50), (64, 4, 16), (256, 3, 6)
     for slots, horizon, count in plan:
         hours, seeds, cells = np.linspace(0, horizon, 10 * horizon + 1), options.seeds(count), []
@@ -106,14 +117,7 @@ def scaling(options: Options) -> Rows:
             runs = (Run(Setup(world, slots), seed).finish(horizon * HOUR) for seed in seeds)
             best = np.array([[run.best_at(hour * HOUR) for hour in hours] for run in runs])
             curves[name, slots] = hours, best
-            goal = curves[name, 1][1][:, -1]
-            pairs = [(best, goal)] + [
-                (rng.choice(best, len(best)), rng.choice(goal, len(goal))) for _ in range(400)
-            ]
-            reached = [np.searchsorted(some.mean(axis=0), aim.mean()) for some, aim in pairs]
-            shown = reached[0], *np.quantile(reached[1:], [0.025, 0.975], method="nearest")
-            when, low, high = (f"{hours[i]:.1f}" if i < len(hours) else f"over {horizon}" for i in shown)
-            cells.append(f"{when} ({low} to {high})")
+            cells.append(hours_to_match(hours, best, curves[name, 1][1][:, -1]))
         if slots > 1:
             yield [str(slots), str(len(seeds)), f"{24 / slots:.2g}", *cells]
     if options.plots:

@@ -1,0 +1,79 @@
+"""The studies of search=extended, on landscapes with validation noise and siblings that repeat each other."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mars_ray.config import settings_from
+from mars_ray.settings import SearchSettings
+from simulator.run import HOUR, Run, Setup
+from simulator.studies import Options, Rows, hours_to_match, margin
+from simulator.world import ROUGH
+
+EXTENDED = settings_from(["search=extended", "search.turns=1"]).search
+
+
+def matching(options: Options) -> Rows:
+    """When the mean true score reaches that of search=mars on one slot at 24 hours."""
+    yield ["Folds", "Slots", "Search", "Seeds", *ROUGH]
+    for folds in (1, 5):
+        worlds = [replace(world, folds=folds) for world in ROUGH.values()]
+        goals = [
+            [Run(Setup(world), seed).finish().bests[-1][1] for seed in options.seeds(120)] for world in worlds
+        ]
+        for slots, horizon, count in (8, 5, 60), (64, 1.5, 16):
+            for name, search in {"mars": SearchSettings(), "extended": EXTENDED}.items():
+                hours, seeds, cells = np.arange(0, horizon + 0.01, 0.05), options.seeds(count), []
+                for world, goal in zip(worlds, goals, strict=True):
+                    runs = (
+                        Run(Setup(world, slots, horizon * HOUR, search=search), seed).finish()
+                        for seed in seeds
+                    )
+                    best = np.array([[run.best_at(hour * HOUR) for hour in hours] for run in runs])
+                    cells.append(hours_to_match(hours, best, np.array(goal)))
+                yield [str(folds), str(slots), name, str(len(seeds)), *cells]
+
+
+def ablations(options: Options) -> Rows:
+    """The mean true score over the three landscapes, then each variant's paired difference from it."""
+    cases = {  # folds, slots, hours and seeds
+        "1 slot, 24 h": (1, 1, 24, 40),
+        "8 slots, 2 h": (1, 8, 2, 40),
+        "64 slots, 0.6 h": (1, 64, 0.6, 16),
+        "8 slots, 2 h, 5 folds": (5, 8, 2, 30),
+        "64 slots, 0.6 h, 5 folds": (5, 64, 0.6, 10),
+    }
+    variants = {  # changes to the settings, to the selection's constants and to the world
+        "search=mars": (dict(SearchSettings()), {}, {}),
+        "search=greedy": (dict(SearchSettings(rule="greedy")), {}, {}),
+        "virtual_loss = 1": ({"virtual_loss": 1}, {}, {}),
+        "no widening with slots": ({}, {"widening": 0}, {}),
+        "no greed near the deadline": ({}, {"greed": -1e9}, {}),
+        "no merges": ({"merge_share": 0}, {}, {}),
+        "merges gain nothing": ({}, {}, {"carried": None}),
+        "merges add half of the partner's gain": ({}, {}, {"carried": 0.5}),
+        "no pruning": ({"prune": False}, {}, {}),
+        "folds in turn": ({"parallel_folds": False}, {}, {}),
+    }
+
+    def scores(case, search, ranked, world):
+        folds, slots, hours, seeds = case
+        settings = EXTENDED.model_copy(update=search)
+        setups = [
+            Setup(replace(each, folds=folds, **world), slots, hours * HOUR, search=settings, ranked=ranked)
+            for each in ROUGH.values()
+        ]
+        return np.array(
+            [np.mean([Run(s, seed).finish().bests[-1][1] for s in setups]) for seed in options.seeds(seeds)]
+        )
+
+    yield ["True score", *cases]
+    defaults = {case: scores(case, {}, {}, {}) for case in cases.values()}
+    yield ["**search=extended**", *(f"{x.mean():.1f} ± {margin(x):.1f}" for x in defaults.values())]
+    for name, variant in variants.items():
+        needs_folds, is_preset = name in ("no pruning", "folds in turn"), name.startswith("search=")
+        gains = [
+            scores(case, *variant) - base if is_preset or needs_folds == (case[0] > 1) else None
+            for case, base in defaults.items()
+        ]
+        yield [name, *("" if x is None else f"{x.mean():+.2f} ± {margin(x):.2f}" for x in gains)]
