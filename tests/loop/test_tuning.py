@@ -35,7 +35,7 @@ def test_a_clear_gain_becomes_a_node_with_no_model_call(data, run_dir):
     assert (tuned.action, tuned.parents, result.best_node) == ("tune", [1], 2) and result.tuning_trials
     assert "SLOPE from 1.0 to" in tuned.plan and "error in the engine" not in notices(run_dir)
     assert tuned.expansion not in {event["expansion"] for event in events(run_dir, "call_started")}
-    assert not any("Tuned in" in user.partition("## Against")[0] for user in author.asked("solution_lesson"))
+    assert len(author.asked("solution_lesson")) == 1  # of the third node
 
 
 def test_trials_end_with_their_gains_and_noise_makes_no_node(data, run_dir):
