@@ -110,8 +110,7 @@ class Search:
                 assignment = await run.tree(TreeActor.assignment, self._waiting.pop(0))
             elif self._commitments.has_room() and not self._lacks_origin and not self._tunes_first:
                 slots = max(1, run.executor.slots.count)
-                money = run.asker.caller.budget.share_left
-                assignment = await run.tree(TreeActor.ask, expansion, slots, self._seconds_left, money)
+                assignment = await run.tree(TreeActor.ask, expansion, slots, self._seconds_left)
                 self._next_id += assignment is not None
             if assignment is None:
                 self._owed.remove(expansion)

@@ -4,7 +4,6 @@ It is a plain class. Ray restarts it after a crash and repeats the call that was
 replaying the journal, and calling any method twice does no more than calling it once.
 """
 
-import math
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -66,13 +65,11 @@ class TreeActor:
             raise
         self._keys.add(event.key)
 
-    def ask(self, expansion: int, slots: int, seconds: float, money_left: float = 1) -> Assignment | None:
-        """Start this expansion where the policy chooses, or return None. `money_left` is a share of the budget."""
+    def ask(self, expansion: int, slots: int, seconds: float) -> Assignment | None:
+        """Start this expansion where the policy chooses. None means that nothing should start now."""
         state = self.state
         if expansion not in state.expansions:
-            budget, nodes = state.settings.budget, len(state.nodes)
-            left = min(money_left, seconds / budget.time, 1 - nodes / (budget.nodes or math.inf))
-            decision = self._policy.next(Room(slots, seconds, nodes, budget.nodes, left))
+            decision = self._policy.next(Room(slots, seconds, len(state.nodes), state.settings.budget.nodes))
             if decision is None:
                 return None
             self.record(

@@ -11,6 +11,7 @@ from mars_ray.search.tree import ROOT, Choice, Tree
 IN_FLIGHT_PER_SLOT = 4  # beyond this, a slow model turns the search into blind, costly sampling
 ROUNDS = 5  # a node budget is spent in about this many rounds or more, so that results can guide it
 FEW_NODES, LONG_CALL = 20, 120  # with a budget this small, a wasted node costs more than these seconds
+EXTRA_DRAFTS = 16  # beyond the slots; more would only repeat the same families
 WINDOW = 32  # the search drifts toward faster solutions, so only recent times count
 
 
@@ -22,7 +23,6 @@ class Room:
     seconds: float  # until executions must have ended
     nodes: int  # executed so far
     node_budget: int | None = None
-    share_left: float = 1  # of the budget that is nearest its end
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Scheduler:
             return None
         may_draft = self._may_draft(room)
         if self.tree.settings.rule == "ranked":
-            choice = self.ranked.select(room.slots, room.share_left, may_draft or not in_flight)
+            choice = self.ranked.select(room.slots, may_draft or not in_flight)
         else:
             choice = self.tree.select(may_draft or not in_flight)
         if choice is None or self._fits(choice, room):
@@ -67,6 +67,8 @@ class Scheduler:
         cap = IN_FLIGHT_PER_SLOT * slots
         if node_budget is not None:
             cap = min(cap, max(slots + 1, node_budget // ROUNDS))
+        if self.tree.settings.rule == "ranked" and self.tree.best is None:
+            return min(self.tree.settings.max_in_flight or cap, self._most_drafts(slots))
         # Before any timing is known, writing is taken to last as long as running.
         ratio = fmean([t.writing for t in self.timings] or [1]) / max(self._mean_running(unknown=1), 0.01)
         writing = slots * ratio
@@ -80,7 +82,12 @@ class Scheduler:
 
     def _may_draft(self, room: Room) -> bool:
         share_spent = room.node_budget is not None and 3 * len(self.tree.root.children) >= room.node_budget
-        return self.tree.drafts_in_flight < max(2, room.slots) and not share_spent
+        return self.tree.drafts_in_flight < self._most_drafts(room.slots) and not share_spent
+
+    def _most_drafts(self, slots: int) -> int:
+        """How many may be in flight. Slots idle while the first are written, so search=extended writes more."""
+        extra = min(2 * slots, EXTRA_DRAFTS) if self.tree.settings.rule == "ranked" else 0
+        return max(2, slots + extra)
 
     def _fits(self, choice: Choice, room: Room) -> bool:
         return self._run_time(choice) <= self._time_to_run(choice.parent == ROOT, room)

@@ -43,24 +43,22 @@ def ablations(options: Options) -> Rows:
         "8 slots, 2 h, 5 folds": (5, 8, 2, 30),
         "64 slots, 0.6 h, 5 folds": (5, 64, 0.6, 10),
     }
-    variants = {  # changes to the settings, to the selection's constants and to the world
-        "search=mars": (dict(SearchSettings()), {}, {}),
-        "search=greedy": (dict(SearchSettings(rule="greedy")), {}, {}),
-        "virtual_loss = 1": ({"virtual_loss": 1}, {}, {}),
-        "no widening with slots": ({}, {"widening": 0}, {}),
-        "no greed near the deadline": ({}, {"greed": -1e9}, {}),
-        "no merges": ({"merge_share": 0}, {}, {}),
-        "merges gain nothing": ({}, {}, {"carried": None}),
-        "merges add half of the partner's gain": ({}, {}, {"carried": 0.5}),
-        "no pruning": ({"prune": False}, {}, {}),
-        "folds in turn": ({"parallel_folds": False}, {}, {}),
+    variants = {  # changes to the settings, and to the world
+        "search=mars": (dict(SearchSettings()), {}),
+        "search=greedy": (dict(SearchSettings(rule="greedy")), {}),
+        "virtual_loss = 1": ({"virtual_loss": 1}, {}),
+        "no merges": ({"merge_share": 0}, {}),
+        "merges gain nothing": ({}, {"carried": None}),
+        "merges add half of the partner's gain": ({}, {"carried": 0.5}),
+        "no pruning": ({"prune": False}, {}),
+        "folds in turn": ({"parallel_folds": False}, {}),
     }
 
-    def scores(case, search, ranked, world):
+    def scores(case, search, world):
         folds, slots, hours, seeds = case
         settings = EXTENDED.model_copy(update=search)
         setups = [
-            Setup(replace(each, folds=folds, **world), slots, hours * HOUR, search=settings, ranked=ranked)
+            Setup(replace(each, folds=folds, **world), slots, hours * HOUR, search=settings)
             for each in ROUGH.values()
         ]
         return np.array(
@@ -68,7 +66,7 @@ def ablations(options: Options) -> Rows:
         )
 
     yield ["True score", *cases]
-    defaults = {case: scores(case, {}, {}, {}) for case in cases.values()}
+    defaults = {case: scores(case, {}, {}) for case in cases.values()}
     yield ["**search=extended**", *(f"{x.mean():.1f} ± {margin(x):.1f}" for x in defaults.values())]
     for name, variant in variants.items():
         needs_folds, is_preset = name in ("no pruning", "folds in turn"), name.startswith("search=")

@@ -39,7 +39,6 @@ class Setup:
     tree: type[Tree] = Tree
     limit: float = 4 * HOUR  # L
     author: type[parts.Author] = parts.Author
-    ranked: dict[str, float] = field(default_factory=dict)  # in place of the constants of RankedUct
 
 
 class Run:
@@ -59,7 +58,6 @@ class Run:
         self.state.apply(e.Prepared(task=self._problem.facts, machine=parts.HARDWARE.machine))
         self.tree = self.state.tree = setup.tree(setup.search, Reward(True, setup.search.w, setup.limit, 0))
         self._author = setup.author(setup.world, seed, setup.limit, self.tree)
-        vars(self.state.scheduler.ranked).update(setup.ranked)
         self._runner = parts.Runner(setup.world, self._author, setup.slots)
 
     def finish(self, horizon: float | None = None) -> "Run":

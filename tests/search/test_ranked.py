@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from search.test_schedule import fill
 
 from mars_ray.config import settings_from
 from mars_ray.search.merging import partner_for
@@ -26,12 +27,12 @@ def grown(*nodes):
     return tree
 
 
-def decisions(*more, share_left=1.0, scale=lambda score: score):
+def decisions(*more, scale=lambda score: score):
     """Those of a search on 4 slots, with random results."""
     tree, draw, made, running = new_tree(*more), random.Random(0), [], []
     policy, scores = ExtendedPolicy(Scheduler(tree)), {ROOT: 5}
     while len(made) < 150:
-        while decision := policy.next(Room(4, 10**6, len(made), None, share_left)):
+        while decision := policy.next(Room(4, 10**6, len(made))):
             made.append(decision)
             tree.start(len(made), Choice((*decision.parents, ROOT)[0], partners=decision.parents[1:]))
             running.append(len(made))
@@ -52,18 +53,18 @@ def test_only_the_order_of_scores_counts():
     assert decisions() == decisions(scale=lambda score: score**9)
 
 
-def test_nothing_new_is_drafted_near_the_deadline():
-    def drafts(share_left):
-        return sum(each.operator == "draft" for each in decisions(share_left=share_left)[10:])
-
-    assert drafts(0.05) == 0 < drafts(1)
+@pytest.mark.parametrize(
+    ("slots", "nodes", "drafts"), [(1, None, 3), (8, None, 24), (64, None, 80), (8, 12, 4)]
+)
+def test_the_search_opens_with_more_drafts_than_slots(slots, nodes, drafts):
+    assert fill(Scheduler(new_tree()), Room(slots, 10**6, 0, nodes)) == [ROOT] * drafts
 
 
 def test_virtual_loss_spreads_work_in_flight():
     tree = grown((ROOT, 5), (ROOT, 4), (ROOT, 3))
     scheduler, parents = Scheduler(tree), []
     for id in range(4, 10):
-        tree.start(id, choice := scheduler.ranked.select(64, 0, may_draft=False))
+        tree.start(id, choice := scheduler.ranked.select(64, may_draft=False))
         parents.append(choice.parent)
     assert parents[0] == 1 and parents.count(1) > parents.count(2) > 0
 
