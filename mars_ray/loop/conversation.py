@@ -17,13 +17,13 @@ from mars_ray.prompts.reading import find_blocks
 from mars_ray.prompts.rendering import Dialogue, Turn, clip
 from mars_ray.prompts.request import Request
 from mars_ray.search.lessons import Lesson
+from mars_ray.search.schedule import STEP_SHARE
 from mars_ray.solution.blocks import Command, split_commands
 from mars_ray.solution.edits import NoChange
 from mars_ray.solution.files import Files, imports
 
 FIRST_TURNS = 3  # while the search has no answer
 STEP_COMMANDS = 3  # a step's commands may take this many times the limit on one
-TIME_SHARE = 1 / 3  # of the search's remaining time, after which a step must end
 MONEY_MARGIN = 4  # a step must end once the budget has less than this many times what it has cost
 OUTPUT = 8000  # characters of one command's
 
@@ -54,7 +54,7 @@ class Conversation:
 
     async def hold(self, request: Request, files: Files, lessons: Sequence[Lesson], seconds: float) -> Change:
         """Return the change that the author arrives at. `seconds` is what the search has left for it."""
-        run, end = self._run, now() + seconds * TIME_SHARE
+        run, end = self._run, now() + seconds * STEP_SHARE
         dialogue, others = await self._opening(files, end - now())
         bench = Workbench(run, self._expansion, files, others, dialogue.seconds)
         so_far, left = Change("", [], files), dialogue.replies

@@ -12,6 +12,7 @@ IN_FLIGHT_PER_SLOT = 4  # beyond this, a slow model turns the search into blind,
 ROUNDS = 5  # a node budget is spent in about this many rounds or more, so that results can guide it
 FEW_NODES, LONG_CALL = 20, 120  # with a budget this small, a wasted node costs more than these seconds
 EXTRA_DRAFTS = 16  # beyond the slots; more would only repeat the same families
+STEP_SHARE = 1 / 3  # of the search's remaining time, after which a conversation must end
 WINDOW = 32  # the search drifts toward faster solutions, so only recent times count
 
 
@@ -99,7 +100,10 @@ class Scheduler:
         """The time left once an expansion started now is written and has a slot."""
         ahead = max(0, self.tree.in_flight + 1 - room.slots)
         queueing = ahead * self._mean_running() / room.slots
-        return room.seconds - max(self._mean_writing(draft), queueing)
+        writing = self._mean_writing(draft)
+        if self.tree.settings.turns > 1:  # a conversation is cut short, but for its last reply of about four
+            writing = min(writing, STEP_SHARE * room.seconds + writing / 4)
+        return room.seconds - max(writing, queueing)
 
     def _quick_choice(self, room: Room, may_draft: bool) -> Choice | None:
         """Near the deadline: the best open node that is quick enough, or else a draft."""

@@ -117,3 +117,9 @@ def test_the_node_budget_is_spent_exactly_and_the_search_is_never_stuck(seed):
         elif nodes + tree.in_flight > budget or rng.random() < 0.5:  # otherwise it is repaired
             tree.fail(vertex.id)
     assert nodes == budget
+
+
+@pytest.mark.parametrize(("turns", "seconds", "starts"), [(1, 500, False), (8, 500, True), (8, 200, False)])
+def test_a_conversation_starts_later_than_its_usual_length_allows_since_it_is_cut_short(turns, seconds, starts):
+    scheduler = new_scheduler(Timing(False, 600, 60), Timing(True, 600, 60), results=[(1, 60)], turns=turns)
+    assert bool(scheduler.next(Room(2, seconds, 1))) == starts
