@@ -94,7 +94,7 @@ def test_a_goal_needs_no_quoting_for_hydra(text):
         ("task.data=/a/[old]/x=1", Path("/a/[old]/x=1")),
         ("task.data='/a,b'", Path("/a,b")),
         ("++task.data=2024_01_05", Path("2024_01_05").absolute()),
-        ("task.data=~/${search.rule}", Path.home() / "uct"),
+        ("task.data=~/${search.rule}", Path.home() / "ranked"),
         ("task.target=1.50", "1.50"),
         ("task.target=weight [kg]", "weight [kg]"),
         ("task.target=[Größe,price ($),true]", ["Größe", "price ($)", "true"]),

@@ -314,7 +314,8 @@ def test_the_review_drops_what_is_held_or_said_twice():
 def test_a_repair_fits_the_problem(problem, log, line):
     context = context_for(metric="rmsle")
     files = draft(context, "boosting")
-    assert line in diff(files, edited(files, repair(context, files, problem, log))).split("\n")
+    changed = diff(files, edited(files, repair(context, files, problem, log))).split("\n")
+    assert line in [each.partition("  #")[0] for each in changed]
 
 
 def test_a_repair_that_failed_is_avoided_and_an_unknown_problem_gets_no_edit():
