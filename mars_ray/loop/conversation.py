@@ -67,10 +67,12 @@ class Conversation:
                     await self._announce(plan)
                 if not said.commands:
                     return so_far
-                bench.files, bench.seconds_left = said.change.files, min(bench.seconds_left, end - now())
+                bench.files = said.change.files
                 outputs = [(how, clip(log, OUTPUT, 0.4)) for how, log in await bench.run(said.commands)]
                 self._note(said, outputs)
-                left = left - 1 if bench.seconds_left >= 1 and now() < end and self._has_money() else 1
+                # Cut only here, so that the next commands get all the time that the author is told of.
+                bench.seconds_left = min(bench.seconds_left, end - now())
+                left = left - 1 if bench.seconds_left >= 1 and self._has_money() else 1
                 turn = Turn(said.text, outputs, left, bench.seconds_left)
                 dialogue = replace(dialogue, turns=[*dialogue.turns, turn])
         except (NoReply, NoMoreCalls):

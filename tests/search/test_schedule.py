@@ -120,6 +120,8 @@ def test_the_node_budget_is_spent_exactly_and_the_search_is_never_stuck(seed):
 
 
 @pytest.mark.parametrize(("turns", "seconds", "starts"), [(1, 500, False), (8, 500, True), (8, 200, False)])
-def test_a_conversation_starts_later_than_its_usual_length_allows_since_it_is_cut_short(turns, seconds, starts):
+def test_a_conversation_starts_later_than_its_usual_length_allows_since_it_is_cut_short(
+    turns, seconds, starts
+):
     scheduler = new_scheduler(Timing(False, 600, 60), Timing(True, 600, 60), results=[(1, 60)], turns=turns)
     assert bool(scheduler.next(Room(2, seconds, 1))) == starts
