@@ -27,10 +27,9 @@ LARGEST_SHARE = 0.25  # of budget.time, for the ending of a blend
 
 def reserve(run: Run, leaders: list[Node]) -> float:
     """Return the seconds that the search must leave for the ending."""
-    seconds = (
-        _seconds(run, _affordable(run, leaders, LARGEST_SHARE * run.settings.budget.time)) if leaders else 0
-    )
-    return seconds and OVERHEAD + seconds
+    if not leaders:
+        return 0
+    return OVERHEAD + _seconds(run, _affordable(run, leaders, LARGEST_SHARE * run.settings.budget.time))
 
 
 def _seconds(run: Run, members: list[Node]) -> float:

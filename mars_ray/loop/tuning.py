@@ -1,10 +1,12 @@
 """Tuning the leading nodes' constants in slots that would otherwise idle. It calls no model."""
 
+import asyncio
 import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from statistics import stdev
 
 from mars_ray.errors import GaveUp
@@ -58,10 +60,13 @@ class Tuner:
         )  # by code, with signed scores
         for trial in state.tuned:
             self._note(trial)
+        # By code: the best trial before a stop. It is run again, since it may not have become a node.
+        self._owed = {code: max(own, key=_score_of) for code, own in self._results.items()}
         self._leaders: Sequence[Node] = ()
         self._bases: dict[int, Base | None] = {}  # by leader
         self._best: dict[str, tuple[Values, Scored]] = {}  # by code: the best trial, until it has been judged
         self._trials, self._not_before = Group(), -math.inf
+        self._mattering: dict[str, bool] = {}  # by a constant's key
         self._told: set[str] = set()
         self.is_resting = True
 
@@ -102,6 +107,8 @@ class Tuner:
         run = self._run
         files = await run.tree(TreeActor.files, node)
         found, unread = await run.blocking(self._ranges, files)
+        matters = await asyncio.gather(*(self._matters(node, files, each) for each in found))
+        found = list(compress(found, matters))
         for line in set(unread) - self._told:
             self._told.add(line)
             await run.notice(f"This is not tuned. Give a range as `# tune: 0.01 to 0.3 log`: {line[:200]}")
@@ -126,16 +133,28 @@ class Tuner:
             return ranges.guessed(found, constants.find(given.files, rules.locked)), unread
         return declared, unread
 
+    async def _matters(self, node: Node, files: Files, span: Range) -> bool:
+        """Whether a constant bears on the score. A guessed one that does not would end up at any value."""
+        if span.is_guessed and (key := span.constant.key) not in self._mattering:
+            for value in (span.high, span.low):
+                if (await self._measure(node, with_values(files, [span], {key: value})))[1] != node.score:
+                    self._mattering[key] = True
+                    break
+            self._mattering.setdefault(key, False)
+        return not span.is_guessed or self._mattering[span.constant.key]
+
     def _is_worth_trying(self, base: Base) -> bool:
         scores = [score for _, score in self._results[base.code]]
         has_time = self._seconds_left() > TIME_NEEDED * base.node.seconds
-        return has_time and not has_stalled(scores, len(base.ranges))
+        return has_time and (base.code in self._owed or not has_stalled(scores, len(base.ranges)))
 
     async def _start_trial(self, base: Base) -> None:
-        run, known = (
-            self._run,
-            [(base.values, self._sign * (base.node.score or 0)), *self._results[base.code]],
-        )
+        run = self._run
+        known = [(base.values, self._sign * (base.node.score or 0)), *self._results[base.code]]
+        if owed := self._owed.pop(base.code, None):
+            if _score_of(owed) > _score_of(known[0]) and owed[0].keys() == base.values.keys():
+                self._trials.start(self._try(base, owed[0], lambda score: None))
+            return
         if base.study is None:
             by_key = {each.constant.key: each for each in base.ranges}
             base.study = await run.blocking(
@@ -150,23 +169,26 @@ class Tuner:
             self._trials.start(self._try(base, values, partial(base.study.tell, number)))
 
     async def _try(self, base: Base, values: Values, tell: Callable[[float | None], None]) -> None:
-        run, files = self._run, with_values(base.files, base.ranges, values)
-        # A much slower solution would cost the ending more than tuning can gain.
-        seconds = min(run.context.seconds, 10 + 4 * base.node.seconds / run.problem.facts.folds)
-        try:
-            measured = await measuring.run_jobs(run, "tuning", files, seconds, None, False, base.node.id)
-            scored = measured.scored
-            score = (
-                scored.score if scored else measured.lag and (base.node.score or 0) + measured.lag.difference
-            )
-        except GaveUp:
-            scored, score = None, None
+        scored, score = await self._measure(base.node, with_values(base.files, base.ranges, values))
         trial = Tuned(node=base.node.id, code=base.code, values=dict(values), score=score)
         tell(self._note(trial))
         best = self._best[base.code][1].score if base.code in self._best else base.node.score or 0
         if scored and self._sign * (scored.score - best) > 0:
             self._best[base.code] = values, Scored(scored.score, scored.predictions)
-        await run.record(trial)
+        await self._run.record(trial)
+
+    async def _measure(self, node: Node, files: Files) -> tuple[Scored | None, float | None]:
+        """Run a variant of a node in spare slots. One that is dropped between folds gets an estimate for a score."""
+        run = self._run
+        # A much slower solution would cost the ending more than tuning can gain.
+        seconds = min(run.context.seconds, 10 + 4 * node.seconds / run.problem.facts.folds)
+        try:
+            measured = await measuring.run_jobs(run, "tuning", files, seconds, None, False, node.id)
+        except GaveUp:
+            return None, None
+        if measured.scored:
+            return measured.scored, measured.scored.score
+        return None, (node.score or 0) + measured.lag.difference if measured.lag else None
 
     def _note(self, trial: Tuned) -> float | None:
         signed = None if trial.score is None else self._sign * trial.score
@@ -192,3 +214,7 @@ class Tuner:
             plan = f"Tuned in {len(self._results[base.code])} trials: {changes}."
             await self._add_node(node, Change(plan, [], with_values(base.files, base.ranges, values)))
             self._not_before = now() + PAUSE * node.seconds
+
+
+def _score_of(result: tuple[Values, float | None]) -> float:
+    return -math.inf if result[1] is None else result[1]

@@ -106,7 +106,9 @@ def closing(folder: RunFolder, state: State, status: overview.Status) -> list[tu
             ("Validation" if final else "Measured", f"{own}{summary.score_note}"),
             ("Ending", overview.submission(state)),
         ]
-        rows.append(("Also", ", ".join(f"{name} {value:.4g}" for name, value in best.numbers.items())))
+        numbers = ", ".join(f"{name} {value:.4g}" for name, value in best.numbers.items())
+        is_blend = numbers and len(summary.submission_nodes) > 1
+        rows.append(("Also", f"Of node {best.id} alone: {numbers}" if is_blend else numbers))
     elif state.nodes:
         last = state.nodes[len(state.nodes)]
         rows += [("Last fault", why_buggy(last)), ("Its log", str(folder.log(last.id)))]

@@ -17,7 +17,9 @@ NUMBER = r"-?\d[\d_]*(?:\.\d*)?(?:[eE][-+]?\d+)?"
 NAMED = re.compile(
     rf"""\b([A-Za-z_]\w*)["']? *(?:: *(?:int|float) *=|=|:) *({NUMBER}|True|False)(?![\w.:/-])"""
 )
-NOT_TO_VARY = re.compile(r"seed|random|verbos|axis|jobs|workers|version|indent|port|^_|^.$", re.IGNORECASE)
+NOT_TO_VARY = re.compile(
+    r"seed|random|verbos|axis|jobs|workers|version|indent|port|classes|^_|(?-i:^[a-z]$)", re.IGNORECASE
+)
 SUFFIXES = (".py", ".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".sh")
 
 

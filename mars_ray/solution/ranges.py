@@ -1,14 +1,15 @@
 """The constants of a solution that may be tuned: `RATE = 0.05  # tune: 0.01 to 0.3 log`."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from mars_ray.solution import constants
 from mars_ray.solution.constants import Constant
 from mars_ray.solution.files import Files
 
-DECLARATION = re.compile(r"# *tune *:(.*)", re.IGNORECASE)
+DECLARATION = re.compile(r"#.*?\btune *:(.*)", re.IGNORECASE)
+SHARE = re.compile(r"dropout|momentum|frac|share|ratio|prob|smoothing|subsample", re.IGNORECASE)
 MOST = 12  # constants in one study
 
 
@@ -18,24 +19,32 @@ class Range:
     low: float  # both are ints for a whole number
     high: float
     log: bool
+    is_guessed: bool = False
 
 
 def declared(files: Files, found: Sequence[Constant]) -> tuple[list[Range], list[str]]:
     """Return the ranges that comments give for these constants, and each such comment that cannot be read."""
-    ranges, unread = [], []
-    for constant in {(each.path, each.line): each for each in found}.values():  # a line's last
-        line = constants.lines_of(files[constant.path])[constant.line]
-        if not (comment := DECLARATION.search(line)):
-            continue
-        words = re.findall(constants.NUMBER, re.sub(r"\.\.+|(?<=\d)-", " ", comment[1]))
+    ranges, unread, last = [], [], {(each.path, each.line): each for each in found}
+    for path, number, line, comment in _comments(files):
+        words = re.findall(constants.NUMBER, re.sub(r"\.\.+|(?<=\d)-", " ", comment))
         ends = sorted(constants.parse(word) or 0 for word in words)
-        is_log = "log" in comment[1].lower()
-        if len({*ends}) != 2 or ends[2:] or (is_log and ends[0] <= 0) or max(map(abs, ends)) > 1e15:
+        is_log = "log" in comment.lower()
+        is_range = len({*ends}) == len(ends) == 2 and not re.search(r"\d[%a-df-zA-DF-Z]|\d\^|\d/", comment)
+        constant = last.get((path, number))
+        if not (constant and is_range) or (is_log and ends[0] <= 0) or max(map(abs, ends)) > 1e15:
             unread.append(line.strip())
-        elif not re.search("seed|random_?state", constant.name, re.IGNORECASE):  # luck is no gain
+        elif not re.search("seed$|random_?state", constant.name, re.IGNORECASE):  # luck is no gain
             kind = int if all(isinstance(number, int) for number in (constant.value, *ends)) else float
             ranges.append(Range(constant, kind(ends[0]), kind(ends[1]), is_log))
     return ranges[:MOST], unread
+
+
+def _comments(files: Files) -> Iterator[tuple[str, int, str, str]]:
+    """Yield the file, the number and the text of each line that declares a range, and what follows `tune:`."""
+    for path in sorted(path for path in files if path.endswith(constants.SUFFIXES)):
+        for number, line in enumerate(constants.lines_of(files[path])):
+            if comment := DECLARATION.search(line):
+                yield path, number, line, comment[1]
 
 
 def guessed(found: Sequence[Constant], original: Sequence[Constant]) -> list[Range]:
@@ -51,12 +60,14 @@ def guessed(found: Sequence[Constant], original: Sequence[Constant]) -> list[Ran
         value, first = each.value, before.get(each.key, each.value)
         if isinstance(value, int):
             low, high = sorted((int(value / 4) or (value > 0) * 1, 4 * value or 4))
-            ranges.append(Range(each, low, high, low > 0))
+            ranges.append(Range(each, low, high, low > 0, True))
+        elif 0 <= value <= 1 and SHARE.search(each.name):
+            ranges.append(Range(each, min(value, 0.01), max(value, 0.99), False, True))
         elif not value or not first or abs(value) < abs(first) / 4 or value * first < 0:
             reach = 2 * float(max(abs(value), abs(first)) or 1)
-            ranges.append(Range(each, value - reach, value + reach, False))
+            ranges.append(Range(each, value - reach, value + reach, False, True))
         else:
-            ranges.append(Range(each, min(value / 8, value * 8), max(value / 8, value * 8), value > 0))
+            ranges.append(Range(each, min(value / 8, value * 8), max(value / 8, value * 8), value > 0, True))
     return ranges
 
 

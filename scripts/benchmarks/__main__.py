@@ -14,6 +14,7 @@ CASES = {
     "32": lambda root, _: engine.throughput(root, slots=32, latency=1, seconds=10, budget=150),
     "slow-model": lambda root, _: engine.throughput(root, 4, 5, 1, 150, "search.max_in_flight=128"),
     "start": lambda root, _: engine.start_up(root),
+    "constants": lambda root, _: engine.constants(root),
     "growth": lambda root, _: engine.growth(root, nodes=2000),
 }
 
@@ -34,6 +35,6 @@ with tempfile.TemporaryDirectory() as scratch:
         rates[name] = figures.get("steady_nodes_a_minute")
         if name in ("1", "8") and "aide" in rates:
             figures["times_aide"] = rates[name] / rates["aide"]
-        print(name, json.dumps({key: round(value, 3) for key, value in figures.items()}), flush=True)
+        print(name, json.dumps({key: round(value, 4) for key, value in figures.items()}), flush=True)
         if name == "8" and options.plot:
             engine.plot_slots(root / "run", options.plot)

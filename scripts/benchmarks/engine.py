@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import random
 import subprocess
 import time
 from itertools import pairwise
@@ -42,7 +43,7 @@ class Writer(Author):
 def arguments(server, root, *more):
     prices = "llm.usd_per_million_input=1", "llm.usd_per_million_output=5"
     places = f"task.data={write_task(root / 'data', rows=1000)}", f"run_dir={root / 'run'}"
-    return ["run", "llm=local", "search=mars", f"llm.api_base={server.url}", *prices, *places, *more]
+    return ["run", "llm=local", f"llm.api_base={server.url}", *prices, *places, *more]
 
 
 def throughput(root, slots, latency, seconds, budget, *more):
@@ -94,6 +95,25 @@ def start_up(root):
         scripts.append(min(event["start"] for event in events(run_dir, "execution_ended")) - began)
         solutions.append(state.nodes[1].exec_start - began)
     return {"first_script_seconds": median(scripts), "first_solution_seconds": median(solutions)}
+
+
+def constants(root, *more):
+    """Three smooth constants, 0.5 s a run, 4 slots and 60 s, offline: the squared distance from their optimum."""
+    distances = []
+    for seed in range(3):
+        draw, repo = random.Random(seed), root / f"repo-{seed}"
+        repo.mkdir(parents=True)
+        names, optimum = ("ALPHA", "BETA", "GAMMA"), [round(draw.uniform(0.2, 3), 3) for _ in range(3)]
+        (repo / "config.py").write_text("".join(f"{name} = 1.0\n" for name in names))
+        terms = " + ".join(
+            f"(config.{name} - {best}) ** 2" for name, best in zip(names, optimum, strict=True)
+        )
+        (repo / "eval.py").write_text(f"import time, config\ntime.sleep(0.5)\nprint({terms})\n")
+        task = f"task.repo={repo}", "task.evaluate=python eval.py", "task.higher_is_better=false"
+        limits = "resources.slots=4", "budget.time=60s", f"seed={seed}"
+        mars_ray("run", "llm=offline", *task, *limits, f"run_dir={root / str(seed)}", *more)
+        distances.append(result(root / str(seed))["best_score"])
+    return {"median_squared_distance": median(distances), "largest": max(distances)}
 
 
 def growth(root, nodes):

@@ -50,6 +50,21 @@ def test_trials_end_with_their_gains_and_noise_makes_no_node(data, run_dir):
     assert resume(again, run_dir, "budget.nodes=4").tuning_trials - trials in range(8) and trials < 100
 
 
+def test_a_resume_takes_up_a_trial_that_had_no_room_to_become_a_node(data, run_dir):
+    def has_gained():
+        return any(event["score"] < 1.5 for event in events(run_dir, "tuned"))
+
+    def is_tuned():
+        return any(event["node"]["action"] == "tune" for event in events(run_dir, "node"))
+
+    search(
+        Engineer(ranged(1.0), after(has_gained, solution(0.3))), data, run_dir, *EXTENDED, "budget.nodes=2"
+    )
+    best_trial = min(event["score"] for event in events(run_dir, "tuned"))
+    resume(Engineer(after(is_tuned, solution(0.2))), run_dir, "budget.nodes=4")
+    assert [event["score"] for event in events(run_dir, "tuned")].count(best_trial) == 2 and is_tuned()
+
+
 def test_a_trial_gives_its_slot_to_written_code(data, run_dir):
     def is_trying():
         return any(event["line"] == "trying" for event in events(run_dir, "progress"))
@@ -69,9 +84,9 @@ def test_a_range_that_cannot_be_read_is_named(tmp_path, run_dir):
     assert "SLOPE = 1.0  # tune: higher" in notices(run_dir)
 
 
-def test_offline_a_repositorys_constants_are_tuned_but_not_those_that_score(tmp_path, run_dir):
+def test_offline_a_repositorys_constants_are_tuned_but_not_those_that_score_or_do_nothing(tmp_path, run_dir):
     files = {
-        "config.py": "WIDTH = 0.4\nN_TEST = 1.7\nSEED = 3\n",
+        "config.py": "WIDTH = 0.4\nN_TEST = 1.7\nSEED = 3\nDROPOUT = 0.1\n",
         "eval.py": "from config import N_TEST\nimport config\nprint((vars(config)['WIDTH'] - N_TEST) ** 2)\n",
     }
     settings = f"task.repo={make(tmp_path / 'repo', files)}", "task.evaluate=python eval.py", "llm=offline"
@@ -80,3 +95,4 @@ def test_offline_a_repositorys_constants_are_tuned_but_not_those_that_score(tmp_
     state = assert_whole(run_dir)
     assert result.best_score == score_in(run_dir / "best") < 0.2 and state.nodes[2].action == "tune"
     assert {key for trial in state.tuned for key in trial.values} == {"config.py:WIDTH"}
+    assert result.final_score == result.best_score

@@ -52,7 +52,7 @@ class Reading(BaseModel):
         others = [
             (label, value)
             for label, value in latest.items()
-            if label not in (own, "") and math.isfinite(value)
+            if label not in (own, "") and not label.startswith("progress ") and math.isfinite(value)
         ]
         return latest[own], dict(others[-MAX_NUMBERS:]) | {
             name: latest[label] for name, label in self.limited.items()
