@@ -17,7 +17,7 @@ from mars_ray.loop.tree_actor import TreeActor
 from mars_ray.operators.protocol import Change
 from mars_ray.problem.noise import is_noisy
 from mars_ray.problem.protocol import Scored
-from mars_ray.search.study import Study, Values, has_stalled
+from mars_ray.search.study import Span, Study, Values, has_stalled
 from mars_ray.solution import constants, ranges
 from mars_ray.solution.files import Files, changed_names, fingerprint
 from mars_ray.solution.ranges import Range, with_values
@@ -156,7 +156,7 @@ class Tuner:
                 self._trials.start(self._try(base, owed[0], lambda score: None))
             return
         if base.study is None:
-            by_key = {each.constant.key: each for each in base.ranges}
+            by_key = {each.constant.key: Span(each.low, each.high, each.log) for each in base.ranges}
             base.study = await run.blocking(
                 Study, by_key, known, run.settings.seed + base.node.id + len(known)
             )

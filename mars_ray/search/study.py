@@ -3,36 +3,33 @@
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 Values = Mapping[str, float]
 RANDOM_TRIALS = 4  # before TPE has anything to go by
+NARROW_AFTER, NARROW_TO = 20, 10  # trials for each constant; the best, around which the ranges then close
+NARROWEST = 0.3  # the least margin around those: of their value, or of a quarter of a linear range
 PATIENCE, MOST_TRIALS = 10, 500  # without a gain, for each constant and one more; in all
 
 
-class Range(Protocol):
-    @property
-    def low(self) -> float: ...
-
-    @property
-    def high(self) -> float: ...
-
-    @property
-    def log(self) -> bool: ...
+class Span(NamedTuple):
+    low: float  # both are ints for a whole number
+    high: float
+    log: bool
 
 
 class Study:
     """Higher scores are better, and None is a trial that failed."""
 
     def __init__(
-        self, ranges: Mapping[str, Range], known: Sequence[tuple[Values, float | None]], seed: int
+        self, ranges: Mapping[str, Span], known: Sequence[tuple[Values, float | None]], seed: int
     ) -> None:
         """A range whose ends are ints holds whole numbers. Known results outside the ranges are left out."""
         import optuna  # late: it takes half a second
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         whole, real = optuna.distributions.IntDistribution, optuna.distributions.FloatDistribution
-        self._ranges = ranges
+        self._ranges = ranges = _narrowed(ranges, known)
         self._distributions: dict[str, Any] = {
             name: whole(int(each.low), int(each.high), each.log)
             if isinstance(each.low, int)
@@ -73,6 +70,21 @@ def has_stalled(scores: Sequence[float | None], constants: int) -> bool:
     """Whether the trials since the best are as many as led up to it, and enough for so many constants."""
     best = max(range(len(scores)), key=lambda place: _value(scores[place]), default=0)
     return len(scores) - best > max(PATIENCE * (constants + 1), best) or len(scores) >= MOST_TRIALS
+
+
+def _narrowed(ranges: Mapping[str, Span], known: Sequence[tuple[Values, float | None]]) -> Mapping[str, Span]:
+    """Return each range cut to three times the spread of the best trials. TPE's steps are a share of the range."""
+    known = [result for result in known if result[0].keys() == ranges.keys()]
+    if len(known) < NARROW_AFTER * len(ranges):
+        return ranges
+    best, narrowed = sorted(known, key=lambda result: -_value(result[1]))[:NARROW_TO], {}
+    for name, span in ranges.items():
+        low, *_, high = sorted(values[name] for values, _ in best)
+        # They can agree too soon, so it leaves room to move on.
+        margin = max(high - low, NARROWEST * (abs(high) if span.log else (span.high - span.low) / 4))
+        low, high = max(span.low, low - margin), min(span.high, high + margin)
+        narrowed[name] = Span(type(span.low)(low), type(span.low)(high), span.log) if low < high else span
+    return narrowed
 
 
 def _value(score: float | None) -> float:

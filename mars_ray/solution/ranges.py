@@ -48,9 +48,9 @@ def _comments(files: Files) -> Iterator[tuple[str, int, str, str]]:
 
 
 def guessed(found: Sequence[Constant], original: Sequence[Constant]) -> list[Range]:
-    """Return a range around each constant. Those in capitals or in files of settings go first.
+    """Return a range around each constant and its value in `original`.
 
-    One that has come much nearer to zero than it is in `original` may cross it.
+    Those in capitals or in files of settings go first. One that has come much nearer to zero than that may cross it.
     """
     before, ranges = {each.key: each.value for each in original}, []
     tunable = [each for each in found if constants.may_vary(each) and abs(each.value) < 1e12]
@@ -63,11 +63,13 @@ def guessed(found: Sequence[Constant], original: Sequence[Constant]) -> list[Ran
             ranges.append(Range(each, low, high, low > 0, True))
         elif 0 <= value <= 1 and SHARE.search(each.name):
             ranges.append(Range(each, min(value, 0.01), max(value, 0.99), False, True))
-        elif not value or not first or abs(value) < abs(first) / 4 or value * first < 0:
+        elif not value or not first:
             reach = 2 * float(max(abs(value), abs(first)) or 1)
             ranges.append(Range(each, value - reach, value + reach, False, True))
         else:
-            ranges.append(Range(each, min(value / 8, value * 8), max(value / 8, value * 8), value > 0, True))
+            ends = [number * factor for number in (value, first) for factor in (1 / 8, 8)]
+            ends += [-2.0 * first] * (abs(value) < abs(first) / 4)
+            ranges.append(Range(each, min(ends), max(ends), min(ends) > 0, True))
     return ranges
 
 

@@ -58,3 +58,10 @@ def test_a_constant_that_nears_zero_may_cross_it():
     assert (
         guessed(original, original)[0].low > 0 > guessed(find({"a.py": "SHIFT = 0.13"}, ()), original)[0].low
     )
+
+
+def test_a_guessed_range_never_loses_the_originals():
+    original = find({"a.py": "GAIN = 1.0"}, ())
+    assert all(
+        guessed(find({"a.py": f"GAIN = {value}"}, ()), original)[0].high >= 8 for value in (0.1, 0.3, -0.5)
+    )
