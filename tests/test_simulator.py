@@ -23,9 +23,9 @@ def test_a_seed_fixes_the_run():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_extended_search_merges_and_prunes_within_its_slots(seed):
-    run = Run(Setup(replace(ROUGH["deep"], folds=5), 3, node_budget=80, search=EXTENDED), seed).finish()
+    run = Run(Setup(replace(ROUGH["deep"], folds=5), 3, node_budget=150, search=EXTENDED), seed).finish()
     nodes = run.state.nodes.values()
-    assert len(nodes) == 80 and any(node.action == "merge" for node in nodes)
+    assert len(nodes) == 150 and any(node.action == "merge" for node in nodes)
     assert {run.state.expansions[node.expansion].action for node in nodes if node.pruned} - {"merge"} == {
         "improve"
     }

@@ -31,7 +31,7 @@ def jobs(run_dir, expansion):
 def test_a_solution_far_behind_its_parent_is_dropped_and_a_close_one_is_not(
     tmp_path, run_dir, more, folds_run
 ):
-    author = Engineer(solution(2), solution(0.5), solution(2.02))
+    author = Engineer(*(f"A slope of {slope}.\n{solution(slope)}" for slope in (2, 0.5, 2.02)))
     settings = "task.folds=5", "resources.slots=1", "budget.nodes=3", *more
     search(author, write_task(tmp_path / "data", 1000), run_dir, *EXTENDED, *settings)
     state = assert_whole(run_dir)
