@@ -25,6 +25,7 @@ from mars_ray.store.events import Node, Tuned
 from mars_ray.store.state import State
 
 TIME_NEEDED = 2.5  # times a node's run time, for a trial and for the node that it may become
+RENEW_AFTER = 10  # trials, after which a study starts anew from all the results, and so may narrow
 PAUSE = 4  # times a node's run time, between two nodes from one study
 
 
@@ -155,7 +156,7 @@ class Tuner:
             if _score_of(owed) > _score_of(known[0]) and owed[0].keys() == base.values.keys():
                 self._trials.start(self._try(base, owed[0], lambda score: None))
             return
-        if base.study is None:
+        if base.study is None or not len(known) % RENEW_AFTER:
             by_key = {each.constant.key: Span(each.low, each.high, each.log) for each in base.ranges}
             base.study = await run.blocking(
                 Study, by_key, known, run.settings.seed + base.node.id + len(known)

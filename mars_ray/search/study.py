@@ -9,7 +9,7 @@ Values = Mapping[str, float]
 RANDOM_TRIALS = 4  # before TPE has anything to go by
 NARROW_AFTER, NARROW_TO = 20, 10  # trials for each constant; the best, around which the ranges then close
 NARROWEST = 0.3  # the least margin around those: of their value, or of a quarter of a linear range
-PATIENCE, MOST_TRIALS = 10, 500  # without a gain, for each constant and one more; in all
+MOST_TRIALS = 500
 
 
 class Span(NamedTuple):
@@ -67,13 +67,17 @@ class Study:
 
 
 def has_stalled(scores: Sequence[float | None], constants: int) -> bool:
-    """Whether the trials since the best are as many as led up to it, and enough for so many constants."""
+    """Whether the trials since the best are as many as led up to it.
+
+    A best before the ranges first close in counts as found then.
+    """
     best = max(range(len(scores)), key=lambda place: _value(scores[place]), default=0)
-    return len(scores) - best > max(PATIENCE * (constants + 1), best) or len(scores) >= MOST_TRIALS
+    best = max(best, NARROW_AFTER * constants)
+    return len(scores) - best > best or len(scores) >= MOST_TRIALS
 
 
 def _narrowed(ranges: Mapping[str, Span], known: Sequence[tuple[Values, float | None]]) -> Mapping[str, Span]:
-    """Return each range cut to three times the spread of the best trials. TPE's steps are a share of the range."""
+    """Return each range cut to the best trials and a margin. TPE's steps are a share of the range."""
     known = [result for result in known if result[0].keys() == ranges.keys()]
     if len(known) < NARROW_AFTER * len(ranges):
         return ranges

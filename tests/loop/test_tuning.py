@@ -41,13 +41,13 @@ def test_a_clear_gain_becomes_a_node_with_no_model_call(data, run_dir):
 def test_trials_end_with_their_gains_and_noise_makes_no_node(data, run_dir):
     def has_rested():
         count = len(events(run_dir, "tuned"))
-        return count >= 20 and not threading.Event().wait(3) and len(events(run_dir, "tuned")) == count
+        return count >= 10 and not threading.Event().wait(3) and len(events(run_dir, "tuned")) == count
 
     author = Engineer(ranged(2.0, "1.97 to 2.03"), after(has_rested, solution(0.3)), solution(0.2))
     trials = search(author, data, run_dir, *EXTENDED, "budget.nodes=3").tuning_trials
     assert "tune" not in {node.action for node in RunFolder(run_dir).load().nodes.values()}
     again = Engineer(lambda user: threading.Event().wait(2) or solution(0.4))
-    assert resume(again, run_dir, "budget.nodes=4").tuning_trials - trials in range(8) and trials < 100
+    assert resume(again, run_dir, "budget.nodes=4").tuning_trials in range(trials, 100)
 
 
 def test_a_resume_takes_up_a_trial_that_had_no_room_to_become_a_node(data, run_dir):

@@ -21,5 +21,5 @@ def test_ranges_close_in_on_the_best_trials_and_keep_their_kinds():
 
 
 def test_a_study_stalls_once_its_gains_are_long_past():
-    assert not has_stalled([], 1) and not has_stalled([1, *[0] * 19], 1) and has_stalled([1, *[None] * 20], 1)
+    assert not has_stalled([], 1) and not has_stalled([1, *[0] * 39], 1) and has_stalled([1, *[None] * 40], 1)
     assert not has_stalled([*range(50), *[0] * 40], 1)
