@@ -80,7 +80,9 @@ class RayRunner:
 
     async def collect(self, result: JobResult, destination: Path | None) -> None:
         if result.folder is None:
-            return
+            return None
+        if result.machine_id == self.fleet.deployment.driver:  # a task may wait seconds for a new worker
+            return await in_thread(tasks.take, result.folder, result.outputs, destination)
         try:
             if destination is not None:
                 stream = self.fleet.task(tasks.stream, result.machine_id, **tasks.STREAMING)
