@@ -187,16 +187,21 @@ class SearchSettings(Section):
     n_i: PositiveInt = 2
     n_d: NonNegativeInt = 10
     n_s: PositiveInt = 5
+    drafts_per_slot: PositiveInt = 1
     modular: bool = True
     max_in_flight: PositiveInt | None = None
     trial_above: Duration | None = 120
     turns: int = Field(1, ge=1, le=50)
-    command_time: Duration = 300
+    command_time: Annotated[NonNegativeFloat, BeforeValidator(seconds)] = 300
     merge_share: float = Field(0, ge=0, le=0.5)
     prune: bool = False
     parallel_folds: bool = False
     tune: bool = False
     guess_ranges: bool = False
+
+    @property
+    def runs_commands(self) -> bool:
+        return self.turns > 1 and self.command_time > 0
 
 
 class MemorySettings(Section):

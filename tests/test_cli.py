@@ -125,7 +125,8 @@ def test_the_config_and_the_settings_have_the_same_defaults():
 
 def test_presets():
     assert settings_from([]).search.turns > 1 and settings_from([]).memory.revise
-    assert settings_from(["search=mars"]).search.turns == settings_from(["llm=offline"]).search.turns == 1
+    assert settings_from(["search=mars"]).search.turns == 1
+    assert settings_from([]).search.runs_commands and not settings_from(["llm=offline"]).search.runs_commands
     assert settings_from(["search=vanilla"]).search.w == 0
     assert settings_from(["search=greedy"]).search.rule == "greedy"
     assert settings_from(["resources=mars_plus"]).resources.gpus == 2

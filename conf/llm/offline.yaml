@@ -5,5 +5,5 @@ llm:
   model: the offline rule-based author
   key_variable: null
 search:
-  turns: 1
+  command_time: 0
   guess_ranges: true

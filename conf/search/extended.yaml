@@ -5,6 +5,7 @@ search:
   c: 0.2
   virtual_loss: 0.1
   n_s: 2
+  drafts_per_slot: 3
   turns: 8
   merge_share: 0.15
   prune: true

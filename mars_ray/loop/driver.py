@@ -177,10 +177,10 @@ class Driver:
             readable=list(map(str, execution.read)),
             variables=list(execution.env or ()),
             command_seconds=min(settings.search.command_time, settings.budget.node_seconds)
-            * (settings.search.turns > 1),
+            * settings.search.runs_commands,
             blend=settings.ending.blend if facts.withholds_rows else 1,
-            tunes=settings.search.tune
-            and not facts.scorer_seconds,  # a scorer script is too slow to tell noise
+            # A scorer script is too slow to tell noise.
+            tunes=settings.search.tune and not facts.scorer_seconds,
             prunes=settings.search.prune,
         )
         return Run(settings, folder, problem, context, tree, asker, executor, self._publisher, self._redact)

@@ -68,9 +68,7 @@ class Expander:
         """Run and score a solution, and add its node to the tree. Returns the node, and the leaders."""
         run, files = self._run, change.files
         rival = self.brief.parents[0].result.node if self.brief.parents else None
-        # The first solution need not wait for other drafts' checks.
-        urgent = bool(self.chain) or (self.settings.rule == "ranked" and self.brief.best_score is None)
-        measured = await measuring.measure(run, files, self.id, self._expected, urgent, rival)
+        measured = await measuring.measure(run, files, self.id, self._expected, bool(self.chain), rival)
         artifacts = Artifacts(files, measured.log, trained=measured.trained, commands=self._commands)
         if scored := measured.scored:
             artifacts = replace(artifacts, predictions=scored.predictions, submission=scored.submission)

@@ -15,6 +15,7 @@ from mars_ray.offline import changes, drafts, reflection
 from mars_ray.operators.debug import Debug
 from mars_ray.operators.draft import (
     Decompose,
+    Draft,
     ProposeIdea,
     WriteCheck,
     WriteMain,
@@ -71,6 +72,8 @@ def _answer(request: object) -> str | BaseModel | Fault:
             return _cannot_draft(request.context.task) or drafts.explore(request)
         case ListFamilies():
             return _cannot_draft(request.context.task) or drafts.list_families(request)
+        case Draft():
+            return _cannot_draft(request.context.task) or drafts.draft(request)
         case ProposeIdea():
             return _cannot_draft(request.context.task) or drafts.propose_idea(request)
         case Decompose():

@@ -16,6 +16,7 @@ from mars_ray.operators.context import Context
 from mars_ray.operators.draft import (
     Decompose,
     Decomposition,
+    Draft,
     ModulePlan,
     ProposeIdea,
     WriteCheck,
@@ -53,6 +54,18 @@ def explore(request: Explore) -> str:
 
 def list_families(request: ListFamilies) -> FamilyList:
     return FamilyList(families=[f"{name}: {_purpose(name)[:-1]}" for name in families_for(request.context)])
+
+
+def draft(request: Draft) -> str:
+    """An idea and all its files, in one reply."""
+    context, seed, tried = request.context, request.seed, list(request.digest.attempts)
+    idea = propose_idea(
+        ProposeIdea(context, request.family, tried, request.lessons, request.is_first, seed=seed)
+    )
+    names = [*SHARED, *_models(idea)] if request.modular else []
+    files = {f"{name}.py": source(context.task, name, seed=seed) for name in names}
+    modules = "".join(render(Write(path, text)) for path, text in files.items())
+    return idea + modules + write_main(WriteMain(context, idea, files, [], seed=seed))
 
 
 def propose_idea(request: ProposeIdea) -> str:
@@ -145,5 +158,5 @@ def _purpose(name: str) -> str:
 
 
 def _models(idea: str) -> list[str]:
-    named = re.search(r"Models: ([a-z +]+)\.", idea)
+    named = re.search(r"(?:Models|Not written yet): ([a-z +]+)[.:]", idea)
     return [name for name in (named[1].split() if named else []) if name in FAMILIES]

@@ -68,7 +68,7 @@ class Scheduler:
         cap = IN_FLIGHT_PER_SLOT * slots
         if node_budget is not None:
             cap = min(cap, max(slots + 1, node_budget // ROUNDS))
-        if self.tree.settings.rule == "ranked" and self.tree.best is None:
+        if self.tree.settings.drafts_per_slot > 1 and self.tree.best is None:
             return min(self.tree.settings.max_in_flight or cap, self._most_drafts(slots))
         # Before any timing is known, writing is taken to last as long as running.
         ratio = fmean([t.writing for t in self.timings] or [1]) / max(self._mean_running(unknown=1), 0.01)
@@ -86,9 +86,8 @@ class Scheduler:
         return self.tree.drafts_in_flight < self._most_drafts(room.slots) and not share_spent
 
     def _most_drafts(self, slots: int) -> int:
-        """How many may be in flight. Slots idle while the first are written, so search=extended writes more."""
-        extra = min(2 * slots, EXTRA_DRAFTS) if self.tree.settings.rule == "ranked" else 0
-        return max(2, slots + extra)
+        """How many may be in flight. Slots idle while the first are written, so more than one each can pay."""
+        return max(2, min(self.tree.settings.drafts_per_slot * slots, slots + EXTRA_DRAFTS))
 
     def _fits(self, choice: Choice, room: Room) -> bool:
         return self._run_time(choice) <= self._time_to_run(choice.parent == ROOT, room)
@@ -101,7 +100,9 @@ class Scheduler:
         ahead = max(0, self.tree.in_flight + 1 - room.slots)
         queueing = ahead * self._mean_running() / room.slots
         writing = self._mean_writing(draft)
-        if self.tree.settings.turns > 1:  # a conversation is cut short, but for its last reply of about four
+        if (
+            self.tree.settings.runs_commands
+        ):  # a conversation is cut short, but for its last reply of about four
             writing = min(writing, STEP_SHARE * room.seconds + writing / 4)
         return room.seconds - max(writing, queueing)
 

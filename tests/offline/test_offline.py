@@ -27,11 +27,12 @@ from mars_ray.loop.prompts import (
     Verdict,
 )
 from mars_ray.offline.drafts import FAMILIES
-from mars_ray.operators.context import Context, Repair, Result
+from mars_ray.operators.context import Context, Digest, Repair, Result
 from mars_ray.operators.debug import Debug
 from mars_ray.operators.draft import (
     Decompose,
     Decomposition,
+    Draft,
     ProposeIdea,
     WriteCheck,
     WriteMain,
@@ -135,6 +136,29 @@ def run(files):
     for script in ("main.py", "predict.py"):
         exec(files[script], {"__name__": "__main__"})
     return submission()
+
+
+@pytest.mark.parametrize("modular", [True, False])
+def test_a_draft_in_one_reply_is_the_same_solution_and_repeats_no_sibling(modular):
+    def in_one_reply(*tried):
+        return edited({}, Draft(context_for(), "linear", Digest(tried, 0, 0), [], True, modular))
+
+    by_steps = {
+        name: text for name, text in draft(context_for(), modular=modular).items() if name != "check.py"
+    }
+    assert in_one_reply() == by_steps
+    assert (
+        "MODELS = [linear, "
+        in in_one_reply(Attempt("Not written yet: linear: Ridge", "in progress"))["main.py"]
+    )
+
+
+def test_whole_numbers_that_recur_are_also_read_as_ids(folder):
+    chance = np.random.default_rng(0)
+    shops, worth = chance.integers(0, 500, 8000 + TEST_ROWS), chance.normal(size=500)
+    context = context_for(targets=["y"])
+    truth = save(pd.DataFrame({"id": range(len(shops)), "shop": shops, "y": worth[shops]}), context)
+    assert np.corrcoef(run(draft(context, modular=False))["y"], truth["y"])[0, 1] > 0.95
 
 
 def test_a_modular_solution_passes_its_check_and_takes_another_model(folder):

@@ -43,7 +43,8 @@ def decisions(*more, scale=lambda score: score):
 
 
 @pytest.mark.parametrize(
-    "change", ["w=0", "n_i=1", "n_s=1", "c=2", "virtual_loss=3", "merge_share=0", "rule=uct"]
+    "change",
+    ["w=0", "n_i=1", "n_s=1", "c=2", "virtual_loss=3", "merge_share=0", "drafts_per_slot=1", "rule=uct"],
 )
 def test_each_setting_changes_the_search(change):
     assert decisions() == decisions() != decisions(f"search.{change}")
