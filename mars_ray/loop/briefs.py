@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from heapq import nlargest
 from itertools import islice
-from statistics import median, stdev
+from statistics import median
 
 from mars_ray.operators.context import Brief, Digest, Failure, Parent, Result
-from mars_ray.problem.noise import is_noisy
+from mars_ray.problem.noise import run_noise
 from mars_ray.prompts.rendering import gist
 from mars_ray.prompts.request import Attempt
 from mars_ray.search.lessons import Lesson, Pool, revised_window, window
@@ -114,16 +114,19 @@ def assignment(state: State, storage: Storage, expansion: Expansion) -> Assignme
         # It waits for one sibling only, so that no queue forms.
         patience=state.scheduler.patience(expected, state.settings.budget.nodes) if unplanned == 1 else 0,
         digest=_digest(state, expansion) if state.settings.search.turns > 1 else None,
-        common=storage.files(state.last_node(shared[-1].id)) if (shared := _shared(state, expansion)) else {},
+        common=_common_code(state, storage, expansion),
     )
     last = failure(chain, storage.files(chain[-1]), storage.log(chain[-1])) if chain else None
     return Assignment(expansion, brief, chain, last, expected)
 
 
-def _shared(state: State, expansion: Expansion) -> list[Expansion]:
-    """Return the expansions that both of its parents descend from, if it has two."""
-    lines = map(state.lineage, expansion.parents) if expansion.parents[1:] else ()
-    return [steps[0] for steps in zip(*lines, strict=False) if steps[0] is steps[1]]
+def _common_code(state: State, storage: Storage, expansion: Expansion) -> Files:
+    """Return the last code that both of its parents descend from, if it has two and they share any."""
+    if len(expansion.parents) != 2:
+        return {}
+    first, second = (state.tree.vertices[parent] for parent in expansion.parents)
+    common = first.common_ancestor(second)
+    return {} if common is state.tree.root else storage.files(state.last_node(common.id))
 
 
 def _usual_seconds(state: State) -> float:
@@ -134,8 +137,7 @@ def _usual_seconds(state: State) -> float:
 def _noise(state: State) -> float | None:
     intervals = [event.parent_interval for event in islice(reversed(state.reflections.values()), 50)]
     half_widths = [(high - low) / 2 for low, high in filter(None, intervals)]
-    repeated = (node.runs for node in state.bests[-10:] if is_noisy(node.runs))
-    half_widths = half_widths or [2 * 2**0.5 * stdev(runs) for runs in repeated]
+    half_widths = half_widths or [noise for node in state.bests[-10:] if (noise := run_noise(node.runs))]
     return median(half_widths) if half_widths else None
 
 

@@ -16,20 +16,26 @@ from mars_ray.loop.provisions import provided
 from mars_ray.loop.publishing import member_folder
 from mars_ray.loop.run import Run
 from mars_ray.loop.tree_actor import TreeActor
-from mars_ray.problem.protocol import Invalid, Member
+from mars_ray.problem.protocol import Invalid, Member, first_that_fit
 from mars_ray.solution.files import Files
 from mars_ray.store.events import Answered, Assessed, Node
 
 MARGIN = 1.3  # on a measured time, beyond what the added rows explain
 OVERHEAD = 2.0  # seconds, for starting the reruns and writing the result
-LARGEST_SHARE = 0.25  # of budget.time, for the ending of a blend
+# Of budget.time, for the ending of a blend of two and of more. The second member gains the most.
+PAIR_SHARE, BLEND_SHARE = 0.4, 0.25
 
 
 def reserve(run: Run, leaders: list[Node]) -> float:
     """Return the seconds that the search must leave for the ending."""
     if not leaders:
         return 0
-    return OVERHEAD + _seconds(run, _affordable(run, leaders, LARGEST_SHARE * run.settings.budget.time))
+
+    def fits(places: Collection[int]) -> bool:
+        share = PAIR_SHARE if len(places) == 2 else BLEND_SHARE
+        return _fits(run, [leaders[n] for n in places], share * run.settings.budget.time)
+
+    return OVERHEAD + _seconds(run, [leaders[n] for n in first_that_fit(len(leaders), fits)])
 
 
 def _seconds(run: Run, members: list[Node]) -> float:
@@ -38,11 +44,12 @@ def _seconds(run: Run, members: list[Node]) -> float:
     Blending a node's predictions, and merging its rerun's, each cost about as much as scoring it did.
     """
     scoring = sum(node.scoring_seconds for node in members)
-    jobs = [
-        seconds for node in members for seconds in run.problem.assessment_seconds(_member(run, node, 1, {}))
-    ]
-    if run.settings.ending.rerun and run.problem.rerun_factor:
-        jobs += [node.seconds * run.problem.rerun_factor for node in members]
+    measured = [_member(run, node, 1, {}) for node in members]
+    jobs = [seconds for member in measured for seconds in run.problem.assessment_seconds(member)]
+    if _reruns(run):
+        jobs += [
+            member.refit_seconds(run.problem.rerun_factor, run.problem.facts.folds) for member in measured
+        ]
     slots = [0.0] * max(1, run.executor.slots.count)
     for seconds in sorted(jobs, reverse=True):
         heapq.heapreplace(slots, slots[0] + seconds)
@@ -50,17 +57,13 @@ def _seconds(run: Run, members: list[Node]) -> float:
     return MARGIN * (scoring * (len(members) > 1) + running)
 
 
+def _reruns(run: Run) -> bool:
+    return bool(run.settings.ending.rerun and run.problem.rerun_factor)
+
+
 def _member(run: Run, node: Node, weight: float, files: Files) -> Member:
     predictions, trained = run.folder.predictions(node.id), run.folder.trained(node.id)
     return Member(files, weight, node.seconds, node.runs, node.numbers, predictions, trained)
-
-
-def _affordable(run: Run, leaders: list[Node], seconds: float) -> list[Node]:
-    """Return the best node, and as many of the others as fit beside it."""
-    members = leaders[:1]
-    for node in leaders[1:]:
-        members += [node] * _fits(run, [*members, node], seconds)
-    return members
 
 
 def _fits(run: Run, members: list[Node], seconds: float) -> bool:
@@ -88,45 +91,66 @@ async def end(run: Run, deadline: float) -> None:
     if not (leaders := await run.tree(TreeActor.leaders)):
         return
     await run.publisher.update(leaders, ())
-    standing = run.publisher.standing
-    assert standing is not None
-    answer, stage = standing, run.folder.new_stage()
-    reference, reruns = run.folder.submission, bool(run.settings.ending.rerun and run.problem.rerun_factor)
+    answer, reference = _standing(run), run.folder.submission
     with _survived(run, "Blending failed, so the answer stands."):
-        # Only leaders have their trained files, and only a rerun can make the others'.
-        nodes = {node.id: node for node in (await run.tree(TreeActor.ranked) if reruns else leaders)}
-        predictions, seconds = {id: run.folder.predictions(id) for id in nodes}, deadline - now()
+        answer, reference = await _blend(run, leaders, deadline) or (answer, reference)
+    if await _ship_rerun(run, answer, reference, deadline):
+        return
+    # A blend that needed its rerun to ship at all leaves the earlier answer, which still wants its own.
+    is_left = _standing(run).weights != answer.weights and now() < deadline - OVERHEAD
+    if is_left and await _ship_rerun(run, _standing(run), run.folder.submission, deadline):
+        return
+    if not await run.tree(TreeActor.is_assessed):
+        await _record(run, await _assess(run, _standing(run), _standing(run).rerun, deadline))
 
-        def fits(ids: Collection[int]) -> bool:
-            return _fits(run, [nodes[id] for id in ids], seconds)
 
-        if blend := await run.blocking(run.problem.blend, predictions, fits, stage):
-            blended = Answered(
-                source="blend",
-                weights=blend.weights,
-                score=blend.score,
-                blend_score=blend.held_out_score,
-                blend_rival_score=blend.rival_score,
-            )
-            if run.publisher.improves(blended):
-                # Until its own rerun is done, a blend displaces neither a rerun nor files that it lacks.
-                if standing.rerun or not run.publisher.is_whole(blended):
-                    reference = stage / reference.name
-                else:
-                    await run.publisher.offer(blended, stage)
-                answer = blended
+def _standing(run: Run) -> Answered:
+    assert run.publisher.standing is not None
+    return run.publisher.standing
+
+
+async def _blend(run: Run, leaders: list[Node], deadline: float) -> tuple[Answered, Path] | None:
+    """Return a blend that beats the standing answer, and its submission. It is published if it is whole."""
+    # Only leaders have their trained files, and only a rerun can make the others'.
+    nodes = {node.id: node for node in (await run.tree(TreeActor.ranked) if _reruns(run) else leaders)}
+    predictions, seconds = {id: run.folder.predictions(id) for id in nodes}, deadline - now()
+
+    def fits(ids: Collection[int]) -> bool:
+        return _fits(run, [nodes[id] for id in ids], seconds)
+
+    if not (
+        blend := await run.blocking(run.problem.blend, predictions, fits, stage := run.folder.new_stage())
+    ):
+        return None
+    answer = Answered(
+        source="blend",
+        weights=blend.weights,
+        score=blend.score,
+        blend_score=blend.held_out_score,
+        blend_rival_score=blend.rival_score,
+    )
+    if not run.publisher.improves(answer):
+        return None
+    # Until its own rerun is done, a blend displaces neither a rerun nor files that it lacks.
+    if _standing(run).rerun or not run.publisher.is_whole(answer):
+        return answer, stage / run.folder.submission.name
+    await run.publisher.offer(answer, stage)
+    return answer, run.folder.submission
+
+
+async def _ship_rerun(run: Run, answer: Answered, reference: Path, deadline: float) -> bool:
+    """Rerun an answer that needs it, and assess it meanwhile in the other slots. Returns whether it was published."""
+    if answer.rerun or not _reruns(run):
+        return False
     async with Group() as group:
-        if reruns and not answer.rerun:  # the slots that it leaves free assess what it is about to make
-            group.start(assessing := asyncio.ensure_future(_assess(run, answer, True, deadline, after=0.05)))
-            with _survived(run, "The rerun on all the labelled data failed, so the earlier answer stands."):
-                async with _until(deadline):
-                    rerun, stage = await _rerun(run, answer, reference)
-                await run.publisher.offer(rerun, stage)
-            if (standing := run.publisher.standing) and standing.rerun and standing.weights == answer.weights:
-                await _record(run, await assessing)
-                return
-    if (standing := run.publisher.standing) and not await run.tree(TreeActor.is_assessed):
-        await _record(run, await _assess(run, standing, standing.rerun, deadline))
+        group.start(assessing := asyncio.ensure_future(_assess(run, answer, True, deadline, after=0.05)))
+        with _survived(run, "The rerun on all the labelled data failed, so the earlier answer stands."):
+            async with _until(deadline):
+                rerun, stage = await _rerun(run, answer, reference)
+            await run.publisher.offer(rerun, stage)
+        if is_shipped := _standing(run).rerun and _standing(run).weights == answer.weights:
+            await _record(run, await assessing)
+    return is_shipped
 
 
 def _until(deadline: float) -> asyncio.Timeout:

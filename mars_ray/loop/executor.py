@@ -20,9 +20,8 @@ from mars_ray.redaction import Redactor
 from mars_ray.store import events as e
 
 TRIES = 4  # for a job whose worker or machine fails
-Judge = Callable[
-    [Mapping[int, JobResult]], Awaitable[str | None]
-]  # why the jobs done so far should be the last
+# Says why the jobs done so far should be the last.
+Judge = Callable[[Mapping[int, JobResult]], Awaitable[str | None]]
 
 
 class Executor:

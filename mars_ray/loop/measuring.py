@@ -45,12 +45,9 @@ async def run_jobs(
     rival: int | None = None,
 ) -> Measurement:
     """Run the problem's jobs for one purpose, and have it judge them. They stop once clearly behind node `rival`."""
-    jobs, search = (
-        [provided(run, job) for job in run.problem.jobs(purpose, files, seconds)],
-        run.settings.search,
-    )
-    if not jobs:
+    if not (jobs := [provided(run, job) for job in run.problem.jobs(purpose, files, seconds)]):
         return Measurement([])
+    search = run.settings.search
     lag: Lag | None = None
 
     async def judge(done: Mapping[int, JobResult]) -> str | None:

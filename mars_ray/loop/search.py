@@ -42,33 +42,34 @@ class Search:
         self._reserve = 0.0
         self._starting = asyncio.Lock()  # held while an expansion takes its id
         self._halt = halt  # once set, nothing new starts, and what is in flight finishes
-        self._tuner = Tuner(run, state, lambda: self._seconds_left, self._add_tuned, self._expansions.wake)
-        self._tuned = sum(node.action == TUNE for node in state.nodes.values())
+        self._tuner = Tuner(run, state, self)
         self._follow(state.leaders)
 
     async def search(self) -> Stop:
         """Search, and return the limit that ended it."""
-        self._run.executor.on_resize = self._expansions.wake
+        self._run.executor.on_resize = self.wake
         async with self._expansions, self._tuning:
             if self._first:
                 self._require_working(self._first, await self._run.tree(TreeActor.log, self._first))
             elif given := self._run.problem.given:
                 await self._run_given(given.files)
-            if self._run.context.tunes and not self._halt:
-                self._tuning.start(tuning := asyncio.ensure_future(self._tune()))
-                tuning.add_done_callback(lambda _: self._expansions.wake())
-            while self._seconds_left > 0:
+            self._tuning.start(self._tuner.tune())
+            while self.seconds_left > 0:
                 was_idle, pause = not self._expansions, self._streaks.not_before - now()
                 async with self._starting:
                     await self._start_expansions()
-                if was_idle and not self._expansions and (self._halt or (pause <= 0 and not self._is_tuning)):
+                if (
+                    was_idle
+                    and not self._expansions
+                    and (self._halt or (pause <= 0 and not self._tuner.is_busy))
+                ):
                     break
-                await self._expansions.wait(min(self._seconds_left, pause if pause > 0 else math.inf))
+                await self._expansions.wait(min(self.seconds_left, pause if pause > 0 else math.inf))
                 await self._tuning.wait(0)  # raises what ended it
             await self._expansions.wait(0)
         if self._nodes >= (self._run.settings.budget.nodes or math.inf):
             return Stop("nodes")
-        if self._lacks_origin and self._seconds_left > 0:
+        if self._lacks_origin and self.seconds_left > 0:
             return self._halt or Stop("useless", "No repair brought your code within the task's limits.")
         return self._halt or Stop("time")
 
@@ -78,39 +79,30 @@ class Search:
         return self._run.problem.facts.drafts_edit_given and not self._leaders
 
     @property
-    def _is_tuning(self) -> bool:
-        return bool(self._tuning) and not self._tuner.is_resting and self._may_add_tuned()
-
-    @property
-    def _tunes_first(self) -> bool:
-        """Whether writing waits for tuning. An author that only varies constants blindly would leave it no slot."""
-        run = self._run
-        is_blind = run.settings.search.guess_ranges and run.problem.facts.drafts_edit_given
-        return is_blind and not run.settings.budget.nodes and self._is_tuning
-
-    @property
-    def _seconds_left(self) -> float:
+    def seconds_left(self) -> float:
         return self._deadline - self._reserve - now()
 
     def _has_room(self) -> bool:
         return self._nodes + len(self._owed) < (self._run.settings.budget.nodes or math.inf)
 
-    def _may_add_tuned(self) -> bool:
-        """Whether tuning may make a node. It gets at most a third of budget.nodes."""
-        most = (self._run.settings.budget.nodes or math.inf) / 3
-        return not self._halt and self._has_room() and self._tuned + 1 <= most
+    @property
+    def may_add(self) -> bool:
+        return not self._halt and self._has_room()
+
+    def wake(self) -> None:
+        self._expansions.wake()
 
     async def _start_expansions(self) -> None:
         """Start all that may start now: waiting repairs first, then what the policy chooses."""
         run = self._run
-        while not self._halt and self._has_room() and now() >= self._streaks.not_before:
+        while self.may_add and now() >= self._streaks.not_before:
             self._owed.add(expansion := self._waiting[0] if self._waiting else self._next_id)
             assignment = None
             if self._waiting:
                 assignment = await run.tree(TreeActor.assignment, self._waiting.pop(0))
-            elif self._commitments.has_room() and not self._lacks_origin and not self._tunes_first:
+            elif self._commitments.has_room() and not self._lacks_origin and not self._tuner.goes_first:
                 slots = max(1, run.executor.slots.count)
-                assignment = await run.tree(TreeActor.ask, expansion, slots, self._seconds_left)
+                assignment = await run.tree(TreeActor.ask, expansion, slots, self.seconds_left)
                 self._next_id += assignment is not None
             if assignment is None:
                 self._owed.remove(expansion)
@@ -199,40 +191,32 @@ class Search:
         run = self._run
         self._leaders, self._reserve = leaders, ending.reserve(run, leaders)
         self._tuner.follow(leaders)
-        may_stop = not run.settings.budget.nodes and self._seconds_left > NEARLY_OVER
+        may_stop = not run.settings.budget.nodes and self.seconds_left > NEARLY_OVER
         if may_stop and leaders and run.problem.is_perfect(leaders[0].score or 0):
             advice = "Check that no feature gives the target away. To search on, set budget.nodes."
             self._halt = Stop("useless", f"Node {leaders[0].id} has a perfect score. {advice}")
 
-    async def _tune(self) -> None:
-        """Tune. Whatever goes wrong costs the tuning, and not the run."""
-        try:
-            await self._tuner.tune()
-        except Exception as error:
-            if isinstance(error, Stop) or is_disk_full(error, self._run.folder.path):
-                raise
-            await self._run.notice(f"Tuning met an error in the engine:\n{traceback.format_exc()}")
-
-    async def _add_tuned(self, parent: Node, change: Change) -> None:
-        """Measure a tuning trial again, as a node."""
-        run = self._run
+    async def add_tuned(self, parent: Node, change: Change) -> bool:
+        """Measure a tuning trial again, as a node. False means that there was no room for it."""
         async with self._starting:
-            if not self._may_add_tuned():
-                return
-            expansion, self._next_id, self._tuned = self._next_id, self._next_id + 1, self._tuned + 1
-            self._owed.add(expansion)
-            await run.record(ExpansionStarted(expansion=expansion, operator=TUNE, parents=[parent.expansion]))
-            assignment = await run.tree(TreeActor.assignment, expansion)
+            if not self.may_add:
+                return False
+            assignment = await self._begin(TUNE, [parent.expansion])
             self._expansions.start(task := asyncio.ensure_future(self._guarded(assignment, change)))
         await asyncio.wait([task])
+        return True
+
+    async def _begin(self, operator: str, parents: list[int]) -> Assignment:
+        """Start an expansion that the policy did not choose."""
+        expansion, self._next_id = self._next_id, self._next_id + 1
+        self._owed.add(expansion)
+        await self._run.record(ExpansionStarted(expansion=expansion, operator=operator, parents=parents))
+        return await self._run.tree(TreeActor.assignment, expansion)
 
     async def _run_given(self, files: Files) -> None:
         """Run the user's code as the first node. Nothing else starts until it has run."""
-        run, expansion = self._run, self._next_id
-        self._next_id += 1
-        await run.record(ExpansionStarted(expansion=expansion, operator=GIVEN))
-        assignment = await run.tree(TreeActor.assignment, expansion)
-        expander = Expander(run, self._reflection, assignment, self._deadline)
+        run = self._run
+        expander = Expander(run, self._reflection, await self._begin(GIVEN, []), self._deadline)
         if problem := await fetch_models(run, files):
             raise InputError(problem)
         if problem := await install(run, files):
@@ -240,7 +224,7 @@ class Search:
         node = await self._execute(expander, Change("The solution that the user brought.", [], files), GIVEN)
         self._require_working(node, await run.tree(TreeActor.log, node))
         if node.status == "buggy":
-            self._waiting.append(expansion)
+            self._waiting.append(expander.id)
 
     def _require_working(self, first: Node, log: str) -> None:
         """Refuse to go on where every solution would build on code that fails. Code that breaks a limit is repaired."""

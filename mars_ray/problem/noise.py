@@ -1,7 +1,7 @@
 """95% intervals by Student's t."""
 
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, stdev
 
 Interval = tuple[float, float]
 
@@ -14,6 +14,11 @@ def half_width(standard_error: float, freedom: int) -> float:
 
 def is_noisy(runs: Sequence[float]) -> bool:
     return len(set(runs)) > 1
+
+
+def run_noise(runs: Sequence[float]) -> float:
+    """Return how far two runs of the same code can differ by chance, as the half-width of a 95% interval."""
+    return 2 * 2**0.5 * stdev(runs) if is_noisy(runs) else 0
 
 
 def mean_interval(new: Sequence[float], old: Sequence[float] = ()) -> Interval | None:

@@ -76,6 +76,11 @@ class Member:
     predictions: Path
     trained: Path  # the folder of what it wrote in the search, which may have gone
 
+    def refit_seconds(self, factor: float, folds: int) -> float:
+        """Estimate one run on `factor` times the rows that its folds trained on together. Predicting takes no longer."""
+        predicting = self.numbers.get("predict_seconds", 0)
+        return max(0, self.seconds - folds * predicting) * factor + predicting
+
 
 @dataclass(frozen=True)
 class Blend:
@@ -175,3 +180,11 @@ class Source(Protocol):
         self, folder: Path, machine: Machine, ask: Ask, notice: Callable[[str], Awaitable[None]]
     ) -> Problem:
         """Settle how solutions are measured, and save every decision in the task folder."""
+
+
+def first_that_fit(count: int, fits: Fits) -> list[int]:
+    """Return position 0, and each later one that still fits beside those before it."""
+    members = [0]
+    for index in range(1, count):
+        members += [index] * fits([*members, index])
+    return members

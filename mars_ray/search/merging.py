@@ -7,10 +7,10 @@ BEST, BRANCHES = 8, 3  # the candidates: the best nodes, and the best branches' 
 
 def partner_for(tree: Tree, first: Vertex) -> Vertex | None:
     """Return the best node whose gains or errors differ from this one's, and that has not been merged into its line."""
-    signed, line = tree.reward.signed, set(first.path())
-    merged = {step for vertex in line for other in vertex.partners for step in other.path()}
+    signed = tree.reward.signed
+    merged = {step for vertex in first.path() for other in vertex.partners for step in other.path()}
     for other in (*tree.ranking[:BEST], *tree.branch_ranking[:BRANCHES]):
-        common = next(step for step in other.path() if step in line)
+        common = first.common_ancestor(other)
         if other in merged or common in (first, other) or first in other.partners:
             continue
         # Another draft's branch errs differently. Within a branch, it must have gained since they parted.

@@ -2,10 +2,11 @@
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 Values = Mapping[str, float]
+Result = tuple[Values, float | None]  # higher is better, and None is a trial that failed
 RANDOM_TRIALS = 4  # before TPE has anything to go by
 NARROW_AFTER, NARROW_TO = 20, 10  # trials for each constant; the best, around which the ranges then close
 NARROWEST = 0.3  # the least margin around those: of their value, or of a quarter of a linear range
@@ -19,11 +20,9 @@ class Span(NamedTuple):
 
 
 class Study:
-    """Higher scores are better, and None is a trial that failed."""
+    """Suggests values, and learns from their scores."""
 
-    def __init__(
-        self, ranges: Mapping[str, Span], known: Sequence[tuple[Values, float | None]], seed: int
-    ) -> None:
+    def __init__(self, ranges: Mapping[str, Span], known: Sequence[Result], seed: int) -> None:
         """A range whose ends are ints holds whole numbers. Known results outside the ranges are left out."""
         import optuna  # late: it takes half a second
 
@@ -76,12 +75,16 @@ def has_stalled(scores: Sequence[float | None], constants: int) -> bool:
     return len(scores) - best > best or len(scores) >= MOST_TRIALS
 
 
-def _narrowed(ranges: Mapping[str, Span], known: Sequence[tuple[Values, float | None]]) -> Mapping[str, Span]:
+def best_first(results: Iterable[Result]) -> list[Result]:
+    return sorted(results, key=lambda result: -_value(result[1]))
+
+
+def _narrowed(ranges: Mapping[str, Span], known: Sequence[Result]) -> Mapping[str, Span]:
     """Return each range cut to the best trials and a margin. TPE's steps are a share of the range."""
     known = [result for result in known if result[0].keys() == ranges.keys()]
     if len(known) < NARROW_AFTER * len(ranges):
         return ranges
-    best, narrowed = sorted(known, key=lambda result: -_value(result[1]))[:NARROW_TO], {}
+    best, narrowed = best_first(known)[:NARROW_TO], {}
     for name, span in ranges.items():
         low, *_, high = sorted(values[name] for values, _ in best)
         # They can agree too soon, so it leaves room to move on.

@@ -50,6 +50,10 @@ class Vertex:
             yield vertex
             vertex = vertex.parent
 
+    def common_ancestor(self, other: "Vertex") -> "Vertex":
+        line = set(self.path())
+        return next(step for step in other.path() if step in line)
+
 
 class Tree:
     def __init__(self, settings: SearchSettings, reward: Reward) -> None:

@@ -64,6 +64,13 @@ def test_a_blend_may_take_a_node_that_does_not_lead(run, run_dir):
     assert result.submission_source == "blend_rerun" and fitted(run_dir) == [200, 200] and result.final_score
 
 
+def test_where_such_a_blends_rerun_fails_the_best_node_still_gets_its_own(run, run_dir, gate):
+    gate.write_text("import model; assert model.SLOPE < 3")
+    result = run(1.6, 1.55, 1.5, 3.1, more=["ending.blend=2"])
+    assert (result.submission_source, list(result.submission_nodes)) == ("rerun", [1])
+    assert fitted(run_dir) == [200] and result.final_score and "Node 4" in notices(run_dir)
+
+
 def test_finish_completes_an_ending_that_failed_and_then_changes_nothing(run, run_dir, gate):
     gate.write_text("raise MemoryError")
     run(1.5, 2.4)

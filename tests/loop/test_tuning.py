@@ -1,6 +1,8 @@
 """Tuning in idle slots: real trials, in the real sandbox."""
 
 import threading
+from contextlib import closing
+from functools import partial
 
 from author import write_task
 from engineer import Engineer, solution
@@ -11,7 +13,11 @@ from scripted import resume, search
 from mars_ray import api
 from mars_ray.config import settings_from
 from mars_ray.loop.in_process import InProcess
+from mars_ray.loop.tree_actor import TreeActor
+from mars_ray.search.study import NARROW_AFTER
+from mars_ray.store.events import Tuned
 from mars_ray.store.folder import RunFolder
+from mars_ray.store.storage import FolderStorage
 
 EXTENDED = "search=extended", "search.max_in_flight=1"
 
@@ -46,23 +52,28 @@ def test_trials_end_with_their_gains_and_noise_makes_no_node(data, run_dir):
     author = Engineer(ranged(2.0, "1.97 to 2.03"), after(has_rested, solution(0.3)), solution(0.2))
     trials = search(author, data, run_dir, *EXTENDED, "budget.nodes=3").tuning_trials
     assert "tune" not in {node.action for node in RunFolder(run_dir).load().nodes.values()}
-    again = Engineer(lambda user: threading.Event().wait(2) or solution(0.4))
-    assert resume(again, run_dir, "budget.nodes=4").tuning_trials in range(trials, 100)
+    again = Engineer(after(has_rested, solution(0.4)), solution(0.5))
+    more = resume(again, run_dir, "budget.nodes=5").tuning_trials - trials
+    assert more < 2 * NARROW_AFTER  # it goes on from them: a new study would take at least this many
 
 
-def test_a_resume_takes_up_a_trial_that_had_no_room_to_become_a_node(data, run_dir):
-    def has_gained():
-        return any(event["score"] < 1.5 for event in events(run_dir, "tuned"))
+def test_no_trial_runs_where_no_node_could_come_of_it(data, run_dir):
+    author = Engineer(ranged(1.0), lambda user: threading.Event().wait(2) or solution(0.3))
+    assert search(author, data, run_dir, *EXTENDED, "budget.nodes=2").tuning_trials == 0
 
+
+def test_a_resume_takes_up_a_trial_that_had_not_become_a_node(data, run_dir):
     def is_tuned():
         return any(event["node"]["action"] == "tune" for event in events(run_dir, "node"))
 
-    search(
-        Engineer(ranged(1.0), after(has_gained, solution(0.3))), data, run_dir, *EXTENDED, "budget.nodes=2"
-    )
-    best_trial = min(event["score"] for event in events(run_dir, "tuned"))
-    resume(Engineer(after(is_tuned, solution(0.2))), run_dir, "budget.nodes=4")
-    assert [event["score"] for event in events(run_dir, "tuned")].count(best_trial) == 2 and is_tuned()
+    # Nothing in this range gains, so only the trial that is added to the journal can.
+    first = ranged(3.0, "3.0 to 3.5"), after(lambda: events(run_dir, "tuned"), solution(0.3)), solution(0.2)
+    search(Engineer(*first), data, run_dir, *EXTENDED, "budget.nodes=3")
+    old = RunFolder(run_dir).load().tuned[0]
+    with closing(TreeActor(partial(FolderStorage, RunFolder(run_dir)), lambda: old.elapsed)) as tree:
+        tree.record(Tuned(node=1, code=old.code, values=dict.fromkeys(old.values, 2.0), score=1.0))
+    resume(Engineer(after(is_tuned, solution(0.1))), run_dir, "budget.nodes=5")
+    assert "SLOPE from 3.0 to 2.0" in RunFolder(run_dir).load().nodes[4].plan
 
 
 def test_a_trial_gives_its_slot_to_written_code(data, run_dir):
@@ -72,15 +83,17 @@ def test_a_trial_gives_its_slot_to_written_code(data, run_dir):
     endless = ranged(1.0).replace(
         "import model\n", "import model, time\nif model.SLOPE != 1: print('trying'); time.sleep(600)\n"
     )
-    author = Engineer(endless, after(is_trying, solution(2)))
-    result = search(author, data, run_dir, *EXTENDED, "budget.nodes=2", "resources.slots=1")
+    author = Engineer(endless, after(is_trying, solution(2)), solution(0.3))
+    result = search(author, data, run_dir, *EXTENDED, "budget.nodes=3", "resources.slots=1")
     trial = next(each for each in assert_whole(run_dir).executions.values() if each.purpose == "tuning")
     assert result.best_node == 2 and not trial.measured  # it was cut off
 
 
 def test_a_range_that_cannot_be_read_is_named(tmp_path, run_dir):
-    author = Engineer(ranged(1.0, "higher"), after(lambda: "not tuned" in notices(run_dir), solution(2)))
-    search(author, write_task(tmp_path / "data"), run_dir, *EXTENDED, "budget.nodes=2")
+    author = Engineer(
+        ranged(1.0, "higher"), after(lambda: "not tuned" in notices(run_dir), solution(2)), solution(0.3)
+    )
+    search(author, write_task(tmp_path / "data"), run_dir, *EXTENDED, "budget.nodes=3")
     assert "SLOPE = 1.0  # tune: higher" in notices(run_dir)
 
 

@@ -200,7 +200,9 @@ class DataProblem:
         if models := self._search_models(member, self._settings.ending.rerun):
             jobs = [member.seconds / len(self._task.views) / 4] * len(models) * len(views)
         else:
-            jobs = [member.seconds * view.train_size / self._trained_rows for view in views]
+            jobs = [
+                member.refit_seconds(view.train_size / self._trained_rows, self.facts.folds) for view in views
+            ]
         scoring = (
             self.facts.scorer_seconds * 3 * SCORER_BATCHES / SCORERS
         )  # the intervals, after the last job

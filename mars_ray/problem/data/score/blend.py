@@ -11,7 +11,7 @@ from mars_ray.problem.data.score.interval import batches
 from mars_ray.problem.data.score.submission import SubmissionFormat
 from mars_ray.problem.data.score.withheld import Withheld
 from mars_ray.problem.facts import TaskFacts
-from mars_ray.problem.protocol import Blend, Fits
+from mars_ray.problem.protocol import Blend, Fits, first_that_fit
 
 MAX_CHOOSING_ROWS = 50_000
 MAX_CANDIDATES, MAX_CELLS = 200, 5_000_000  # nodes to choose among, and their validation values together
@@ -62,14 +62,6 @@ def halves(units: Array | None, rows: int) -> tuple[Array, Array]:
 
 def thinned(rows: Array) -> Array:
     return rows[:: len(rows) // MAX_CHOOSING_ROWS + 1]
-
-
-def first_that_fit(count: int, fits: Fits) -> list[int]:
-    """Return position 0, and each later one that still fits beside those before it."""
-    members = [0]
-    for index in range(1, count):
-        members += [index] * fits([*members, index])
-    return members
 
 
 def select_weights(
