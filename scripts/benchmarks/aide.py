@@ -4,13 +4,13 @@ import json
 import os
 import random
 import subprocess
-import sys
 import time
 
 from author import write_task
 from model_server import Answer, ModelServer
 
 from benchmarks.engine import BUGGY
+from benchmarks.environments import python_with
 
 # Its declared dependencies are gigabytes of packages for solutions. Its core imports only these.
 PACKAGES = """anthropic backoff black coolname dataclasses_json funcy genson humanize igraph ipython jsonschema
@@ -27,13 +27,7 @@ print(json.dumps([time.time() - began, sum(node.exec_time for node in experiment
 
 
 def measure(root, environment, latency, seconds, steps):
-    python = environment.absolute() / "bin/python"
-    if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-        for packages in (["--no-deps", "aideml==0.2.2"], PACKAGES.split()):
-            subprocess.run(
-                [python, "-m", "pip", "install", "--quiet", *packages], check=True, capture_output=True
-            )
+    python = python_with(environment, "--no-deps aideml==0.2.2", PACKAGES)
     generator = random.Random(0)
 
     def answer(system, user):

@@ -58,29 +58,33 @@ def throughput(root, slots, latency, seconds, budget, *more):
     end = events(root / "run", "expansion_started")[-1]["elapsed"]
     start = solutions[0].start + (end - solutions[0].start) / 4
 
-    def share(purposes):
-        overlaps = [min(run.end, end) - max(run.start, start) for run in runs if run.purpose in purposes]
-        return sum(overlap for overlap in overlaps if overlap > 0) / (slots * (end - start))
-
     gaps = [
         after.start - before.end
         for slot in range(slots)
         for before, after in pairwise(run for run in runs if run.slot == slot)
         if start < before.end < end
     ]
-    busy = share({"solution"})
-    return {
-        "steady_busy": busy,
-        "steady_checks": share({"check", "trial"}),
+    checks = [(run.start, run.end) for run in runs if run.purpose in ("check", "trial")]
+    return steady([(run.start, run.end) for run in solutions], slots, start, end) | {
+        "steady_checks": _share(checks, slots, start, end),
         "whole_busy": summary["slot_busy_share"],
         "whole_checks": summary["slot_check_share"],
-        "steady_nodes_a_minute": 60 * busy * slots / fmean(run.end - run.start for run in solutions),
         "whole_nodes_a_minute": 60 * summary["nodes"] / summary["seconds"],
         "median_gap_ms": 1000 * median(gaps),
         "unexecuted_spend": summary["cost_unexecuted_usd"] / summary["cost_usd"],
         "cacheable": summary["cacheable_share"],
         "seconds_over_budget": summary["seconds"] - budget,
     }
+
+
+def steady(runs, slots, start, end):
+    """The figures of runs, each a start and an end, within a window of time."""
+    busy = _share(runs, slots, start, end)
+    return {"steady_busy": busy, "steady_nodes_a_minute": 60 * busy * slots / fmean(b - a for a, b in runs)}
+
+
+def _share(runs, slots, start, end):
+    return sum(max(0, min(b, end) - max(a, start)) for a, b in runs) / (slots * (end - start))
 
 
 def start_up(root):

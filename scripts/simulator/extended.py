@@ -8,9 +8,10 @@ from mars_ray.config import settings_from
 from mars_ray.settings import SearchSettings
 from simulator.run import HOUR, Run, Setup
 from simulator.studies import Options, Rows, hours_to_match, margin
-from simulator.world import ROUGH
+from simulator.world import ROUGH, drawn
 
 EXTENDED = settings_from(["search=extended", "search.turns=1"]).search
+UNFITTED = 100_000  # no landscape drawn from this seed on had a part in fitting the selection
 
 
 def matching(options: Options) -> Rows:
@@ -35,43 +36,54 @@ def matching(options: Options) -> Rows:
 
 
 def ablations(options: Options) -> Rows:
-    """The mean true score over the three landscapes, then each variant's paired difference from it."""
-    cases = {  # folds, slots, hours and seeds
-        "1 slot, 24 h": (1, 1, 24, 40),
-        "8 slots, 2 h": (1, 8, 2, 40),
-        "64 slots, 0.6 h": (1, 64, 0.6, 16),
-        "8 slots, 2 h, 5 folds": (5, 8, 2, 30),
-        "64 slots, 0.6 h, 5 folds": (5, 64, 0.6, 10),
+    """The mean true score over some landscapes, then each variant's paired difference from it."""
+    cases = {  # folds, slots, hours and seeds. With no folds, each seed has a random landscape.
+        "1 slot, 24 h": (1, 1, 24, 30),
+        "8 slots, 2 h": (1, 8, 2, 30),
+        "8 slots, 2 h, 5 folds": (5, 8, 2, 20),
+        "64 slots, 0.6 h, 5 folds": (5, 64, 0.6, 8),
+        "8 slots, 2 h, random": (None, 8, 2, 60),
     }
+    mars = SearchSettings()
     variants = {  # changes to the settings, and to the world
-        "search=mars": (dict(SearchSettings()), {}),
+        "search=mars": (dict(mars), {}),
         "search=greedy": (dict(SearchSettings(rule="greedy")), {}),
+        "the paper's selection": (
+            {key: getattr(mars, key) for key in ("rule", "c", "virtual_loss", "n_s")},
+            {},
+        ),
         "virtual_loss = 1": ({"virtual_loss": 1}, {}),
-        "no merges": ({"merge_share": 0}, {}),
+        "one draft a slot": ({"drafts_per_slot": 1}, {}),
         "merges gain nothing": ({}, {"carried": None}),
         "merges add half of the partner's gain": ({}, {"carried": 0.5}),
         "no pruning": ({"prune": False}, {}),
         "folds in turn": ({"parallel_folds": False}, {}),
     }
 
-    def scores(case, search, world):
+    def scores(case, search, changes):
         folds, slots, hours, seeds = case
         settings = EXTENDED.model_copy(update=search)
-        setups = [
-            Setup(replace(each, folds=folds, **world), slots, hours * HOUR, search=settings)
-            for each in ROUGH.values()
-        ]
+
+        def score(world, seed):
+            setup = Setup(replace(world, **changes), slots, hours * HOUR, search=settings)
+            return Run(setup, seed).finish().bests[-1][1]
+
+        def worlds(seed):
+            return (
+                [replace(each, folds=folds) for each in ROUGH.values()] if folds else [drawn(UNFITTED + seed)]
+            )
+
         return np.array(
-            [np.mean([Run(s, seed).finish().bests[-1][1] for s in setups]) for seed in options.seeds(seeds)]
+            [np.mean([score(each, seed) for each in worlds(seed)]) for seed in options.seeds(seeds)]
         )
 
     yield ["True score", *cases]
     defaults = {case: scores(case, {}, {}) for case in cases.values()}
     yield ["**search=extended**", *(f"{x.mean():.1f} ± {margin(x):.1f}" for x in defaults.values())]
     for name, variant in variants.items():
-        needs_folds, is_preset = name in ("no pruning", "folds in turn"), name.startswith("search=")
+        needs_folds = name in ("no pruning", "folds in turn")
         gains = [
-            scores(case, *variant) - base if is_preset or needs_folds == (case[0] > 1) else None
+            None if needs_folds and case[0] == 1 else scores(case, *variant) - base
             for case, base in defaults.items()
         ]
         yield [name, *("" if x is None else f"{x.mean():+.2f} ± {margin(x):.2f}" for x in gains)]
