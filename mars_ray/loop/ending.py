@@ -44,12 +44,7 @@ def _seconds(run: Run, members: list[Node]) -> float:
     Blending a node's predictions, and merging its rerun's, each cost about as much as scoring it did.
     """
     scoring = sum(node.scoring_seconds for node in members)
-    measured = [_member(run, node, 1, {}) for node in members]
-    jobs = [seconds for member in measured for seconds in run.problem.assessment_seconds(member)]
-    if _reruns(run):
-        jobs += [
-            member.refit_seconds(run.problem.rerun_factor, run.problem.facts.folds) for member in measured
-        ]
+    jobs = [seconds for node in members for seconds in run.problem.ending_seconds(_member(run, node, 1, {}))]
     slots = [0.0] * max(1, run.executor.slots.count)
     for seconds in sorted(jobs, reverse=True):
         heapq.heapreplace(slots, slots[0] + seconds)

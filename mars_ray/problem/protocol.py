@@ -76,11 +76,6 @@ class Member:
     predictions: Path
     trained: Path  # the folder of what it wrote in the search, which may have gone
 
-    def refit_seconds(self, factor: float, folds: int) -> float:
-        """Estimate one run on `factor` times the rows that its folds trained on together. Predicting takes no longer."""
-        predicting = self.numbers.get("predict_seconds", 0)
-        return max(0, self.seconds - folds * predicting) * factor + predicting
-
 
 @dataclass(frozen=True)
 class Blend:
@@ -144,8 +139,8 @@ class Problem(Protocol):
     ) -> None:
         """Merge these reruns' submissions into `stage`. Raises Invalid if the result is unlike `reference`."""
 
-    def assessment_seconds(self, member: Member) -> list[float]:
-        """Estimate each job that `assess` needs for a node. Its files need not be given."""
+    def ending_seconds(self, member: Member) -> list[float]:
+        """Estimate each job of a node's rerun and of `assess`. Its files need not be given."""
 
     async def assess(
         self, members: Sequence[Member], first: Member, is_rerun: bool, run: RunJob, slot_seconds: float

@@ -144,7 +144,7 @@ class Problem:
         half_width = 1.96 * 100 * world.noise * (2 * world.folds / len(results)) ** 0.5
         return lag if lag.difference < -CLEARLY * half_width else None
 
-    def assessment_seconds(self, member) -> list[float]:
+    def ending_seconds(self, member) -> list[float]:
         return []
 
     def is_perfect(self, score: float) -> bool:

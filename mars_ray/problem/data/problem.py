@@ -28,6 +28,7 @@ from mars_ray.threads import in_thread
 SUBMISSION = "submission.csv"
 RESERVED = ("input", SUBMISSION, "reproduce.py", "members", DEPLOY)  # the engine's own names in best/
 CHEAP_SECONDS = 60  # a node that ran no longer is refitted for the sealed rows
+START_SECONDS = 3  # of a run of predict.py, that it takes whatever its rows
 COSTS_RULE = (
     " Those are the seconds of one run of `predict.py`, imports included, and the megabytes in `model/`."
 )
@@ -195,18 +196,20 @@ class DataProblem:
             else []
         )
 
-    def assessment_seconds(self, member: Member) -> list[float]:
-        views = self._task.refit_views
-        if models := self._search_models(member, self._settings.ending.rerun):
-            jobs = [member.seconds / len(self._task.views) / 4] * len(models) * len(views)
-        else:
-            jobs = [
-                member.refit_seconds(view.train_size / self._trained_rows, self.facts.folds) for view in views
-            ]
-        scoring = (
-            self.facts.scorer_seconds * 3 * SCORER_BATCHES / SCORERS
-        )  # the intervals, after the last job
-        return [seconds + scoring * (not number) for number, seconds in enumerate(jobs)]
+    def ending_seconds(self, member: Member) -> list[float]:
+        task, reruns = self._task, self._settings.ending.rerun
+        predicting = member.numbers.get("predict_seconds", 0)  # which more training rows do not lengthen
+        apart = min(predicting, START_SECONDS) * task.predicts_apart
+        training = max(0, member.seconds - predicting * len(task.views) - apart)
+
+        def refit(view: View) -> float:
+            return training * view.train_size / self._trained_rows + predicting
+
+        models = self._search_models(member, reruns)
+        jobs = [predicting] * len(models) * len(task.refit_views) or list(map(refit, task.refit_views))
+        if jobs:  # the intervals come after the last
+            jobs[0] += self.facts.scorer_seconds * 3 * SCORER_BATCHES / SCORERS
+        return jobs + [refit(task.full)] * reruns
 
     async def assess(
         self, members: Sequence[Member], first: Member, is_rerun: bool, run: RunJob, slot_seconds: float

@@ -145,7 +145,7 @@ class RepositoryProblem:
     ) -> None:
         raise Invalid("A repository has no submission.")
 
-    def assessment_seconds(self, member: Member) -> list[float]:
+    def ending_seconds(self, member: Member) -> list[float]:
         return [member.seconds] * 2 * FINAL_RUNS[0] * is_noisy(member.runs)
 
     async def assess(
