@@ -6,5 +6,4 @@ llm:
   key_variable: null
 search:
   command_time: 0
-  drafts_per_slot: 1  # it writes at once, so no slot waits for it
   guess_ranges: true

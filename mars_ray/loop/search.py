@@ -140,6 +140,7 @@ class Search:
             self._streaks.valid()
             dropped = {leader.id for leader in self._leaders} - {leader.id for leader in leaders}
             self._follow(leaders)
+            self.wake()  # the next expansion need not wait for best/
             await self._run.publisher.update(leaders, dropped)
         return node
 
