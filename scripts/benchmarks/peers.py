@@ -15,7 +15,7 @@ from benchmarks.environments import python_with
 
 SOLUTION = """\
 # EVOLVE-BLOCK-START
-SLOPE = 0.0
+SLOPE = 0.5
 # more here
 # EVOLVE-BLOCK-END
 """
