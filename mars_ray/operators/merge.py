@@ -15,9 +15,8 @@ class Merge(Improve):
 
     role = "merge"
     partner: Parent
-    common: Files = field(
-        default_factory=dict
-    )  # the node at which the two parted; none for two drafts' branches
+    # The node at which the two parted; none for two drafts' branches.
+    common: Files = field(default_factory=dict)
     gains: str = ""  # the diff from that to the partner
 
 

@@ -42,7 +42,7 @@ def decisions(state: State) -> list[str]:
     baseline = "" if task.baseline is None else f"; {plain} scores {text.score(task.baseline)}"
     lines = [f"Metric: {task.metric}, {text.direction(task.higher_is_better)}{baseline}."]
     if task.layout:
-        rows = f"{task.layout.train_rows:,} training rows, {task.layout.test_rows:,} rows to predict"
+        rows = f"a solution trains on {task.layout.train_rows:,} rows and predicts {task.layout.test_rows:,}"
         lines.append(f"Target: {text.one_line(', '.join(task.layout.targets), WIDTH)} ({rows}).")
     lines.append(task.measured)
     if machine := state.machine:
