@@ -8,7 +8,6 @@ from itertools import islice
 from statistics import median
 
 from mars_ray.operators.context import Brief, Digest, Failure, Parent, Result
-from mars_ray.problem.noise import run_noise
 from mars_ray.prompts.rendering import gist
 from mars_ray.prompts.request import Attempt
 from mars_ray.search.lessons import Lesson, Pool, revised_window, window
@@ -137,8 +136,7 @@ def _usual_seconds(state: State) -> float:
 def _noise(state: State) -> float | None:
     intervals = [event.parent_interval for event in islice(reversed(state.reflections.values()), 50)]
     half_widths = [(high - low) / 2 for low, high in filter(None, intervals)]
-    half_widths = half_widths or [noise for node in state.bests[-10:] if (noise := run_noise(node.runs))]
-    return median(half_widths) if half_widths else None
+    return median(half_widths) if half_widths else state.run_noise or None
 
 
 def _elsewhere(state: State, expansion: Expansion) -> list[Expansion]:

@@ -6,6 +6,7 @@ import math
 import traceback
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from mars_ray.errors import GaveUp
@@ -164,7 +165,9 @@ async def _assess(
 
     async def member(number: int, weight: float) -> Member:
         node = await run.tree(TreeActor.node, number)
-        return _member(run, node, weight, await run.tree(TreeActor.files, node))
+        found = _member(run, node, weight, await run.tree(TreeActor.files, node))
+        # Where any solution's runs have differed, those of this one that agree may do so by chance.
+        return replace(found, runs=()) if await run.tree(TreeActor.run_noise) else found
 
     async def execute(job: JobSpec) -> JobResult:
         job = provided(run, job)

@@ -113,7 +113,9 @@ async def _confirmed(
     """Run a solution again while it looks like a new best. The first run chose it, so only later ones count."""
     affordable = int(REPEATS_SHARE * run.settings.budget.time / max(measured.slot_seconds, 0.001))
     scores, seconds = list[float](), measured.slot_seconds
-    while len(scores) < min(max(REPEATS[0], affordable), REPEATS[1]) and scores != [first.score]:
+    while len(scores) < min(max(REPEATS[0], affordable), REPEATS[1]):
+        if scores == [first.score] and not await run.tree(TreeActor.run_noise):  # else the tie may be chance
+            break
         if not await run.tree(TreeActor.would_be_best, fmean(scores or [first.score])):
             break
         again = await run_jobs(run, "repeat", files, run.context.seconds, expansion, urgent=True)

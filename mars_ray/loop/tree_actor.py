@@ -131,6 +131,9 @@ class TreeActor:
         best, signed = self.state.best, self.state.tree.reward.signed
         return best is None or signed(score) > signed(best.score or 0)
 
+    def run_noise(self) -> float:
+        return self.state.run_noise
+
     def is_assessed(self) -> bool:
         return self.state.final is not None
 

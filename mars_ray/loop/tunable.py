@@ -47,7 +47,10 @@ class Finder:
         found = list(compress(found, matters))
         for line in set(unread) - self._told:
             self._told.add(line)
-            await run.notice(f"This is not tuned. Give a range as `# tune: 0.01 to 0.3 log`: {line[:200]}")
+            await run.notice(
+                f"This is not tuned: {line[:200]}\nIt takes a named number that is not protected, and a range "
+                "such as `# tune: 0.01 to 0.3 log`, which must be above 0 for `log`."
+            )
         blank = with_values(files, found, defaultdict(int))
         return Tunable(node, files, found, await run.blocking(fingerprint, blank)) if found else None
 

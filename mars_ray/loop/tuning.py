@@ -10,9 +10,9 @@ from typing import Protocol
 from mars_ray.errors import Stop
 from mars_ray.loop.control import Group, is_disk_full, now
 from mars_ray.loop.run import Run
+from mars_ray.loop.tree_actor import TreeActor
 from mars_ray.loop.tunable import Finder, Tunable, measure
 from mars_ray.operators.protocol import Change
-from mars_ray.problem.noise import run_noise
 from mars_ray.problem.protocol import Scored
 from mars_ray.search.study import Result, Span, Study, Values, best_first, has_stalled
 from mars_ray.solution.ranges import with_values
@@ -92,6 +92,16 @@ class Tuner:
         finally:
             self._is_on = False
             self._search.wake()
+            self._tell_of_unused()
+
+    def _tell_of_unused(self) -> None:
+        scores = [scored.score for _, scored in self._best.values()]
+        score = max(scores, key=lambda score: self._sign * score, default=None)
+        if score is not None and self._sign * (score - (self._leaders[0].score or 0)) > 0:
+            self._run.notice(
+                f"A tuning trial scored {score:.5g}, but the search ended before it could be checked. "
+                "A resume takes it up."
+            )
 
     async def _step(self) -> None:
         """Make a node of a clear gain, or start a trial until each slot has one waiting, or else wait."""
@@ -162,7 +172,10 @@ class Tuner:
     async def _promote(self, base: Tunable) -> None:
         """Make a node of the best trial, if it beats this leader beyond noise."""
         (values, scored), node = self._best.pop(base.code), base.node
-        gain, noise = self._sign * (scored.score - (node.score or 0)), run_noise(node.runs)
+        gain, noise = (
+            self._sign * (scored.score - (node.score or 0)),
+            await self._run.tree(TreeActor.run_noise),
+        )
         if scored.predictions:
             old = self._run.folder.predictions(node.id)
             interval = await self._run.blocking(self._run.problem.interval, scored.predictions, old)
@@ -173,7 +186,7 @@ class Tuner:
                 for each in base.ranges
                 if values[each.constant.key] != each.constant.value
             )
-            plan = f"Tuned in {len(self._results[base.code])} trials: {changes}."
+            plan = f"Tuned, after trial {len(self._results[base.code])}: {changes}."
             change = Change(plan, [], with_values(base.files, base.ranges, values))
             self._nodes += await self._search.add_tuned(node, change)
             self._not_before = now() + PAUSE * node.seconds

@@ -12,7 +12,7 @@ from mars_ray.operators.context import Context
 from mars_ray.operators.debug import Debug
 from mars_ray.operators.improve import Improve
 from mars_ray.operators.merge import Merge
-from mars_ray.solution import constants
+from mars_ray.solution import constants, ranges
 from mars_ray.solution.blocks import Edit, Replace, Write, render
 from mars_ray.solution.constants import Constant
 from mars_ray.solution.edits import apply
@@ -182,11 +182,12 @@ def _matters(name: str, models: list[str], context: Context) -> bool:
 def _variations(request: Improve) -> Iterator[Option]:
     """In code that it did not write, it knows nothing of what a constant means."""
     found = constants.find(request.files, request.context.task.protected)
+    spans = {each.constant: (each.low, each.high) for each in ranges.declared(request.files, found)[0]}
     found = list(filter(constants.may_vary, found))
     for constant in random.Random(request.seed).sample(found, min(len(found), 100)):
-        yield from (
-            _set(constant, value, request.files) for value in sorted(_near(constant.value) - {constant.value})
-        )
+        low, high = spans.get(constant, (-math.inf, math.inf))
+        values = {min(max(value, low), high) for value in _near(constant.value)} - {constant.value}
+        yield from (_set(constant, value, request.files) for value in sorted(values))
 
 
 def _near(old: float) -> set[float]:

@@ -23,7 +23,7 @@ class Range:
 
 
 def declared(files: Files, found: Sequence[Constant]) -> tuple[list[Range], list[str]]:
-    """Return the ranges that comments give for these constants, and each such comment that cannot be read."""
+    """Return the ranges that comments give for these constants, and the place of each that cannot be used."""
     ranges, unread, last = [], [], {(each.path, each.line): each for each in found}
     for path, number, line, comment in _comments(files):
         words = re.findall(constants.NUMBER, re.sub(r"\.\.+|(?<=\d)-", " ", comment))
@@ -32,7 +32,7 @@ def declared(files: Files, found: Sequence[Constant]) -> tuple[list[Range], list
         is_range = len({*ends}) == len(ends) == 2 and not re.search(r"\d[%a-df-zA-DF-Z]|\d\^|\d/", comment)
         constant = last.get((path, number))
         if not (constant and is_range) or (is_log and ends[0] <= 0) or max(map(abs, ends)) > 1e15:
-            unread.append(line.strip())
+            unread.append(f"{path}, line {number + 1}: {line.strip()}")
         elif not re.search("seed$|random_?state", constant.name, re.IGNORECASE):  # luck is no gain
             kind = int if all(isinstance(number, int) for number in (constant.value, *ends)) else float
             ranges.append(Range(constant, kind(ends[0]), kind(ends[1]), is_log))

@@ -1,13 +1,15 @@
 """The state of a run: the replay of its journal, and nothing else."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from statistics import median
 from typing import Literal
 
 from mars_ray.execution.job import Machine
 from mars_ray.problem.facts import Assessment, TaskFacts
+from mars_ray.problem.noise import run_noise
 from mars_ray.problem.protocol import Purpose
 from mars_ray.search.lessons import Lesson, Pool
 from mars_ray.search.reward import Reward
@@ -75,6 +77,7 @@ class State:
         self.lessons: dict[Pool, list[Lesson]] = {"solution": [], "debug": []}
         self.candidates: dict[Pool, dict[str, Lesson]] = {"solution": {}, "debug": {}}
         self.tuned: list[e.Tuned] = []
+        self._noises = deque[float](maxlen=10)  # of the latest nodes whose runs differed
         self.cited: set[str] = set()
         self.duplicates = 0
         self.spending = Spending()
@@ -121,6 +124,11 @@ class State:
             line.append(self.expansions[expansion])
             expansion = line[-1].parent
         return line[::-1]
+
+    @property
+    def run_noise(self) -> float:
+        """How far two runs of one solution can differ by chance. 0 while none has been seen to."""
+        return median(self._noises or [0])
 
     def leaders_with(self, node: Node) -> list[Node]:
         """Return the leaders once this valid node is added.
@@ -222,6 +230,7 @@ class State:
         for execution in [each for each in executions if each.purpose == "solution"] or executions[-1:]:
             execution.node = node.id
         self.ended_at[node.id] = (executions[-1].end if executions else None) or self.seconds
+        self._noises.extend(filter(None, [run_noise(node.runs)]))
         self.spending.executed(expansion.id)
         if node.action != e.TUNE:  # which took no writing
             self.scheduler.observe(Timing(node.action == "draft", node.writing_seconds, node.slot_seconds))

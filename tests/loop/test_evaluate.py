@@ -68,6 +68,14 @@ def test_a_noisy_best_is_confirmed_and_the_gain_comes_from_fresh_runs(repo, run_
     assert -6.02 < low < high < -5.98 and "10 fresh runs" in result.final_note and not result.warnings
 
 
+def test_once_runs_have_differed_a_tie_is_not_taken_for_an_exact_score(repo, run_dir):
+    noisy = "import model, random\nprint(0.5 if model.SLOPE == 3 else 7 + random.random())\n"
+    result = evaluated(Edits(("SLOPE = 9", "SLOPE = 3")), repo(noisy), run_dir, "budget.nodes=2", ONE_BY_ONE)
+    state = assert_whole(run_dir)
+    assert state.best.runs == [0.5] * 5 and "10 fresh runs" in result.final_note
+    assert sum(each.purpose == "final" for each in state.executions.values()) == 20
+
+
 def test_neither_a_seed_nor_the_scoring_code_may_change(repo, run_dir):
     evaluate = "import model\nfrom metrics import gap\nprint(gap(model.rmse(2, model.SLOPE)))\n"
     model = MODEL.format(slope=9) + "SEED = 1\n\n\ndef rmse(y, p):\n    return abs(y - p)\n"

@@ -1,5 +1,6 @@
 """Tuning in idle slots: real trials, in the real sandbox."""
 
+import re
 import threading
 from contextlib import closing
 from functools import partial
@@ -76,6 +77,26 @@ def test_a_resume_takes_up_a_trial_that_had_not_become_a_node(data, run_dir):
     assert "SLOPE from 3.0 to 2.0" in RunFolder(run_dir).load().nodes[4].plan
 
 
+def test_a_better_trial_that_finds_no_room_is_told_of(data, run_dir):
+    def is_trying():
+        return any(event["line"] == "trying" for event in events(run_dir, "progress"))
+
+    # The trial starts while there is room, and ends after the last place has gone.
+    slow = ranged(1.0, "1.5 to 2.5").replace(
+        "import model\n", "import model, time\nif model.SLOPE > 1.2: print('trying'); time.sleep(4)\n"
+    )
+    last = after(lambda: events(run_dir, "tuned"), solution(0.2))
+    search(
+        Engineer(slow, after(is_trying, solution(0.3)), last),
+        data,
+        run_dir,
+        *EXTENDED,
+        "budget.nodes=3",
+        "resources.slots=3",
+    )
+    assert "A resume takes it up" in notices(run_dir)
+
+
 def test_a_trial_gives_its_slot_to_written_code(data, run_dir):
     def is_trying():
         return any(event["line"] == "trying" for event in events(run_dir, "progress"))
@@ -94,7 +115,7 @@ def test_a_range_that_cannot_be_read_is_named(tmp_path, run_dir):
         ranged(1.0, "higher"), after(lambda: "not tuned" in notices(run_dir), solution(2)), solution(0.3)
     )
     search(author, write_task(tmp_path / "data"), run_dir, *EXTENDED, "budget.nodes=3")
-    assert "SLOPE = 1.0  # tune: higher" in notices(run_dir)
+    assert re.search(r"model.py, line \d+: SLOPE = 1.0  # tune: higher", notices(run_dir))
 
 
 def test_offline_a_repositorys_constants_are_tuned_but_not_those_that_score_or_do_nothing(tmp_path, run_dir):

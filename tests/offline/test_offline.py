@@ -356,6 +356,15 @@ def test_a_repair_that_failed_is_avoided_and_an_unknown_problem_gets_no_edit():
     assert parse(answer(repair(context, files, "It exited.", "No module named 'sklearn'")))[1] == []
 
 
+def test_in_a_users_repository_a_constant_stays_within_its_range():
+    context, files = (
+        context_for(layout=None, command="python eval.py"),
+        {"a.py": "DROP = 0.5  # tune: 0.45 to 0.6\n"},
+    )
+    found = {edited(files, improvement(context, files, seed))["a.py"].split()[2] for seed in range(12)}
+    assert found == {"0.45", "0.6"}
+
+
 def test_in_a_users_repository_only_constants_of_unprotected_code_vary():
     context = context_for(layout=None, command="python eval.py", protected=["eval.py", "data"])
     files = {
