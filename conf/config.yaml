@@ -80,11 +80,12 @@ search:
   n_i: 2                  # improvements of one node
   n_d: 10                 # repairs in one chain
   n_s: 5                  # valid nodes without a new best, before a new draft
+  drafts_per_slot: 1      # in flight at once; search=extended has 3
   modular: true           # false writes one file
   max_in_flight: null     # expansions at once; null is 4 for each slot, and fewer under a small budget.nodes
   trial_above: 2m         # solutions expected to run this long are first tried on a sample; null is never
   turns: 1                # replies in one step, which may run commands; search=extended has 8
-  command_time: 5m        # for one command, and at most budget.node_time; a step has three times that
+  command_time: 5m        # for one command, and at most budget.node_time; a step has three times that; 0 runs none
   # search=extended turns the next four on.
   merge_share: 0          # steps with two parents, for each valid node
   prune: false            # stop a solution that is clearly behind its parent, or whose progress lines are hopeless
