@@ -114,9 +114,8 @@ async def _blend(run: Run, leaders: list[Node], deadline: float) -> tuple[Answer
     def fits(ids: Collection[int]) -> bool:
         return _fits(run, [nodes[id] for id in ids], seconds)
 
-    if not (
-        blend := await run.blocking(run.problem.blend, predictions, fits, stage := run.folder.new_stage())
-    ):
+    stage = run.folder.new_stage()
+    if not (blend := await run.blocking(run.problem.blend, predictions, fits, stage)):
         return None
     answer = Answered(
         source="blend",

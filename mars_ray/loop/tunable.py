@@ -76,9 +76,8 @@ class Finder:
         """Whether a constant bears on the score. A guessed one that does not would end up at any value."""
         if span.is_guessed and (key := span.constant.key) not in self._mattering:
             for value in (span.high, span.low):
-                if (await measure(self._run, node, with_values(files, [span], {key: value})))[
-                    1
-                ] != node.score:
+                _, score = await measure(self._run, node, with_values(files, [span], {key: value}))
+                if score != node.score:
                     self._mattering[key] = True
                     break
             self._mattering.setdefault(key, False)

@@ -172,14 +172,13 @@ class Tuner:
     async def _promote(self, base: Tunable) -> None:
         """Make a node of the best trial, if it beats this leader beyond noise."""
         (values, scored), node = self._best.pop(base.code), base.node
-        gain, noise = (
-            self._sign * (scored.score - (node.score or 0)),
-            await self._run.tree(TreeActor.run_noise),
-        )
+        gain = self._sign * (scored.score - (node.score or 0))
         if scored.predictions:
             old = self._run.folder.predictions(node.id)
             interval = await self._run.blocking(self._run.problem.interval, scored.predictions, old)
             noise = (interval[1] - interval[0]) / 2 if interval else math.inf
+        else:
+            noise = await self._run.tree(TreeActor.run_noise)
         if gain > noise:
             changes = ", ".join(
                 f"{each.constant.name} from {each.constant.value} to {values[each.constant.key]}"

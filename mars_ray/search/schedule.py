@@ -100,9 +100,8 @@ class Scheduler:
         ahead = max(0, self.tree.in_flight + 1 - room.slots)
         queueing = ahead * self._mean_running() / room.slots
         writing = self._mean_writing(draft)
-        if (
-            self.tree.settings.runs_commands
-        ):  # a conversation is cut short, but for its last reply of about four
+        # A conversation is cut short, but for its last reply of about four.
+        if self.tree.settings.runs_commands:
             writing = min(writing, STEP_SHARE * room.seconds + writing / 4)
         return room.seconds - max(writing, queueing)
 

@@ -101,7 +101,7 @@ def start_up(root):
     return {"first_script_seconds": median(scripts), "first_solution_seconds": median(solutions)}
 
 
-def constants(root, *more):
+def constants(root):
     """Three smooth constants, 0.5 s a run, 4 slots and 60 s, offline: the squared distance from their optimum."""
     distances = []
     for seed in range(3):
@@ -115,7 +115,7 @@ def constants(root, *more):
         (repo / "eval.py").write_text(f"import time, config\ntime.sleep(0.5)\nprint({terms})\n")
         task = f"task.repo={repo}", "task.evaluate=python eval.py", "task.higher_is_better=false"
         limits = "resources.slots=4", "budget.time=60s", f"seed={seed}"
-        mars_ray("run", "llm=offline", *task, *limits, f"run_dir={root / str(seed)}", *more)
+        mars_ray("run", "llm=offline", *task, *limits, f"run_dir={root / str(seed)}")
         distances.append(result(root / str(seed))["best_score"])
     return {"median_squared_distance": median(distances), "largest": max(distances)}
 

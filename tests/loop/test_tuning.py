@@ -56,6 +56,8 @@ def test_trials_end_with_their_gains_and_noise_makes_no_node(data, run_dir):
     again = Engineer(after(has_rested, solution(0.4)), solution(0.5))
     more = resume(again, run_dir, "budget.nodes=5").tuning_trials - trials
     assert more < 2 * NARROW_AFTER  # it goes on from them: a new study would take at least this many
+    values = [event["values"] for event in events(run_dir, "tuned")]
+    assert sum(each in values[:trials] for each in values[trials:]) <= 1  # only the best runs again
 
 
 def test_no_trial_runs_where_no_node_could_come_of_it(data, run_dir):
