@@ -1,3 +1,9 @@
+import fcntl
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
 import pytest
 from author import write_task
 from package_index import PackageIndex
@@ -21,3 +27,17 @@ def index(tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     yield served
     served.close()
+
+
+@pytest.fixture(scope="session")
+def torch_python():
+    """An interpreter with torch, kept beside this one. In this one, every test's solutions would have it."""
+    folder = Path(sys.prefix, "torch")
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "ready").exists():
+            venv.create(folder, symlinks=True, clear=True)
+            pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
+            subprocess.run([*pip, "install", "--quiet", "torch==2.13.0", "numpy"], check=True)
+            (folder / "ready").touch()
+    return folder / "bin/python"

@@ -81,7 +81,7 @@ class Access:
                 mounts[link] = ["--symlink", target, link]
         mounts |= {path: ["--dev-bind", path, path] for path in devices}
         mounts[folder] = ["--bind", folder, folder]
-        arguments = ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/dev/shm", "--bind", tmp, "/tmp"]
+        arguments = ["--dev", "/dev", "--tmpfs", "/dev/shm", "--bind", tmp, "/tmp"]
         arguments += [word for path in sorted(mounts) for word in mounts[path]]  # parents first
         for path in ("/", "/dev", *filter(os.path.isdir, masks)):
             arguments += ["--remount-ro", path]
@@ -104,7 +104,7 @@ class Access:
                     each.path for each in os.scandir(path) if each.path not in shown and not each.is_symlink()
                 ]
         rules |= dict.fromkeys([*DEVICES, *devices], landlock.DEVICE)
-        rules |= {"/proc": landlock.READ, "/dev/shm": landlock.SHARED, folder: landlock.OWN}
+        rules |= {"/proc": landlock.READ, folder: landlock.OWN}
         return rules
 
     def _shown(self, inputs: set[str], hidden: set[str]) -> dict[str, bool]:

@@ -1,68 +1,137 @@
-"""The supervisor's answers to the calls that a job's seccomp filter holds, where Landlock cannot decide."""
+"""The supervisor's answers to the calls that a job's seccomp filter holds, where Landlock cannot decide.
+
+With no namespace, the gate gives a job its own shared memory and its own loopback ports.
+"""
 
 import errno
 import fcntl
 import os
 import re
 import select
-import socket
 import struct
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
-from mars_ray.execution import processes, seccomp
+from mars_ray.execution import seccomp, sockets
+from mars_ray.execution.processes import SHM
 
 RECEIVE, SEND, ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
-Verdict = tuple[int, int, int]  # the call's result, its error, and whether it goes ahead instead
-CONTINUE, REFUSE = (0, 0, 1), (0, -errno.EACCES, 0)
-THREAD_NAME = re.compile(rb"/proc/(self|\d+)/task/\d+/comm\0")
+THREAD_NAME = re.compile(r"/proc/(self|\d+)/task/\d+/comm")
+LONGEST_PATH = 4096
 
 
-def answer(gate: int, folder: str) -> None:
-    poll = select.poll()
-    poll.register(gate, select.POLLIN)
-    if not any(events & select.POLLIN for _, events in poll.poll(0)):  # the job has ended
-        return
-    notice = bytearray(80)
-    with suppress(FileNotFoundError):  # the call was interrupted meanwhile
-        fcntl.ioctl(gate, RECEIVE, notice)
-        key, pid, call, address, size = struct.unpack_from("=QI4xi20xQI", notice)
-        if call == seccomp.number("connect"):
-            verdict = CONTINUE if _is_own_socket(pid, _read(pid, address, min(size, 110)), folder) else REFUSE
-        else:
-            verdict = _open_null(gate, key) if THREAD_NAME.match(_read(pid, address, 64)) else CONTINUE
-        fcntl.ioctl(gate, SEND, struct.pack("=QqiI", key, *verdict))
+class Call:
+    """One held call."""
+
+    def __init__(self, gate: int) -> None:
+        fcntl.ioctl(gate, RECEIVE, notice := bytearray(80))
+        self._gate = gate
+        self.key, self.pid, number = struct.unpack_from("=QI4xi", notice)
+        self.name = next(name for name in seccomp.NUMBERS if seccomp.number(name) == number)
+        self.arguments: tuple[int, ...] = struct.unpack_from("=6Q", notice, 32)
+
+    def read(self, index: int, size: int) -> bytes:
+        """Return what an argument points to."""
+        with suppress(OSError, OverflowError), open(f"/proc/{self.pid}/mem", "rb", buffering=0) as memory:
+            return os.pread(memory.fileno(), size, self.arguments[index])
+        return b""
+
+    def path(self, index: int) -> str:
+        return os.fsdecode(self.read(index, LONGEST_PATH).partition(b"\0")[0])
+
+    def give(self, descriptor: int, flags: int) -> int:
+        """Move an open file to the caller, and return its number there."""
+        try:
+            request = struct.pack("=Q4I", self.key, 0, descriptor, 0, flags & os.O_CLOEXEC)
+            return int(fcntl.ioctl(self._gate, ADD_DESCRIPTOR, bytearray(request)))
+        finally:
+            os.close(descriptor)
 
 
-def _read(pid: int, address: int, size: int) -> bytes:
-    with suppress(OSError, OverflowError), open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-        return os.pread(memory.fileno(), size, address)
-    return b""
+class Gate:
+    """Each answer is the call's result or an OSError, or None to let the kernel, and so Landlock, go on with it."""
 
+    def __init__(self, descriptor: int, folder: str) -> None:
+        self.descriptor, self._folder = descriptor, folder
+        # The job's /dev/shm. These files are in no folder, so a container's 64 MB does not limit them.
+        self._shared: dict[str, int] = {}
 
-def _open_null(gate: int, key: int) -> Verdict:
-    """CUDA does not start unless it can open the file that names a thread. The name need not arrive."""
-    with suppress(OSError), open(os.devnull, "wb") as null:
-        request = bytearray(struct.pack("=Q4I", key, 0, null.fileno(), 0, 0))
-        return fcntl.ioctl(gate, ADD_DESCRIPTOR, request), 0, 0
-    return CONTINUE
+    def close(self) -> None:
+        for descriptor in (self.descriptor, *self._shared.values()):
+            os.close(descriptor)
 
+    def answer(self) -> None:
+        poll = select.poll()
+        poll.register(self.descriptor, select.POLLIN)
+        if not any(events & select.POLLIN for _, events in poll.poll(0)):  # the job has ended
+            return
+        with suppress(FileNotFoundError):  # the call was interrupted meanwhile
+            call = Call(self.descriptor)
+            try:
+                result = self._carry_out(call)
+                verdict = (0, 0, 1) if result is None else (result, 0, 0)
+            except OSError as error:
+                verdict = 0, -(error.errno or errno.EACCES), 0
+            fcntl.ioctl(self.descriptor, SEND, struct.pack("=QqiI", call.key, *verdict))
 
-def _is_own_socket(pid: int, address: bytes, folder: str) -> bool:
-    """Refusing Unix sockets altogether would break multiprocessing's managers and torch's data loaders."""
-    family, name = address[:2], address[2:]
-    if family != struct.pack("H", socket.AF_UNIX):
-        return False
-    if not name.startswith(b"\0"):
-        path = os.path.join(f"/proc/{pid}/cwd", os.fsdecode(name.partition(b"\0")[0]))
-        with suppress(OSError):
-            return os.path.realpath(path).startswith(folder + "/")
-        return False
-    # An abstract name has no path: it is the job's when one of the job's processes holds that socket.
-    sockets = [line.split(maxsplit=7) for line in processes.read(pid, "net/unix").splitlines()]
-    wanted = {f"socket:[{int(row[6])}]" for row in sockets if row[7:] == [name.replace(b"\0", b"@")]}
-    for member in processes.descendants(os.getpid()):
-        for descriptor in processes.entries(member, "fd"):
-            with suppress(OSError):
-                if os.readlink(f"/proc/{member}/fd/{descriptor}") in wanted:
-                    return True
-    return False
+    def _carry_out(self, call: Call) -> int | None:
+        # In the calls that end in "at", each path follows the folder that it starts from.
+        first, second = (1, 3) if call.name.endswith("at") else (0, 1)
+        match call.name.removesuffix("at"):
+            case "socket":
+                family, kind, protocol = (argument & 0xFFFFFFFF for argument in call.arguments[:3])
+                return call.give(sockets.on_loopback(family, kind, protocol), kind)
+            case "connect":
+                if not sockets.is_own(call.pid, call.read(1, min(call.arguments[2], 110)), self._folder):
+                    raise OSError(errno.ECONNREFUSED, "")
+                return None
+            case "open":
+                return self._open(call, call.path(first), call.arguments[2])
+            case "link" if (old := call.path(first)) in self._shared:
+                if os.path.dirname(new := call.path(second)) != SHM or new in self._shared:
+                    raise OSError(errno.EEXIST if new in self._shared else errno.EXDEV, "")
+                self._shared[new] = os.dup(self._shared[old])
+                return 0
+            case "unlink" if (path := call.path(first)) in self._shared:
+                os.close(self._shared.pop(path))
+                return 0
+            case "rename":
+                return self._rename(call, first, second)
+        return None
+
+    def _open(self, call: Call, path: str, flags: int) -> int | None:
+        if THREAD_NAME.fullmatch(
+            path
+        ):  # CUDA does not start unless it can open this. The name need not arrive.
+            return call.give(os.open(os.devnull, os.O_RDWR), flags)
+        if os.path.dirname(path) != SHM or flags & os.O_ACCMODE == os.O_WRONLY:
+            return None
+        if path in self._shared:
+            if flags & os.O_CREAT and flags & os.O_EXCL:
+                raise OSError(errno.EEXIST, "")
+            how = flags & (os.O_ACCMODE | os.O_TRUNC)
+            return call.give(os.open(f"/proc/self/fd/{self._shared[path]}", how), flags)
+        if not flags & os.O_CREAT:
+            raise OSError(errno.ENOENT, "")
+        with open(os.memfd_create("shared"), "rb") as file:
+            number = call.give(os.open(f"/proc/self/fd/{file.fileno()}", flags & os.O_ACCMODE), flags)
+            self._shared[path] = os.dup(file.fileno())
+        return number
+
+    def _rename(self, call: Call, *indexes: int) -> int | None:
+        """Rename within the job's folder. Landlock 1 refuses that across folders, and Triton's cache needs it."""
+        places = []
+        with ExitStack() as stack:
+            for index in indexes:
+                start = (
+                    call.arguments[index - 1] & 0xFFFFFFFF
+                    if call.name != "rename"
+                    else seccomp.CURRENT_FOLDER
+                )
+                base = f"/proc/{call.pid}/{'cwd' if start == seccomp.CURRENT_FOLDER else f'fd/{start}'}"
+                parent, name = os.path.split(os.path.join(base, call.path(index).rstrip("/")))
+                stack.callback(os.close, folder := os.open(parent, os.O_PATH | os.O_DIRECTORY))
+                if not (os.readlink(f"/proc/self/fd/{folder}") + "/").startswith(self._folder + "/"):
+                    return None
+                places.append((folder, name))
+            os.rename(places[0][1], places[1][1], src_dir_fd=places[0][0], dst_dir_fd=places[1][0])
+        return 0

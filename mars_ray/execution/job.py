@@ -51,6 +51,7 @@ class Outcome:
     started: float  # `ended` less the duration of the job's process, which a clock change cannot alter
     ended: float  # Unix seconds
     stdout: str = ""  # its last 64 kB
+    hung: bool = False  # it timed out with several processes, all waiting
 
 
 class SandboxError(Exception):

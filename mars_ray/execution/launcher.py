@@ -103,7 +103,7 @@ class Launcher:
                         reason = "stopped"
                     elif asked_to_end and last_moment == math.inf and asked_to_end():
                         last_moment = reported + GRACE
-                        watchdog.terminate(2 if request["wrapper"] else 0)  # bubblewrap, and its init
+                        watchdog.terminate()
                 if reason:
                     killed = time.monotonic()
                     self._channel.sendall(supervisor.STOP)
@@ -124,9 +124,8 @@ class Launcher:
         if end in ("exited", "time") and last_moment < math.inf:
             end = "stopped"
         started = reply["ended"] - (reply["seconds"] or 0.0)
-        return Outcome(
-            end, reply["exit_code"], log.text(), log.last_line(), started, reply["ended"], log.stdout()
-        )
+        texts, hung = (log.text(), log.last_line()), end == "time" and watchdog.has_hung()
+        return Outcome(end, reply["exit_code"], *texts, started, reply["ended"], log.stdout(), hung)
 
     def _start(self, request: dict[str, Any], stack: ExitStack) -> list[int]:
         readers, writers = [], []

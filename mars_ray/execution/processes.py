@@ -37,6 +37,11 @@ def descendants(root: int) -> list[int]:
     return list(dict.fromkeys(tree[1:]))
 
 
+def cpu_seconds(pid: int) -> float:
+    """The processor time of a process, and of the children that it has waited for."""
+    return sum(map(int, read(pid, "stat").rpartition(b")")[2].split()[11:15])) / os.sysconf("SC_CLK_TCK")
+
+
 def kill(tree: list[int]) -> None:
     for pid in tree:
         with suppress(ProcessLookupError, PermissionError):

@@ -4,42 +4,48 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 import tempfile
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from mars_ray.errors import InputError
-from mars_ray.execution import gpus, landlock, missing_weights
+from mars_ray.execution import gpus, kernel, landlock, missing_weights
 from mars_ray.execution.access import Access
+from mars_ray.execution.containment import CONTAINMENTS, Containment
 from mars_ray.execution.installer import Installer
 from mars_ray.execution.interpreter import inspect
 from mars_ray.execution.job import Job, Outcome, Progress, SandboxError, link_text
 from mars_ray.execution.launcher import Launcher
 from mars_ray.execution.outputs import PRIVATE
+from mars_ray.execution.variables import variables_of
 from mars_ray.execution.watchdog import Log, Watchdog
 from mars_ray.settings import ExecutionSettings
 
-THREAD_VARIABLES = (
-    "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "BLIS_NUM_THREADS", "NUMEXPR_NUM_THREADS",
-    "NUMBA_NUM_THREADS", "LOKY_MAX_CPU_COUNT", "POLARS_MAX_THREADS", "RAYON_NUM_THREADS",
-    "TF_NUM_INTRAOP_THREADS", "OPENCV_FOR_THREADS_NUM", "PYTHON_CPU_COUNT",
-)  # fmt: skip
-INHERITED = ("LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH", "CUDA_DEVICE_ORDER")
-PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/cuda/bin:/usr/local/nvidia/bin"
 LOADS_WEIGHTS = r"pretrained|torchvision|huggingface_hub|sentence_transformers|torch\.hub"
 # A Unix socket's path has at most 107 bytes, and multiprocessing adds about 35 to TMPDIR.
 LONGEST_TMPDIR = 60
+KEYS_ARE_CLOSED = """
+try:
+    open("/proc/{}/environ")
+except OSError:
+    pass
+else:
+    raise SystemExit("it can read the engine's variables")
+"""
 
 
 class Sandbox:
     """Build one per process and reuse it, from any thread. Nothing below `hidden` is readable, but for
     a job's own folder, links, packages and model cache, and the interpreter's environment."""
 
-    kind: str
+    containment: Containment
 
     def __init__(self, settings: ExecutionSettings, hidden: Sequence[Path] = ()) -> None:
         self.settings = settings
@@ -48,17 +54,14 @@ class Sandbox:
         self.installer = Installer(self.interpreter)
         self._bwrap = shutil.which("bwrap")
         self._idle: list[Launcher] = []
-        problems = []
-        for self.kind in ("bubblewrap", "landlock") if settings.sandbox == "auto" else (settings.sandbox,):
-            whole = settings.network or self.kind != "bubblewrap"
-            self._access = Access(self.interpreter, settings.read, hidden, whole)
-            if not (problem := self._problem()):
-                return
-            problems.append(f"{self.kind}: {problem}")
-        raise InputError(
-            f"No sandbox works on this machine ({'; '.join(problems)}). Install bubblewrap, or set "
-            "execution.sandbox=none to run generated code with all of your own access."
-        )
+        self._hidden = hidden
+        if problems := self._choose(settings):
+            listed = "; ".join(f"{kind}: {problem}" for kind, problem in problems.items())
+            raise InputError(f"No sandbox works on this machine ({listed}). {self._way_out(settings)}")
+
+    @property
+    def kind(self) -> str:
+        return self.containment.kind
 
     def execute(
         self,
@@ -79,7 +82,8 @@ class Sandbox:
             with ExitStack() as stack:
                 request = self._request(job, folder, self._lay_out(job, folder), stack)
                 launcher = self._launcher()
-                watchdog = Watchdog(launcher.pid, folder, job.memory, job.disk or self.settings.disk)
+                disk, wrappers = job.disk or self.settings.disk, self.containment.wrappers
+                watchdog = Watchdog(launcher.pid, wrappers, folder, job.seconds, job.memory, disk)
                 try:
                     outcome = launcher.run(
                         request, watchdog, Log(self.settings.log), keep_going, asked_to_end
@@ -94,21 +98,49 @@ class Sandbox:
             raise SandboxError(f"the disk that holds {folder.parent} is full")
         return outcome
 
+    def _choose(self, settings: ExecutionSettings) -> dict[str, str]:
+        """Take the strongest containment that works with these settings. If none does, return each kind's problem."""
+        self.settings, problems = settings, dict[str, str]()
+        kinds = ("bubblewrap", "landlock") if settings.sandbox == "auto" else (settings.sandbox,)
+        accesses = cache(partial(Access, self.interpreter, settings.read, self._hidden))
+        for self.containment in (each for each in CONTAINMENTS if each.kind in kinds):
+            self._access = accesses(settings.network or self.kind != "bubblewrap")
+            if not (problem := self._problem()):
+                return {}
+            problems.setdefault(self.kind, problem)
+        return problems
+
+    def _way_out(self, settings: ExecutionSettings) -> str:
+        """Name the smallest change that lets jobs run here."""
+        if not self._choose(automatic := settings.model_copy(update={"sandbox": "auto"})):
+            return f"Set execution.sandbox=auto, which finds {self.containment}."
+        unshare = (
+            f"import ctypes, os; os._exit(ctypes.CDLL(None).unshare({kernel.NEW_USER | kernel.NEW_MOUNTS}))"
+        )
+        if not self._bwrap and not subprocess.call([sys.executable, "-I", "-S", "-c", unshare]):
+            return "Install bubblewrap, from your system's packages or from conda-forge."
+        if not self._choose(automatic.model_copy(update={"network": True})):
+            return "It works with execution.network=true, which opens the network but not your files or keys."
+        return (
+            "Use a kernel with Landlock or a container that allows user namespaces, or set execution.sandbox=none "
+            "to run generated code with all of your own access, to your keys and the withheld labels too."
+        )
+
     def _problem(self) -> str | None:
-        """Why this kind of sandbox does not work here. Only a trial tells, as in a container."""
+        """Why the present containment does not work here. Only a trial tells, as in a container."""
         if self.kind == "none":
             return None
         if self.kind == "bubblewrap" and not self._bwrap:
             return "bwrap is not installed"
         if self.kind == "landlock" and not self.landlock_version:
             return "the kernel lacks it"
-        if self.kind == "landlock" and any(
-            Path(path).is_relative_to("/dev/shm") for path in self._access.hidden
-        ):
+        shares_memory = self.settings.network and not self.containment.gated
+        if shares_memory and any(Path(path).is_relative_to("/dev/shm") for path in self._access.hidden):
             return "it cannot hide data, runs or scratch space in /dev/shm"
+        code = "" if self.containment.own_processes else KEYS_ARE_CLOSED.format(os.getpid())
         try:
             with tempfile.TemporaryDirectory() as scratch:
-                outcome = self.execute(Job({}, ("python", "-S", "-c", ""), 60), Path(scratch, "trial"))
+                outcome = self.execute(Job({}, ("python", "-S", "-c", code), 60), Path(scratch, "trial"))
         except (SandboxError, OSError) as error:
             return str(error)
         return f"Python does not start in it: {outcome.log.strip()[-500:]}" if outcome.exit_code else None
@@ -154,11 +186,7 @@ class Sandbox:
         tmp = str(folder / PRIVATE / "tmp")
         wrapper, restriction, alias = [], None, None
         if self.kind == "bubblewrap":
-            wrapper = [self._bwrap, "--die-with-parent", "--unshare-pid", "--unshare-ipc"]
-            wrapper += ["--cap-drop", "ALL"]
-            wrapper += [] if self.settings.network else ["--unshare-net"]
-            # Root must still read an input that another user owns. Read-only mounts overrule this.
-            wrapper += [] if os.geteuid() else ["--cap-add", "CAP_DAC_OVERRIDE"]
+            wrapper = [self._bwrap, *self.containment.bubblewrap(self.settings.network)]
             # TMPDIR is not /tmp, which is another mount: a file could not be renamed from it into the folder.
             wrapper += ["--symlink", tmp, "/.tmp"]
             wrapper += [*self._access.bubblewrap(str(folder), tmp, inputs, devices), "--chdir", str(folder)]
@@ -175,50 +203,21 @@ class Sandbox:
                 "network": self.settings.network,
                 "cuda": bool(job.gpu_ids),
                 "version": self.landlock_version,
+                "gated": self.containment.gated,
             }
+        variables = variables_of(job, self.settings, self.interpreter, folder / PRIVATE, tmp)
         return {
             "command": job.command,
             "folder": str(folder),
             "seconds": job.seconds,
             # Stops one allocation from filling the disk at a stroke. Shared memory is a file too.
             "file_size": 1 + max(job.disk or self.settings.disk, job.memory or 0),
-            "environment": self._environment(job, folder / PRIVATE, tmp) | {"CUDA_VISIBLE_DEVICES": visible},
+            "environment": variables | {"CUDA_VISIBLE_DEVICES": visible},
             "wrapper": wrapper,
             "alias": alias and str(alias),
             "landlock": restriction,
+            "network": None if self.settings.network else self.containment.network,
         }
-
-    def _environment(self, job: Job, private: Path, tmp: str) -> dict[str, str]:
-        """Built from nothing, so that no key can be in it."""
-        variables = {name: os.environ[name] for name in INHERITED if name in os.environ}
-        variables |= dict.fromkeys(THREAD_VARIABLES, str(job.threads))
-        variables |= {
-            "PATH": f"{private / 'bin'}:{self.interpreter.executable.parent}:{PATH}",
-            "HOME": str(private),
-            "USER": "solution",  # getpass, and so torch, fails for a user that /etc/passwd lacks
-            "TMPDIR": tmp,
-            "JOBLIB_TEMP_FOLDER": tmp,
-            "LANG": "C.UTF-8",
-            "PYTHONUTF8": "1",
-            "PYTHONUNBUFFERED": "1",
-            "MPLBACKEND": "Agg",
-            # Both would otherwise take most of a GPU that other jobs may share.
-            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-            "TF_FORCE_GPU_ALLOW_GROWTH": "true",
-        }
-        modules = [private / "modules"] * (private / "modules").exists()
-        if job.site:
-            modules.append(job.site)
-            variables["PATH"] += f":{job.site / 'bin'}"
-        if modules:
-            variables["PYTHONPATH"] = ":".join(map(str, modules))
-        if self.interpreter.user_base:
-            variables["PYTHONUSERBASE"] = str(self.interpreter.user_base)
-        if job.hub_cache:
-            variables["HF_HUB_CACHE"] = os.path.realpath(job.hub_cache)
-        if job.hub_cache or not self.settings.network:
-            variables["HF_HUB_OFFLINE"] = "1"
-        return variables | (self.settings.env or {})
 
     def _may_lack_weights(self, job: Job) -> bool:
         code = (text for name, text in job.files.items() if name.endswith(".py") and isinstance(text, str))

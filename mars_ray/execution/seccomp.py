@@ -1,4 +1,4 @@
-"""A system call filter for what Landlock does not cover."""
+"""System call filters, for what Landlock or a missing namespace does not cover."""
 
 import ctypes
 import errno
@@ -19,69 +19,95 @@ NUMBERS = {
     "removexattrat": (466, 466), "file_setattr": (469, 469),
     "add_key": (248, 217), "request_key": (249, 218), "keyctl": (250, 219),
     "io_uring_setup": (425, 425), "openat2": (437, 437), "open": (2, None), "openat": (257, 56),
-    "truncate": (76, 45), "ioctl": (16, 29), "socket": (41, 198), "connect": (42, 203),
-    "prlimit64": (302, 261), "seccomp": (317, 277),
+    "link": (86, None), "linkat": (265, 37), "unlink": (87, None), "unlinkat": (263, 35),
+    "rename": (82, None), "renameat": (264, 38),
+    "socket": (41, 198), "connect": (42, 203), "sendto": (44, 206), "sendmsg": (46, 211), "sendmmsg": (307, 269),
+    "truncate": (76, 45), "ioctl": (16, 29), "prlimit64": (302, 261), "seccomp": (317, 277),
 }  # fmt: skip
 METADATA = [name for name in NUMBERS if any(word in name for word in ("chmod", "chown", "time", "attr"))]
 SET_FILE_FLAGS = (0x40086602, 0x401C5820)  # the ioctls behind chattr
 FOPEN_TO_WRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC  # Python's open adds O_CLOEXEC, so it is never held
+CURRENT_FOLDER = 2**32 - 100  # AT_FDCWD
 
 LOAD, AND, IF_EQUAL, IF_AT_LEAST, RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
-ALLOW, NOTIFY, ERRNO = 0x7FFF0000, 0x7FC00000, 0x00050000
+ALLOW, HOLD, ERRNO = 0x7FFF0000, 0x7FC00000, 0x00050000
 DENY, MISSING = ERRNO | errno.EACCES, ERRNO | errno.ENOSYS
 # shutil.copy, tarfile and many libraries set modes and times in passing, and would fail on an error.
 IGNORE = ERRNO | 0
 
 Program = list[tuple[int, int, int, int]]  # operation, skip if true, skip if false, operand
+Rules = list[
+    tuple[str, Program]
+]  # by call; the first that gives a verdict decides, and otherwise it is allowed
 
 
 def number(call: str) -> int | None:
     return NUMBERS[call][list(MACHINES).index(os.uname().machine)]
 
 
-def install(network: bool, guard_truncate: bool, hold_connect: bool, hold_fopen: bool) -> int | None:
-    """Filter this process. A call that is held waits for an answer on the gate that is returned."""
-    rules = {name: _always(IGNORE) for name in METADATA}
-    # io_uring would open sockets and set attributes past this filter.
-    rules |= {name: _always(MISSING) for name in ("io_uring_setup", "add_key", "request_key", "keyctl")}
-    rules["ioctl"] = _by_argument(1, SET_FILE_FLAGS, DENY, ALLOW)
-    rules["prlimit64"] = _by_argument(0, (0,), ALLOW, DENY)
-    if not network:
-        rules["socket"] = _by_argument(0, (socket.AF_UNIX, socket.AF_NETLINK), ALLOW, DENY)
-    if hold_connect:
-        rules["connect"] = _always(NOTIFY)
+def protect_files(guard_truncate: bool) -> Rules:
+    """Stop the changes to files, keys and processes that Landlock lets through."""
+    rules = [(name, always(IGNORE)) for name in METADATA]
+    rules += [(name, always(MISSING)) for name in ("add_key", "request_key", "keyctl")]
+    rules += [("ioctl", when(1, SET_FILE_FLAGS, DENY)), ("prlimit64", when(0, (0,), ALLOW) + always(DENY))]
     if guard_truncate:  # O_RDONLY | O_TRUNC empties a file, and needs only the right to read
-        rules |= {"truncate": _always(DENY), "openat2": _always(MISSING)}
-        for name, flags in (("open", 1), ("openat", 2)):
-            unwritable = (os.O_TRUNC, os.O_TRUNC | os.O_ACCMODE)
-            rules[name] = _by_argument(flags, unwritable, DENY, ALLOW, mask=os.O_TRUNC | os.O_ACCMODE)
-    if hold_fopen:
-        held = [(LOAD, 0, 0, 16 + 8 * 2), (IF_EQUAL, 0, 1, FOPEN_TO_WRITE), *_always(NOTIFY)]
-        rules["openat"] = held + rules.get("openat", _always(ALLOW))
+        rules += [("truncate", always(DENY)), ("openat2", always(MISSING))]
+        mask = os.O_TRUNC | os.O_ACCMODE
+        rules += [
+            (name, when(at, (os.O_TRUNC, mask), DENY, mask)) for name, at in (("open", 1), ("openat", 2))
+        ]
+    return rules
 
-    # The 32-bit conventions number their calls differently, so they are refused.
-    program = [(LOAD, 0, 0, 4), (IF_EQUAL, 1, 0, MACHINES[os.uname().machine]), *_always(MISSING)]
-    program += [(LOAD, 0, 0, 0), (IF_AT_LEAST, 0, 1, 1 << 30), *_always(MISSING)]
-    for name, rule in rules.items():
+
+def close_network(verdict: int, connect: int) -> Rules:
+    """Give `verdict` to each new socket of the Internet's families, and `connect` to each connection."""
+    sockets = when(0, (socket.AF_UNIX, socket.AF_NETLINK), ALLOW)
+    sockets += when(0, (socket.AF_INET, socket.AF_INET6), verdict) + always(DENY)
+    fast = socket.MSG_FASTOPEN  # connects with no call of connect
+    sends = [
+        (name, when(at, (fast,), DENY, fast)) for name, at in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3))
+    ]
+    return [("socket", sockets), ("connect", always(connect)), *sends]
+
+
+def hold_shared_memory() -> Rules:
+    """Hold the calls behind shm_open, sem_open and mkstemp. Ordinary reading and writing is not held."""
+    opens = when(2, (os.O_RDWR,), HOLD, os.O_ACCMODE)
+    opens += when(2, (os.O_NOFOLLOW,), HOLD, os.O_NOFOLLOW | os.O_DIRECTORY)
+    rules = [("openat", opens), ("link", always(HOLD)), ("unlink", always(HOLD))]
+    return rules + [(name, when(0, (CURRENT_FOLDER,), HOLD)) for name in ("linkat", "unlinkat")]
+
+
+def install(rules: Rules, gated: bool = False) -> int:
+    """Filter this process. If `gated`, return the gate on which the calls that it holds wait for an answer."""
+    # The 32-bit conventions number their calls differently, and io_uring would work past the filter.
+    program = [(LOAD, 0, 0, 4), (IF_EQUAL, 1, 0, MACHINES[os.uname().machine]), *always(MISSING)]
+    program += [(LOAD, 0, 0, 0), (IF_AT_LEAST, 0, 1, 1 << 30), *always(MISSING)]
+    for name, rule in [("io_uring_setup", always(MISSING)), *rules]:
         if (call := number(name)) is not None:
-            program += [(IF_EQUAL, 0, len(rule), call), *rule]
-    program += _always(ALLOW)
+            program += [(LOAD, 0, 0, 0), (IF_EQUAL, 0, len(rule), call), *rule]
+    program += always(ALLOW)
 
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
     header = struct.pack("HP", len(program), ctypes.addressof(code))
     set_filter, keep_speculation, new_listener = 1, 4, 8  # older kernels slow a filtered process otherwise
-    holds = hold_connect or hold_fopen
-    flags = keep_speculation | (new_listener if holds else 0)
-    gate = kernel.syscall(number("seccomp") or 0, set_filter, flags, header)
-    return gate if holds else None
+    kernel.prctl(kernel.SET_NO_NEW_PRIVS, 1)
+    try:
+        return kernel.syscall(
+            number("seccomp") or 0, set_filter, keep_speculation | new_listener * gated, header
+        )
+    except OSError as error:
+        if error.errno != errno.EINVAL or gated:
+            raise
+        return kernel.syscall(number("seccomp") or 0, set_filter, 0, header)  # gVisor knows neither flag
 
 
-def _always(verdict: int) -> Program:
+def always(verdict: int) -> Program:
     return [(RETURN, 0, 0, verdict)]
 
 
-def _by_argument(
-    index: int, values: tuple[int, ...], match: int, other: int, mask: int = 2**32 - 1
-) -> Program:
-    tests = [(IF_EQUAL, len(values) - place, 0, value) for place, value in enumerate(values)]
-    return [(LOAD, 0, 0, 16 + 8 * index), (AND, 0, 0, mask), *tests, *_always(other), *_always(match)]
+def when(index: int, values: tuple[int, ...], verdict: int, mask: int = 2**32 - 1) -> Program:
+    """Give a verdict where the masked argument at `index` is one of `values`."""
+    last = len(values) - 1
+    tests = [(IF_EQUAL, last - place, int(place == last), value) for place, value in enumerate(values)]
+    return [(LOAD, 0, 0, 16 + 8 * index), (AND, 0, 0, mask), *tests, *always(verdict)]

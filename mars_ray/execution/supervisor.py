@@ -16,8 +16,8 @@ import time
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from mars_ray.execution import kernel, landlock, processes
-from mars_ray.execution.gate import answer
+from mars_ray.execution import kernel, landlock, processes, seccomp
+from mars_ray.execution.gate import Gate
 
 STOP = b"x"
 READY = 3
@@ -68,7 +68,7 @@ def supervise(request: dict[str, Any], streams: list[int], caller: socket.socket
     for descriptor in (*streams, theirs.detach()):
         os.close(descriptor)
     started, status, end = None, None, "exited"
-    gate = None
+    gate: Gate | None = None
     watched = [ours.fileno(), caller.fileno(), wakeup]
     try:
         while status is None and end == "exited":
@@ -76,7 +76,8 @@ def supervise(request: dict[str, Any], streams: list[int], caller: socket.socket
             if ours.fileno() in ready:
                 mark, passed, _, _ = socket.recv_fds(ours, 1, 1)
                 if passed:
-                    watched.append(gate := passed[0])
+                    gate = Gate(passed[0], request["folder"])
+                    watched.append(gate.descriptor)
                 else:
                     watched.remove(ours.fileno())
                     started = time.monotonic() if mark else None
@@ -87,8 +88,8 @@ def supervise(request: dict[str, Any], streams: list[int], caller: socket.socket
                 end = "stopped"  # at a limit that the caller watches, or because it has gone
             elif time.monotonic() >= deadline:
                 end = "time"
-            elif gate is not None and gate in ready:
-                answer(gate, request["folder"])
+            elif gate and gate.descriptor in ready:
+                gate.answer()
         ended = time.time()
         seconds = None if started is None else time.monotonic() - started
     finally:
@@ -97,8 +98,8 @@ def supervise(request: dict[str, Any], streams: list[int], caller: socket.socket
             with suppress(OSError):
                 os.unlink(request["alias"])
         ours.close()
-        if gate is not None:
-            os.close(gate)
+        if gate:
+            gate.close()
     code = -signal.SIGKILL if status is None else os.waitstatus_to_exitcode(status)
     return {"end": end, "exit_code": code if code >= 0 else 128 - code, "seconds": seconds, "ended": ended}
 
@@ -119,11 +120,13 @@ def become_job(request: dict[str, Any], streams: list[int], supervisor: socket.s
         with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
             file.write("1000")
         if request["landlock"]:
-            with suppress(OSError):  # only root may
-                os.setgroups([*os.getgroups(), os.getgid()])
-                os.setgid(group_of(os.getppid()))
-        if request["landlock"] and (gate := landlock.restrict(**request["landlock"])) is not None:
-            socket.send_fds(supervisor, [b"g"], [gate])
+            gate = landlock.restrict(**request["landlock"])
+            if request["landlock"]["gated"]:
+                socket.send_fds(supervisor, [b"g"], [gate])
+        elif request["network"] == "supervisor":
+            kernel.leave_network()
+        elif request["network"] == "filter":  # abstract Unix sockets would still lead out
+            seccomp.install(seccomp.close_network(seccomp.DENY, seccomp.DENY))
         kernel.prctl(kernel.SET_PDEATHSIG, signal.SIGKILL)
         os.closerange(READY + 1, 1024)
         command = [*request["wrapper"], *LAUNCH, *request["command"]]
@@ -132,11 +135,6 @@ def become_job(request: dict[str, Any], streams: list[int], supervisor: socket.s
         os.write(2, f"{error}\n".encode(errors="replace"))
     finally:
         os._exit(126)
-
-
-def group_of(supervisor: int) -> int:
-    """Return the group that marks the files of a supervisor's job under Landlock, where /dev/shm is shared."""
-    return 2**30 + supervisor
 
 
 def reap() -> dict[int, int]:
@@ -158,9 +156,6 @@ def kill_all(shared_before: dict[int, str]) -> None:
             os.waitpid(-1, 0 if tree else os.WNOHANG)
             reap()
             tree = processes.descendants(os.getpid())
-    for path in processes.shared_files().values():  # or a file could carry labels to the next job
-        with suppress(OSError):
-            leftovers += [path] * (os.lstat(path).st_gid == group_of(os.getpid()))
     for path in leftovers:
         with suppress(OSError):
             os.unlink(path)

@@ -15,6 +15,7 @@ from mars_ray.execution.outputs import MAX_DEPTH, walk
 GROWTH = 4e9  # bytes a second: about as fast as a process can touch new memory or fill the page cache
 SHORTEST, LONGEST = 0.02, 0.5  # seconds between two measurements
 FULL = 1 << 20  # a disk with less than this free is full
+IDLE = 0.03  # of one core, which processes that only poll each other stay below
 LINE = 1 << 16  # bytes kept of stdout
 STEP = re.compile(rb"^(progress [^\n]{,300})\n", re.MULTILINE)
 
@@ -24,18 +25,32 @@ Limit = Literal["memory", "disk"]
 class Watchdog:
     """Measures more often as a job nears a limit, and never for more than a twentieth of the time."""
 
-    def __init__(self, supervisor: int, folder: Path, memory: int | None, disk: int) -> None:
+    def __init__(
+        self, supervisor: int, wrappers: int, folder: Path, seconds: float, memory: int | None, disk: int
+    ) -> None:
+        """`wrappers` of the sandbox's own processes stand between the supervisor and the job's first."""
         self.supervisor, self.folder, self.memory, self.disk = supervisor, folder, memory, disk
+        self._wrappers, self._late = wrappers, time.monotonic() + 0.75 * seconds
+        self._work: list[
+            tuple[float, float]
+        ] = []  # the time and the CPU seconds: first and last since `_late`
         self.disk_was_full = False
         self.tree: list[int] = []  # the job's processes when last seen
         limits: list[Limit] = ["memory", "disk"] if memory else ["disk"]
         self._due = dict.fromkeys(limits, time.monotonic() + SHORTEST)
 
-    def terminate(self, wrappers: int) -> None:
-        """Send SIGTERM to the job's first process, which is below so many of the sandbox's own."""
-        for pid in processes.descendants(self.supervisor)[wrappers:][:1]:
+    def terminate(self) -> None:
+        """Send SIGTERM to the job's first process."""
+        for pid in processes.descendants(self.supervisor)[self._wrappers :][:1]:
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, signal.SIGTERM)
+
+    def has_hung(self) -> bool:
+        """Whether the job had several processes, and they hardly computed in the last quarter of its time."""
+        if len(self._work) < 2 or len(self.tree) - self._wrappers < 2:
+            return False
+        (first, before), (last, after) = self._work
+        return last - first >= 1 and 0 <= after - before < IDLE * (last - first)
 
     def wait(self) -> float:
         return max(0.0, min(self._due.values()) - time.monotonic())
@@ -57,7 +72,7 @@ class Watchdog:
         # Resident sizes are cheap, but count a shared page once per process. Exact ones are taken twice,
         # because a child between vfork and exec shows all its parent's memory as its own.
         for exact in (False, True, True):
-            if (left := self.memory - _memory(processes.descendants(self.supervisor), exact)) >= 0:
+            if (left := self.memory - _memory(self.supervisor, exact)) >= 0:
                 break
         return left
 
@@ -69,8 +84,12 @@ class Watchdog:
                 return -1
             sizes[found.st_ino] = max(found.st_size, found.st_blocks * 512)
         device = self.folder.parent.stat().st_dev
-        self.tree = processes.descendants(self.supervisor)
-        for pid in self.tree:
+        if not (tree := processes.descendants(self.supervisor)):  # the job has ended
+            return self.disk - sum(sizes.values())
+        self.tree = tree
+        if time.monotonic() > self._late:
+            self._work[1:] = [(time.monotonic(), sum(map(processes.cpu_seconds, tree)))]
+        for pid in tree:
             for descriptor in processes.entries(pid, "fd"):
                 with suppress(OSError):
                     found = os.stat(f"/proc/{pid}/fd/{descriptor}")
@@ -79,9 +98,9 @@ class Watchdog:
         return self.disk - sum(sizes.values())
 
 
-def _memory(tree: list[int], exact: bool) -> int:
+def _memory(supervisor: int, exact: bool) -> int:
     """Anonymous and shared memory. Mapped files are left out: the kernel can drop them."""
-    own = shared = 0
+    own, shared, tree = 0, 0, processes.descendants(supervisor)
     for pid in tree:
         text = processes.read(pid, "smaps_rollup") if exact else b""
         text = text if b"Pss_Anon" in text else processes.read(pid, "status")
@@ -92,7 +111,12 @@ def _memory(tree: list[int], exact: bool) -> int:
         private = f"/proc/{tree[-1]}/root{processes.SHM}"
         if os.stat(private).st_dev != os.stat(processes.SHM).st_dev:
             shared = max(shared, shutil.disk_usage(private).used)
-    return own + shared
+    held = {}  # under Landlock, the supervisor has the job's shared memory
+    for descriptor in processes.entries(supervisor, "fd"):
+        with suppress(OSError):
+            found = os.stat(f"/proc/{supervisor}/fd/{descriptor}")
+            held[found.st_ino] = found.st_blocks * 512
+    return own + max(shared, sum(held.values()))
 
 
 class Log:

@@ -189,7 +189,8 @@ class Worker:
         """Say why a process did not end well."""
         match outcome.end:
             case "time":
-                return f"It was killed at the time limit of {seconds:.0f} seconds."
+                hung = " It had hung: its processes were all waiting, and not computing." * outcome.hung
+                return f"It was killed at the time limit of {seconds:.0f} seconds.{hung}"
             case "memory":
                 return "It was killed for using more than its share of memory."
             case "disk":

@@ -78,9 +78,9 @@ async def run_jobs(
 async def try_out(
     run: Run, purpose: Purpose, files: Files, seconds: float, expansion: int, urgent: bool
 ) -> Measurement:
-    """Run a check or a trial. Being slow says nothing against the code, so one that times out passes."""
+    """Run a check or a trial. Being slow says nothing against the code, so a timeout passes, but for a hang."""
     measured = await run_jobs(run, purpose, files, seconds, expansion, urgent)
-    timed_out = any(result.outcome.end == "time" for result in measured.results)
+    timed_out = any(result.outcome.end == "time" and not result.outcome.hung for result in measured.results)
     return replace(measured, problem=None) if timed_out else measured
 
 

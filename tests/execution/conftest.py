@@ -1,7 +1,12 @@
 import itertools
+import pickle
+import subprocess
+import sys
 import textwrap
+from functools import partial
 
 import pytest
+from imitation import MACHINES, on
 
 from mars_ray.errors import InputError
 from mars_ray.execution.job import Job
@@ -51,6 +56,41 @@ class Box:
         return [statements[int(index)] for index in self.prints(code, **job).split()[1:]]
 
 
+ENGINE = """
+import pickle, sys
+from mars_ray.execution.sandbox import InputError, Sandbox
+settings, hidden, job = pickle.load(sys.stdin.buffer)
+try:
+    sandbox = Sandbox(settings, hidden)
+    answer = sandbox.execute(*job) if job else str(sandbox.containment)
+except InputError as error:
+    answer = error
+pickle.dump(answer, sys.stdout.buffer)
+"""
+
+
+class ImitatedBox(Box):
+    """The same on an imitated machine, where each job has an engine process of its own."""
+
+    def __init__(self, prefix, scratch, **settings):
+        self.prefix, self.scratch, self.settings = prefix, scratch, ExecutionSettings(**settings)
+        self.names = itertools.count()
+        self.containment = self._ask()
+
+    def execute(self, job):
+        self.folder = self.scratch / "jobs" / str(next(self.names))
+        return self._ask(job, self.folder)
+
+    def _ask(self, *job):
+        request = pickle.dumps((self.settings, [self.scratch], job))
+        answer = pickle.loads(
+            subprocess.check_output([*self.prefix, sys.executable, "-c", ENGINE], input=request)
+        )
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+
 @pytest.fixture(scope="session")
 def working_kinds():
     kinds = {"none"}
@@ -65,7 +105,7 @@ def working_kinds():
 
 @pytest.fixture(params=SANDBOXES)
 def kind(request, working_kinds):
-    if request.param.partition("-")[0] not in working_kinds:
+    if request.param.partition("-")[0] not in working_kinds and request.param not in MACHINES:
         pytest.skip(f"this machine lacks {request.param}")
     return request.param
 
@@ -73,7 +113,8 @@ def kind(request, working_kinds):
 @pytest.fixture
 def make(kind, tmp_path):
     (tmp_path / "scratch").mkdir()
-    return lambda **options: Box(kind, tmp_path / "scratch", **options)
+    make = partial(ImitatedBox, on(kind)) if kind in MACHINES else partial(Box, kind)
+    return partial(make, tmp_path / "scratch")
 
 
 @pytest.fixture

@@ -196,8 +196,15 @@ def test_jobs_run_side_by_side_from_threads(box):
 
 
 @both
-def test_shared_memory_carries_nothing_to_the_next_job(box):
-    if box.kind == "landlock" and os.geteuid():
-        pytest.skip("only root can mark a job's files")
-    path = f"/dev/shm/mars-ray-test-{uuid.uuid4().hex}"
-    assert box.allowed(f"open({path!r}, 'w').write('labels')") and not box.allowed(f"open({path!r})")
+def test_processes_that_wait_for_each_other_have_hung_and_a_slow_one_has_not(box):
+    scripts = "sleep 60 & sleep 60", "exec sleep 60", "sleep 60 & while :; do :; done"
+
+    def run(number):
+        return box.sandbox.execute(Job({}, ("sh", "-c", scripts[number]), 8), box.scratch / str(number))
+
+    with ThreadPoolExecutor() as pool:
+        assert [(each.end, each.hung) for each in pool.map(run, range(3))] == [
+            ("time", True),
+            ("time", False),
+            ("time", False),
+        ]

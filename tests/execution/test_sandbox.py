@@ -64,7 +64,7 @@ def test_a_bubblewrap_that_does_not_start_is_passed_over_or_named(tmp_path, monk
     (tmp_path / "bwrap").write_text("#!/bin/sh\necho no namespaces here >&2; exit 1")
     (tmp_path / "bwrap").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    with pytest.raises(InputError, match=r"no namespaces here.*execution\.sandbox=none"):
+    with pytest.raises(InputError, match=r"no namespaces here.*execution\.sandbox=(auto|none)"):
         Sandbox(ExecutionSettings(sandbox="bubblewrap"))
     if "landlock" in working_kinds:
         assert Sandbox(ExecutionSettings()).kind == "landlock"
