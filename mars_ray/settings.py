@@ -289,6 +289,11 @@ class Settings(Section):
     run_dir: AbsolutePath
     seed: NonNegativeInt = 0
 
+    @property
+    def is_rule_written(self) -> bool:
+        """Whether every solution is the offline author's, which installs nothing and uses no GPU."""
+        return self.llm.client == "mars_ray.offline.OfflineModel" and not self.task.repo
+
 
 def validate(config: Any) -> Settings:
     """Raise one message that names each bad setting. It never repeats a value, which could be a key."""

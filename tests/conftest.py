@@ -1,4 +1,5 @@
 import fcntl
+import os
 import subprocess
 import sys
 import venv
@@ -7,6 +8,10 @@ from pathlib import Path
 import pytest
 from author import write_task
 from package_index import PackageIndex
+
+os.environ["UV_OFFLINE"] = "1"  # every search would otherwise ask the real index whether it answers
+if "CUDA_PYTHON" not in os.environ:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a search is refused where its solutions cannot use a real GPU
 
 
 @pytest.fixture

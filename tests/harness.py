@@ -30,10 +30,10 @@ def quick(*arguments):
 
 
 @contextlib.contextmanager
-def started(*arguments, env=None, cwd=None):
+def started(*arguments, env=None, cwd=None, prefix=()):
     """The process. Whatever it has started is ended on the way out, so a failed test leaves nothing."""
     process = subprocess.Popen(
-        [sys.executable, "-m", "mars_ray", *map(str, arguments)],
+        [*prefix, sys.executable, "-m", "mars_ray", *map(str, arguments)],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -6,13 +6,13 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
-def wheel(name, version, *requires):
+def wheel(name, version, *requires, more=None):
     fields = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
     files = {
         f"{name}/__init__.py": f"VERSION = {version!r}\n",
         f"{name}-{version}.dist-info/METADATA": "\n".join(fields + [f"Requires-Dist: {r}" for r in requires]),
         f"{name}-{version}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-    }
+    } | (more or {})
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for path, text in files.items():
             archive.writestr(path, text)
@@ -36,6 +36,7 @@ class PackageIndex(ThreadingHTTPServer):
         address = f"http://127.0.0.1:{self.server_port}"
         return {
             "UV_DEFAULT_INDEX": address,
+            "UV_OFFLINE": "0",
             "UV_NO_CONFIG": "1",
             "UV_NO_CACHE": "1",
             "UV_HTTP_RETRIES": "0",

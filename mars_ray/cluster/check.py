@@ -2,20 +2,23 @@
 
 import asyncio
 import secrets
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from mars_ray.cluster.connection import connected
 from mars_ray.cluster.fleet import Fleet
+from mars_ray.cluster.reminders import likely_cause
 from mars_ray.errors import InputError
 from mars_ray.execution.outputs import remove
 from mars_ray.execution.workspace import Workspace
 from mars_ray.llm.model import Fault, Model, load_model, ping
 from mars_ray.llm.tariff import choose_tariff
 from mars_ray.problem.sources import read_source
-from mars_ray.settings import Settings
+from mars_ray.settings import LlmSettings, Settings
 
 Finding = tuple[str, bool]  # text for a person, and whether all is well
+LONGEST_WAIT = 30 * 60  # seconds, for a machine
 
 
 class _NoQueue:
@@ -27,17 +30,30 @@ class _NoQueue:
         pass
 
     def notice(self, text: str) -> None:
-        pass
+        print(text, flush=True)
 
 
 def check(settings: Settings) -> list[Finding]:
-    workspace, model = Workspace(secrets.token_hex(6), settings), load_model(settings.llm)
+    # llm=offline is how a machine is checked with no key, so it is tried as for a language model.
+    llm = settings.llm.model_copy(update={"client": LlmSettings.model_fields["client"].default})
+    workspace = Workspace(secrets.token_hex(6), settings.model_copy(update={"llm": llm}))
+    model = load_model(settings.llm)
 
     async def try_all(paths: Sequence[Path]) -> list[Finding]:
         fleet = Fleet(workspace, paths, _NoQueue())
-        await fleet.start()
-        await fleet.clean()
-        return [*_machines(fleet), *[await _model(model, settings, name) for name in settings.llm.models]]
+        try:
+            await asyncio.wait_for(fleet.start(), min(LONGEST_WAIT, settings.budget.time))
+            machines = _machines(fleet)
+        except TimeoutError:
+            machines = [
+                (
+                    f"No machine with {fleet.shape} became ready. {likely_cause(fleet.shape, fleet.launchable)}",
+                    False,
+                )
+            ]
+        finally:
+            await fleet.clean()
+        return [*machines, *[await _model(model, settings, name) for name in settings.llm.models]]
 
     try:
         workspace.open()
@@ -53,16 +69,26 @@ def _machines(fleet: Fleet) -> list[Finding]:
     findings = [(f"Slots: {fleet.slots}, each with {fleet.shape}", True)]
     for machine_id, machine in fleet.machines.items():
         share = fleet.shares[machine_id]
-        gpus = f"{', '.join(machine.gpus)}, usable from {', '.join(machine.gpu_packages)}"
+        names = ", ".join(f"{count} x {name}" for name, count in Counter(machine.gpus).items())
+        gpus = (
+            f"{names or len(machine.gpu_ids)}; a kernel ran on each, from {', '.join(machine.gpu_packages)}"
+        )
+        shared = (
+            "within the slot's" if machine.shared_memory is None else f"{machine.shared_memory / 1e9:.2f} GB"
+        )
         lines = [
             f"Machine {machine.name}",
             f"  sandbox   {machine.sandbox}",
             f"  a slot    {share.threads} threads and {share.memory / 1e9:.1f} GB",
-            f"  GPUs      {machine.gpu_problem or (gpus if fleet.shape.gpus else 'none asked for')}",
+            f"  room      {(machine.scratch or 0) / 1e9:.1f} GB of scratch space; shared memory {shared}",
+            f"  GPUs      {'none usable' if machine.gpu_problem else gpus if fleet.shape.gpus else 'none asked for'}",
+            f"  works     {', '.join(name for name in machine.trials if machine.works(name)) or 'none of the trials'}",
+            f"  fails     {', '.join(name for name in machine.trials if machine.fails(name)) or 'nothing'}",
             f"  python    {machine.python}",
             f"  packages  {', '.join(map(' '.join, machine.packages.items())) or 'none for machine learning'}",
         ]
-        findings.append(("\n".join(lines), not machine.gpu_problem))
+        is_well = not (machine.gpu_problem or machine.fails("all-reduce") or (machine.scratch or 0) <= 0)
+        findings.append(("\n".join(lines), is_well))
     return findings
 
 

@@ -18,7 +18,7 @@ from ray._private.node import Node
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from mars_ray.errors import InputError, Stop
-from mars_ray.execution.probe import capacity
+from mars_ray.execution.capacity import capacity
 from mars_ray.settings import JOB, ResourceSettings
 
 OBJECT_STORE = 512 * 2**20  # only code and predictions pass through it, and containers have little /dev/shm

@@ -18,13 +18,18 @@ from mars_ray.cluster.machines import (
     Resources,
     Shape,
     choose_shape,
+    judge,
     launchable_machines,
     live_machines,
+    probe_shapes,
     slot_share,
+    slots_on,
 )
+from mars_ray.cluster.reminders import Reminders
 from mars_ray.cluster.tasks import Deployment
 from mars_ray.errors import InputError
-from mars_ray.execution.job import Machine, SandboxError
+from mars_ray.execution.job import SandboxError
+from mars_ray.execution.machine import Machine, in_common
 from mars_ray.execution.outputs import remove
 from mars_ray.execution.runner import Owner
 from mars_ray.execution.worker import Share
@@ -38,7 +43,7 @@ LOOK_EVERY = 2  # seconds between looks at the cluster
 
 class Fleet:
     shape: Shape
-    machine: Machine  # the latest to pass the probe; prompts describe it
+    launchable: list[Resources] | None  # the kinds of machine that the autoscaler may add
 
     def __init__(self, workspace: Workspace, paths: Sequence[Path], owner: Owner) -> None:
         """Only machines that can read `paths` are used."""
@@ -46,7 +51,7 @@ class Fleet:
         self._paths, self._owner = paths, owner
         self.slots = 0
         self.local = cluster_address(workspace.settings.resources) is None
-        self._can_grow = False
+        self._reminders = Reminders(owner.notice)
         self.machines: dict[str, Machine] = {}  # by Ray's id; those that have passed the probe
         self.shares: dict[str, Share] = {}
         self._fits: dict[str, int] = {}
@@ -64,21 +69,23 @@ class Fleet:
             head = next(id for id, has in live.items() if HEAD in has)
             launchable = await self.task(launchable_machines, head).remote()
         self.shape = choose_shape(self._settings, list(live.values()), launchable, self.local)
-        self._can_grow = launchable is None or any(map(self.shape.fit, launchable))
-        told = False
+        self.launchable = launchable
         while not self.machines:
             fitting = {id: has for id, has in live_machines().items() if self.shape.fit(has)}
-            for result in await asyncio.gather(
-                *map(self._admit, fitting, fitting.values()), return_exceptions=True
-            ):
-                if isinstance(result, RayTaskError) and isinstance(result.cause, InputError | SandboxError):
-                    raise InputError(str(result.cause))
+            probes = asyncio.gather(*map(self._admit, fitting, fitting.values()), return_exceptions=True)
+            try:
+                while not probes.done():
+                    self._reminders.untried(self.shape)
+                    await asyncio.wait([probes], timeout=LOOK_EVERY)
+            finally:
+                probes.cancel()
+            for result in probes.result():
                 if result is not None:
-                    raise result
+                    cause = cause_of(result)
+                    raise InputError(str(cause)) if isinstance(cause, InputError | SandboxError) else result
             if not self.machines:
-                if not fitting and not told:
-                    told = True
-                    self._owner.notice(f"Waiting for the autoscaler to add a machine with {self.shape}.")
+                if not fitting:
+                    self._reminders.no_machine(self.shape, launchable)
                 self._show_demand(1)
                 await asyncio.sleep(LOOK_EVERY)
 
@@ -95,6 +102,12 @@ class Fleet:
                     if self.shape.fit(live[machine_id]):
                         self._joining.add(machine_id)
                         joining.start(self._join(machine_id, live[machine_id]))
+                if self.machines or not self._owner.waiting:
+                    self._reminders.reset()
+                elif self._joining:
+                    self._reminders.untried(self.shape)
+                else:
+                    self._reminders.no_machine(self.shape, self.launchable)
                 full = self.slots == self._settings.resources.slots
                 self._show_demand(0 if full else self._owner.waiting)
 
@@ -112,10 +125,13 @@ class Fleet:
     async def _admit(self, machine_id: str, resources: Resources) -> None:
         """Probe a machine, and add its slots. After a probe that is lost, the next look sends another."""
         self._probes[machine_id] += 1
+        slots = slots_on(self._settings, resources, self.shape)
+        probes = [
+            self.task(tasks.inspect, machine_id, shape).remote(self.deployment, () if number else self._paths)
+            for number, shape in enumerate(probe_shapes(self.shape, slots))
+        ]
         try:
-            machine: Machine = await self.task(tasks.inspect, machine_id, slot=True).remote(
-                self.deployment, self._paths
-            )
+            machine = in_common(await asyncio.gather(*probes))
         except RayError as error:
             if not is_lost(error):
                 raise
@@ -123,9 +139,8 @@ class Fleet:
                 raise InputError(f"Ray lost a machine's probe {TRIES} times: {summary_of(error)}") from None
             return
         machine = machine.model_copy(update={"name": self.name(machine.name, machine_id)})
-        if self.shape.gpus and not machine.gpu_packages:
-            self._owner.notice(f"Solutions cannot use the GPUs of {machine.name}. {machine.gpu_problem}")
-        self.machine = machine
+        for warning in judge(self._settings, machine, self.shape, self.local) + machine.warnings(slots):
+            self._owner.notice(warning if self.local else f"On {machine.name}: {warning}")
         self.machines[machine_id], self._fits[machine_id] = machine, self.shape.fit(resources)
         self.shares[machine_id] = slot_share(self._settings, machine, resources, self.shape)
         self._resize()
@@ -152,17 +167,19 @@ class Fleet:
 
     def _show_demand(self, waiting: int) -> None:
         """Keep this many idle tasks pending for the autoscaler. Unlike a request, they go with a killed driver."""
-        if self._can_grow:
+        if self.launchable is None or any(map(self.shape.fit, self.launchable)):
             pending = (
                 ray.wait(self._demand, num_returns=len(self._demand), timeout=0)[1] if self._demand else []
             )
             for surplus in pending[waiting:]:
                 ray.cancel(surplus)
-            idle = self.task(tasks.idle, slot=True)
+            idle = self.task(tasks.idle, shape=self.shape)
             self._demand = pending[:waiting] + [idle.remote() for _ in range(waiting - len(pending))]
 
-    def task(self, function: Any, machine_id: str | None = None, slot: bool = False, **options: Any) -> Any:
-        """Return a function as a Ray task: on one machine or any, with a slot's resources or none."""
+    def task(
+        self, function: Any, machine_id: str | None = None, shape: Shape | None = None, **options: Any
+    ) -> Any:
+        """Return a function as a Ray task: on one machine or any, with these resources or none."""
         if function not in self._tasks:
             # Ray's own retries would repeat an out-of-memory kill for ever.
             self._tasks[function] = ray.remote(max_retries=0)(function)
@@ -171,7 +188,7 @@ class Fleet:
         elif self._barred:
             options["label_selector"] = {"ray.io/node-id": f"!in({','.join(self._barred)})"}
         # Asked for here and not in ray.remote, where GPUs would cost a fresh worker for every task.
-        cpus, gpus = (self.shape.cpus, self.shape.gpus) if slot else (0, 0)
+        cpus, gpus = (shape.cpus, shape.gpus) if shape else (0, 0)
         return self._tasks[function].options(num_cpus=cpus, num_gpus=gpus, **options)
 
     def name(self, host: str, machine_id: str) -> str:

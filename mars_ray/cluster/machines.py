@@ -1,6 +1,7 @@
 """What one execution asks of Ray, and how many fit on each machine."""
 
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ import ray
 import yaml
 
 from mars_ray.errors import InputError
-from mars_ray.execution.job import Machine
+from mars_ray.execution.machine import Machine
 from mars_ray.execution.worker import Share, share_of
 from mars_ray.settings import Settings
 
@@ -72,7 +73,9 @@ def choose_shape(
     most_gpus = max(machine.get("GPU", 0) for machine in machines)
     most_cpus = max(machine.get("CPU", 0) for machine in machines)
     gpus = wanted.gpus
-    if gpus is None:
+    if gpus is None and local and settings.is_rule_written:
+        gpus = 0
+    elif gpus is None:
         sharing = math.ceil(wanted.slots / most_gpus) if local and wanted.slots and most_gpus else 1
         gpus = math.floor(1e4 / sharing) / 1e4 if most_gpus else 0  # Ray counts in ten-thousandths
     cpus = wanted.cpus or (1 if gpus or wanted.slots else max(1, min(4, int(most_cpus // 2))))
@@ -91,5 +94,38 @@ def choose_shape(
 
 
 def slot_share(settings: Settings, machine: Machine, resources: Resources, shape: Shape) -> Share:
-    slots = min(shape.fit(resources), settings.resources.slots or shape.fit(resources))
+    slots = slots_on(settings, resources, shape)
     return share_of(settings, min(machine.cpus, resources["CPU"]), machine.memory, slots)
+
+
+def slots_on(settings: Settings, resources: Resources, shape: Shape) -> int:
+    return min(shape.fit(resources), settings.resources.slots or shape.fit(resources))
+
+
+def probe_shapes(shape: Shape, slots: int) -> list[Shape]:
+    """Return what a machine's probes ask for, so that together they hold every GPU that its slots will use."""
+    if not shape.gpus or slots * shape.gpus <= 1:
+        return [shape]
+    return (
+        [shape] * slots
+        if shape.gpus >= 1
+        else [Shape(shape.cpus, 1)] * math.ceil(slots / int(1 / shape.gpus + 1e-9))
+    )
+
+
+def judge(settings: Settings, machine: Machine, shape: Shape, local: bool) -> list[str]:
+    """Return warnings about a machine's GPUs. Raises InputError where real ones would be held for nothing."""
+    is_chosen = settings.resources.gpus is not None
+    if not shape.gpus:
+        is_meant = is_chosen or settings.is_rule_written or "CUDA_VISIBLE_DEVICES" in os.environ
+        unseen = "Ray cannot see this machine's GPU. Install NVIDIA's driver, or give the container the GPU."
+        return [unseen] * (machine.has_gpus and local and not is_meant)
+    if machine.gpu_packages:
+        return []
+    problem = f"Solutions cannot use the GPUs of {machine.name}. {machine.gpu_problem or 'No package works on all.'}"
+    may_have_own_way = bool(settings.task.repo and machine.gpus)  # such as CUDA C++
+    if not machine.has_gpus or (may_have_own_way and is_chosen):
+        return [problem]
+    raise InputError(
+        problem + " If your code reaches a GPU another way, set resources.gpus=1." * may_have_own_way
+    )

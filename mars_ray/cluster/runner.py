@@ -15,6 +15,7 @@ from mars_ray.cluster import tasks
 from mars_ray.cluster.fleet import Fleet, cause_of, is_lost, summary_of
 from mars_ray.errors import Stop
 from mars_ray.execution.job import SandboxError
+from mars_ray.execution.machine import in_common
 from mars_ray.execution.outputs import remove
 from mars_ray.execution.runner import Hardware, Input, JobLost, JobResult, JobSpec, Monitor, Owner
 from mars_ray.execution.workspace import Workspace
@@ -36,7 +37,7 @@ class RayRunner:
         self._following = asyncio.ensure_future(self._follow(owner))
         shares = fleet.shares.values()
         threads, memory = min(share.threads for share in shares), min(share.memory for share in shares)
-        return Hardware(fleet.machine, threads, memory, fleet.shape.gpus)
+        return Hardware(in_common(list(fleet.machines.values())), threads, memory, fleet.shape.gpus)
 
     async def provide(self, inputs: Mapping[str, Input], ahead: Sequence[str]) -> None:
         self._inputs |= {name: ray.put(value) for name, value in inputs.items()}
@@ -59,7 +60,7 @@ class RayRunner:
                 raise JobLost("The cluster has no machine now.")
             place = job.shell.after.machine_id if job.shell.after else None
             place = place if place in fleet.machines else random.choice(list(fleet.machines))
-        updates = fleet.task(tasks.execute, place, slot=place is None).remote(
+        updates = fleet.task(tasks.execute, place, None if place else fleet.shape).remote(
             fleet.deployment, name, job, inputs, fleet.shares
         )
         try:

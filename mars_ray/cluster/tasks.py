@@ -8,7 +8,7 @@ from typing import Any
 import ray
 
 from mars_ray.cluster.connection import on_machine, restore_home, this_machine
-from mars_ray.execution.job import Machine
+from mars_ray.execution.machine import Machine
 from mars_ray.execution.outputs import remove
 from mars_ray.execution.runner import JobResult, JobSpec
 from mars_ray.execution.worker import Share, Worker

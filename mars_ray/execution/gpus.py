@@ -1,5 +1,6 @@
 """The device files behind a job's GPUs."""
 
+import os
 import re
 import subprocess
 from contextlib import suppress
@@ -25,6 +26,24 @@ def installed() -> tuple[Gpu, ...]:
             listing, [path.read_text() for path in Path("/proc/driver/nvidia/gpus").glob("*/information")]
         )
     return ()
+
+
+def present() -> bool:
+    """Whether this machine has a GPU, even one with no driver."""
+    with suppress(OSError):
+        for device in Path("/sys/bus/pci/devices").iterdir():  # NVIDIA's, of the display class
+            if (device / "vendor").read_text() == "0x10de\n" and (device / "class").read_text().startswith(
+                "0x03"
+            ):
+                return True
+    return bool(installed()) or any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd")))
+
+
+def visible() -> list[str]:
+    """Return the ids of the GPUs that this process may use."""
+    if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return [gpu.index for gpu in installed()]
+    return [id for id in chosen.split(",") if id not in ("", "-1", "NoDevFiles")]
 
 
 def parse(listing: str, descriptions: list[str]) -> tuple[Gpu, ...]:

@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from importlib.metadata import distributions
 from pathlib import Path
@@ -63,6 +63,18 @@ class Installer:
             return self.install(pins)
         except ValueError as error:
             raise SandboxError(str(error)) from None
+
+    def index_problem(self) -> str:
+        """Ask the index for one small package, and return why that fails, or nothing."""
+        options = "--dry-run", "--reinstall", "--no-deps", "--no-cache", "--break-system-packages"
+        try:
+            self._cache.mkdir(parents=True, exist_ok=True)
+            self._uv(["tqdm"], *options, variables={"UV_HTTP_RETRIES": "0", "UV_HTTP_TIMEOUT": "10"})
+        except (SandboxError, OSError) as error:
+            return re.split("(?i)cause(?:d by)?: ", str(error))[-1]
+        except ValueError as error:  # an index that lacks it has answered too
+            return "uv is set to be offline" * ("network was disabled" in str(error))
+        return ""
 
     @staticmethod
     def pins(folder: Path | None) -> list[str]:
@@ -121,7 +133,7 @@ class Installer:
                 partial.rename(folder)
         return folder
 
-    def _uv(self, requirements: Sequence[str], *options: str) -> str:
+    def _uv(self, requirements: Sequence[str], *options: str, variables: Mapping[str, str] = {}) -> str:
         """Run `uv pip install`. It takes wheels alone, so no code of a package runs outside the sandbox."""
         python = str(self._interpreter.executable)
         command = [
@@ -140,6 +152,7 @@ class Installer:
                 capture_output=True,
                 text=True,
                 cwd=self._cache,  # and not in a project, whose settings would apply
+                env={**os.environ, **variables},
                 timeout=SECONDS,
             )
         except subprocess.TimeoutExpired:

@@ -1,10 +1,16 @@
-"""Runs inside the sandbox, in the solutions' interpreter, and prints what it finds there as JSON."""
+"""Runs inside the sandbox, in the solutions' interpreter, and prints what it finds there as JSON.
+
+The arguments are modules to look for.
+"""
 
 from __future__ import annotations
 
 import json
+import os
 import re
+import socket
 import sys
+from importlib.util import find_spec
 
 KNOWN = """
 numpy pandas scipy scikit-learn pyarrow polars lightgbm xgboost catboost torch torchvision torchaudio timm
@@ -21,20 +27,7 @@ FOUNDATIONS = re.compile(
     re.MULTILINE | re.IGNORECASE,
 )
 MAX_PACKAGES = 80
-
-FIT = ".fit(numpy.random.rand(64, 2), numpy.random.rand(64))"
-GPU_TRIALS = {
-    "torch": "import torch; (torch.ones(2, device='cuda') * 2).sum().item()",
-    "jax": "import jax; (jax.device_put(jax.numpy.ones(2), jax.devices('gpu')[0]) * 2).block_until_ready()",
-    "tensorflow": "import tensorflow as tf; tf.config.set_soft_device_placement(False)\n"
-    "with tf.device('/GPU:0'): (tf.ones(2) * 2).numpy()",
-    "cupy": "import cupy; (cupy.ones(2) * 2).sum().item()",
-    # xgboost falls back to the CPU with only a warning.
-    "xgboost": f"import numpy, xgboost; model = xgboost.XGBRegressor(n_estimators=1, device='cuda'){FIT}\n"
-    "assert '\"cuda:' in model.get_booster().save_config(), 'it fell back to the CPU'",
-    "lightgbm": f"import numpy, lightgbm; lightgbm.LGBMRegressor(n_estimators=1, device='cuda'){FIT}",
-    "catboost": f"import numpy, catboost; catboost.CatBoostRegressor(iterations=1, task_type='GPU'){FIT}",
-}
+SLOW_IMPORTS = ("torch", "tensorflow", "jax", "transformers", "sklearn", "pandas")
 
 
 def packages() -> dict[str, str]:
@@ -53,8 +46,42 @@ def packages() -> dict[str, str]:
     return {name: found[name] for name in names[:MAX_PACKAGES]}
 
 
-if __name__ == "__main__":
-    from importlib.util import find_spec
+def uncompiled() -> str | None:
+    """Return the folder of a large package that has no bytecode, which a job cannot write."""
+    for spec in filter(None, map(find_spec, SLOW_IMPORTS)):
+        if spec.origin and spec.cached and not os.path.exists(spec.cached):
+            return os.path.dirname(os.path.dirname(spec.origin))
+    return None
 
-    trials = {name: code for name, code in GPU_TRIALS.items() if find_spec(name)}
-    print(json.dumps({"python": sys.version.split()[0], "packages": packages(), "trials": trials}))
+
+def shared_memory() -> int | None:
+    """Do what process pools and data loaders do, and return the size of /dev/shm if it has one."""
+    from multiprocessing import Lock, connection
+
+    with Lock(), connection.Listener() as listener, connection.Client(listener.address):
+        file = os.open(path := "/dev/shm/" + os.urandom(8).hex(), os.O_RDWR | os.O_CREAT | os.O_EXCL)
+    os.unlink(path)
+    size = os.fstatvfs(file)
+    return size.f_bavail * size.f_frsize if size.f_blocks else None
+
+
+def loopback() -> None:
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", 0))
+        server.listen()
+        socket.create_connection(server.getsockname(), 5).close()
+
+
+if __name__ == "__main__":
+    trials, size = {"processes": "", "loopback": ""}, None
+    try:
+        size = shared_memory()
+    except (OSError, ImportError) as error:
+        trials["processes"] = str(error)
+    try:
+        loopback()
+    except OSError as error:
+        trials["loopback"] = str(error)
+    found = {"python": sys.version.split()[0], "packages": packages(), "uncompiled": uncompiled()}
+    modules = [name for name in sys.argv[1:] if find_spec(name)]
+    print(json.dumps({**found, "shared_memory": size, "trials": trials, "modules": modules}))

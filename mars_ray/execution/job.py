@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
-
 
 @dataclass(frozen=True)
 class Job:
@@ -56,19 +54,3 @@ class Outcome:
 
 class SandboxError(Exception):
     """The machine failed, not the job: the sandbox did not start, or the disk is full."""
-
-
-class Machine(BaseModel):
-    """What a solution finds on one machine, measured from inside the sandbox."""
-
-    model_config = ConfigDict(frozen=True)
-
-    name: str
-    sandbox: str
-    python: str  # the version
-    packages: dict[str, str]  # distribution -> version, for the packages that matter to ML work
-    cpus: int
-    memory: int
-    gpus: list[str] = []  # the names of the GPUs that the probe was given
-    gpu_packages: list[str] = []  # the packages that ran something on one
-    gpu_problem: str | None = None  # why none could, and how to fix that

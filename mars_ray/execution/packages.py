@@ -9,6 +9,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from mars_ray.execution.machine import Machine
 from mars_ray.settings import ExecutionSettings
 
 REQUIREMENTS = "requirements.txt"
@@ -32,10 +33,10 @@ def allowed_names(more: Collection[str]) -> set[str]:
     return {*" ".join(ALLOWED.values()).split(), *map(canonicalize_name, more)}
 
 
-def installable(settings: ExecutionSettings) -> dict[str, str]:
+def installable(settings: ExecutionSettings, machine: Machine) -> dict[str, str]:
     """Return the allowed names by field, for prompts."""
     more = {"also": " ".join(settings.packages)} if settings.packages else {}
-    return ALLOWED | more if settings.install else {}
+    return ALLOWED | more if settings.install and not machine.fails("index") else {}
 
 
 def name_of(requirement: str) -> str:

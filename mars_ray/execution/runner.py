@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from mars_ray.execution.job import Job, Machine, Outcome, Progress
+from mars_ray.execution.job import Job, Outcome, Progress
+from mars_ray.execution.machine import Machine
 from mars_ray.solution.files import Files
 
 MODEL = "model"  # the folder that a job hands to its later steps

@@ -13,7 +13,8 @@ from queue import Empty, SimpleQueue
 
 from mars_ray.errors import InputError
 from mars_ray.execution import hub
-from mars_ray.execution.job import Job, Machine, Outcome, Progress
+from mars_ray.execution.job import Job, Outcome, Progress
+from mars_ray.execution.machine import Machine
 from mars_ray.execution.outputs import clear_of, list_outputs, read_output, remove
 from mars_ray.execution.probe import probe
 from mars_ray.execution.runner import MODEL, Fetch, Input, JobResult, JobSpec, Step
@@ -55,7 +56,8 @@ class Worker:
                 raise InputError(
                     f"{path} cannot be read on {socket.gethostname()}. Every machine needs it there."
                 )
-        return probe(self._sandbox, self._scratch, gpu_ids)
+        installs = self._settings.execution.install and not self._settings.is_rule_written
+        return probe(self._sandbox, self._scratch, gpu_ids, installs, paths)
 
     def build(self, name: str, load: Callable[[str], Input]) -> Callable[[Job], Job]:
         """Build an input unless this worker has it, and return the function that adds it to a job."""

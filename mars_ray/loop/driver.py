@@ -111,7 +111,8 @@ class Driver:
         finally:
             with suppress(Exception):
                 await asyncio.wait_for(executor.runner.close(), 0.5)
-        return Stop("signal") if signalled.is_set() else self._limit or Stop("time")
+        idle = "" if executor.slots.count else "No machine was ready to run solutions."
+        return Stop("signal") if signalled.is_set() else self._limit or Stop("time", idle)
 
     async def _work(self, tree: TreeHandle, executor: Executor) -> None:
         """Prepare, search and end. Raises the Stop that says why the search ended."""
@@ -173,7 +174,10 @@ class Driver:
             network=settings.execution.network,
             hub=execution.hub
             and (execution.install or not MODEL_RUNTIMES.isdisjoint(hardware.machine.packages)),
-            installable=installable(execution),
+            installable=installable(execution, hardware.machine),
+            disk=min(
+                execution.disk, (hardware.machine.scratch or sys.maxsize) // max(1, executor.slots.count)
+            ),
             readable=list(map(str, execution.read)),
             variables=list(execution.env or ()),
             command_seconds=min(settings.search.command_time, settings.budget.node_seconds)

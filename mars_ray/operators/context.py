@@ -22,6 +22,7 @@ class Context:
     network: bool
     hub: bool  # whether solutions may name Hugging Face models
     installable: Mapping[str, str] = field(default_factory=dict)  # names for requirements.txt, by field
+    disk: int = 0  # the bytes that a job may write
     readable: Sequence[str] = ()  # execution.read
     variables: Sequence[str] = ()  # the names in execution.env
     command_seconds: float = 0  # the limit on one command of an author's; 0 where there are none

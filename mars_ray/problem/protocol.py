@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
-from mars_ray.execution.job import Machine
+from mars_ray.execution.machine import Machine
 from mars_ray.execution.runner import Input, JobResult, JobSpec
 from mars_ray.problem.facts import Assessment, TaskFacts
 from mars_ray.prompts.request import Ask

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mars_ray.errors import InputError
-from mars_ray.execution.job import Machine
+from mars_ray.execution.machine import Machine
 from mars_ray.execution.workspace import Workspace
 from mars_ray.problem.data import migration as data_migration
 from mars_ray.problem.data.deploy.sandboxed import predict_in_sandbox

@@ -7,7 +7,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, StringConstraints, ValidationError
 
-from mars_ray.execution.job import Machine
+from mars_ray.execution.machine import Machine
 from mars_ray.prompts.request import Reader
 from mars_ray.solution import blocks
 from mars_ray.solution.edits import apply

@@ -46,7 +46,7 @@ def decisions(state: State) -> list[str]:
         lines.append(f"Target: {text.one_line(', '.join(task.layout.targets), WIDTH)} ({rows}).")
     lines.append(task.measured)
     if machine := state.machine:
-        gpus = f", {', '.join(machine.gpus)}" if machine.gpus else ""
+        gpus = f", {', '.join(dict.fromkeys(machine.gpus))}" if machine.gpus else ""
         lines.append(f"Solutions run on Python {machine.python}{gpus}; sandbox: {machine.sandbox}.")
     return lines
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from mars_ray.errors import StopReason
-from mars_ray.execution.job import Machine
+from mars_ray.execution.machine import Machine
 from mars_ray.problem.facts import Assessment, TaskFacts
 from mars_ray.problem.protocol import Purpose
 from mars_ray.search.lessons import Pool

@@ -7,7 +7,7 @@ from functools import cached_property
 from statistics import median
 from typing import Literal
 
-from mars_ray.execution.job import Machine
+from mars_ray.execution.machine import Machine
 from mars_ray.problem.facts import Assessment, TaskFacts
 from mars_ray.problem.noise import run_noise
 from mars_ray.problem.protocol import Purpose

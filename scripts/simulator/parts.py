@@ -8,7 +8,8 @@ from random import Random
 from statistics import fmean
 from types import SimpleNamespace
 
-from mars_ray.execution.job import Machine, Outcome
+from mars_ray.execution.job import Outcome
+from mars_ray.execution.machine import Machine
 from mars_ray.execution.runner import Hardware, JobResult, JobSpec
 from mars_ray.loop.control import now
 from mars_ray.operators.protocol import Change

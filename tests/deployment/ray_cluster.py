@@ -17,7 +17,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
+import pytest
 from harness import PATIENCE, family
+
+from mars_ray.execution import gpus
 
 RAY = Path(sys.executable).with_name("ray")
 CHECKOUT = Path(__file__).parents[2]
@@ -58,6 +61,8 @@ def kill(process):
 class Cluster(contextlib.ExitStack):
     def __init__(self):
         super().__init__()
+        if gpus.present():
+            pytest.skip("solutions could not use this machine's real GPUs, so its workers would be refused")
         self.root = Path(self.enter_context(tempfile.TemporaryDirectory(dir="/tmp")))  # short, for sockets
         # Without this file in HOME, Ray asks cloud metadata addresses.
         (self.root / "ray_bootstrap_config.yaml").write_text("{}")

@@ -6,11 +6,12 @@ import pytest
 import yaml
 from author import Author, write_task
 from deployment.ray_cluster import CHECKOUT, OBJECT_STORE, Cluster
-from harness import assert_whole, events, finish, started, wait_until
+from harness import assert_whole, events, finish, mars_ray, started, wait_until
 from model_server import ModelServer
 from ray.autoscaler._private.util import prepare_config, validate_config
 
-from mars_ray.cluster.machines import choose_shape
+from mars_ray.cluster.machines import Shape, choose_shape
+from mars_ray.cluster.reminders import Reminders, likely_cause
 from mars_ray.config import settings_from
 
 FAKE_HEAD = "f" * 51 + "00000"  # the id that Ray's fake provider expects
@@ -40,7 +41,31 @@ def test_a_request_is_not_refused_where_the_autoscalers_machines_are_unknown():
     assert choose_shape(settings_from(["resources=mars_plus"]), [{}], None, local=False).gpus == 2
 
 
-def start_autoscaling_head(cluster):
+def test_a_day_without_a_machine_is_mentioned_at_least_every_ten_minutes_with_its_likely_cause():
+    now, heard, shape = 0, {}, Shape(1, 2)
+    reminders = Reminders(lambda text: heard.update({now: text}), lambda: now)
+    while now < 86400:
+        reminders.no_machine(shape, [{"CPU": 24, "GPU": 2}])
+        now += 2
+    assert list(heard)[:8] == [0, 30, 60, 120, 240, 480, 960, 1560] and len(heard) == 149
+    assert "1 CPU and 2 GPU after 8 minutes" in heard[480] and "GPU quota" in heard[480]
+    assert "KubeRay" in likely_cause(shape, None) and "ray start" in likely_cause(shape, [])
+
+
+@pytest.mark.slow
+def test_a_run_and_a_check_say_that_no_machine_came(data, run_dir):
+    with Cluster() as cluster:
+        start_autoscaling_head(cluster, most=0)
+        settings = "llm=offline", f"resources.address={cluster.address}", f"task.data={data}"
+        with started("check", *settings, "budget.time=8s", env=cluster.env) as check:
+            shown = mars_ray(
+                "run", *settings, f"run_dir={run_dir}", "budget.time=50s", status=1, env=cluster.env
+            )
+            assert "became ready" in (checked := finish(check, 1).stdout) and "GPU quota" in checked
+    assert "GPU quota" in shown.stdout and "No machine was ready" in shown.stdout
+
+
+def start_autoscaling_head(cluster, most=2):
     """The fake provider starts its machines on this host."""
     resources = {"CPU": 1, "GPU": 1, "object_store_memory": OBJECT_STORE}
     config = {
@@ -53,7 +78,7 @@ def start_autoscaling_head(cluster):
             "disable_node_updaters": True,
             "disable_launch_config_check": True,
         },
-        "max_workers": 2,
+        "max_workers": most,
         "head_node_type": "ray.head.default",
         "available_node_types": {
             "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},

@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -12,8 +11,8 @@ from hypothesis import strategies as st
 
 from mars_ray.errors import InputError
 from mars_ray.execution import gpus
+from mars_ray.execution.capacity import capacity
 from mars_ray.execution.job import Job, SandboxError
-from mars_ray.execution.probe import capacity, probe
 from mars_ray.execution.sandbox import Sandbox
 from mars_ray.execution.watchdog import Log
 from mars_ray.settings import ExecutionSettings
@@ -84,28 +83,6 @@ def test_bad_settings_are_named(tmp_path, monkeypatch):
     ):
         with pytest.raises(InputError, match=message):
             Sandbox(ExecutionSettings(**options), [tmp_path / "data"])
-
-
-@both
-def test_the_probe_reports_the_solutions_environment(make, tmp_path):
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
-    (site,) = (tmp_path / "env/lib").glob("*/site-packages")
-    for name, needs in {"Torch": "", "my_nets": "torch>=2", "web": 'numpy; extra == "x"'}.items():
-        (site / f"{name}-1.0.dist-info").mkdir()
-        (site / f"{name}-1.0.dist-info/METADATA").write_text(
-            f"Name: {name}\nVersion: 1.0\nRequires-Dist: {needs}\n"
-        )
-    (site / "torch.py").write_text("raise AssertionError('not compiled with CUDA')")
-    box = make(python=tmp_path / "env/bin/python")
-
-    machine = probe(box.sandbox, box.scratch, ())
-    assert machine.packages == {"torch": "1.0", "my-nets": "1.0"}
-    assert (machine.sandbox, machine.python, machine.gpu_problem) == (box.kind, sys.version.split()[0], None)
-    machine = probe(box.sandbox, box.scratch, ("99",))
-    assert machine.gpu_packages == []
-    assert "torch: AssertionError: not compiled with CUDA" in machine.gpu_problem
-    assert "execution.python" in machine.gpu_problem
-    assert list(box.scratch.iterdir()) == []
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from mars_ray.execution.job import Machine
+from mars_ray.execution.machine import Machine
 from mars_ray.loop.tree_actor import TreeActor
 from mars_ray.problem.facts import TaskFacts
 from mars_ray.solution.files import fingerprint

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from threadpoolctl import threadpool_limits
 
-from mars_ray.execution.job import Machine
+from mars_ray.execution.machine import Machine
 from mars_ray.execution.runner import Hardware
 from mars_ray.llm.model import Call, Fault, load_model
 from mars_ray.loop.prompts import (

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from mars_ray.execution.job import Machine
+from mars_ray.execution.machine import Machine
 from mars_ray.execution.runner import Hardware
 from mars_ray.loop.prompts import (
     Comparison,

@@ -2,7 +2,7 @@
 
 import time
 
-from mars_ray.execution.job import Machine
+from mars_ray.execution.machine import Machine
 from mars_ray.problem.facts import TaskFacts
 from mars_ray.settings import Settings
 from mars_ray.store import events as e

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mars_ray.errors import GaveUp, InputError, ScriptRejected, UnknownLayout
-from mars_ray.execution.job import Machine
+from mars_ray.execution.machine import Machine
 from mars_ray.execution.sandbox import Sandbox
 from mars_ray.execution.workspace import Workspace
 from mars_ray.problem.data.metrics import METRICS

@@ -8,7 +8,8 @@ from pathlib import Path
 from statistics import fmean
 
 from mars_ray.execution.hub import MODEL_LISTS
-from mars_ray.execution.job import Job, Machine
+from mars_ray.execution.job import Job
+from mars_ray.execution.machine import Machine
 from mars_ray.execution.runner import Fetch, Input, JobResult, JobSpec
 from mars_ray.problem.cache import once
 from mars_ray.problem.facts import Assessment, TaskFacts

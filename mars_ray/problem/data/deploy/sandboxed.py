@@ -44,7 +44,7 @@ def predict_in_sandbox(workspace: Workspace, best: Path, data: Path, out: Path) 
     cpus = len(psutil.Process().cpu_affinity() or [0])
     share, gpu_ids = (
         share_of(settings, cpus, psutil.virtual_memory().total, 1),
-        tuple(gpu.index for gpu in gpus.installed()[:1]),
+        tuple(gpus.visible()[:1]),
     )
 
     def run(model: Model, code: dict[str, str], trained: Path | None, inputs: Path) -> bytes:

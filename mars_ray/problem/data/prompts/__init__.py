@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
-from mars_ray.execution.job import Machine
+from mars_ray.execution.machine import Machine
 from mars_ray.problem.facts import Decisions
 from mars_ray.prompts.request import Attempt, Request
 from mars_ray.solution.files import Files

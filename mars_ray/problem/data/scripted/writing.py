@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable
 
 from mars_ray.errors import GaveUp, InputError, ScriptRejected
-from mars_ray.execution.job import Machine
+from mars_ray.execution.machine import Machine
 from mars_ray.execution.packages import installable
 from mars_ray.execution.sandbox import Sandbox
 from mars_ray.problem.data.prompts import WriteLayout
@@ -76,7 +76,7 @@ async def write_layout(
             preview,
             why,
             machine,
-            installable(sandbox.settings),
+            installable(sandbox.settings, machine),
             seconds,
             USABLE,
             wishes,
