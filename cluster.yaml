@@ -10,7 +10,7 @@ provider:
   type: gcp
   project_id: my-project  # YOURS
   region: us-central1
-  availability_zone: us-central1-a
+  availability_zone: us-central1-a  # each diskType names it too
 
 auth:
   ssh_user: ubuntu
@@ -28,6 +28,7 @@ available_node_types:
           type: PERSISTENT
           initializeParams:
             diskSizeGb: 500
+            diskType: zones/us-central1-a/diskTypes/pd-balanced  # the default is a hard disk
             sourceImage: projects/ubuntu-os-cloud/global/images/family/ubuntu-2204-lts
   one_a100:
     resources: {CPU: 12, GPU: 1}
@@ -42,6 +43,7 @@ available_node_types:
           type: PERSISTENT
           initializeParams:
             diskSizeGb: 500  # holds a copy of the data
+            diskType: zones/us-central1-a/diskTypes/pd-ssd
             sourceImage: projects/deeplearning-platform-release/global/images/family/common-cu129-ubuntu-2204-nvidia-580
   two_a100:
     resources: {CPU: 24, GPU: 2}
@@ -58,14 +60,19 @@ file_mounts:
 # Every machine needs the same versions, however late it joins: the date fixes those that are not named.
 setup_commands:
   - sudo apt-get -o DPkg::Lock::Timeout=600 update
-  - sudo apt-get -o DPkg::Lock::Timeout=600 install -y bubblewrap git libgomp1 nfs-common python3-venv
+  # Without these variables apt waits at a dialog. Triton needs gcc.
+  - >-
+    sudo DEBIAN_FRONTEND=noninteractive NEEDRESTART_MODE=l apt-get -o DPkg::Lock::Timeout=600
+    install -y bubblewrap gcc git libc6-dev libgomp1 nfs-common python3-venv
   - sudo install -d -o "$USER" /opt/mars-ray
   - sudo mkdir -p /shared
   - mountpoint -q /shared || sudo mount -t nfs 10.0.0.2:/shared /shared  # YOURS: an NFS share that ubuntu may write to
   - /usr/bin/python3 -m venv /opt/mars-ray/uv && /opt/mars-ray/uv/bin/pip install uv==0.9.9
+  # Solutions cannot write bytecode, so each job would compile its imports again.
   - >-
     grep -q /opt/mars-ray ~/.bashrc ||
-    echo 'export PATH=/opt/mars-ray/engine/bin:/opt/mars-ray/uv/bin:$PATH UV_EXCLUDE_NEWER=2026-12-31' >> ~/.bashrc
+    echo 'export PATH=/opt/mars-ray/engine/bin:/opt/mars-ray/uv/bin:$PATH UV_EXCLUDE_NEWER=2026-12-31 UV_COMPILE_BYTECODE=1'
+    >> ~/.bashrc
   - uv venv --allow-existing --python 3.11.14 /opt/mars-ray/engine
   - uv venv --allow-existing --python 3.11.14 /opt/mars-ray/solutions
   # Only the engine's dependencies: its code comes with each job.
@@ -76,8 +83,11 @@ head_setup_commands:
   - uv pip install --python /opt/mars-ray/engine google-api-python-client cryptography
 
 worker_setup_commands:
+  # xgboost's NCCL, for CUDA 12, would overwrite the files of torch's.
+  - echo 'nvidia-nccl-cu12; sys_platform == "never"' > /opt/mars-ray/overrides.txt
   - >-
-    uv pip install --python /opt/mars-ray/solutions torch==2.14.1 torchvision==0.29.1
+    uv pip install --python /opt/mars-ray/solutions --overrides /opt/mars-ray/overrides.txt
+    torch==2.14.1 torchvision==0.29.1
     transformers timm lightgbm xgboost catboost librosa opencv-python-headless
 
 head_start_ray_commands:

@@ -35,6 +35,7 @@ from mars_ray.store.solutions import Solutions
 from mars_ray.store.state import State
 from mars_ray.store.storage import FolderStorage
 from mars_ray.store.summary import Summary, lessons_table, nodes_table, summarise, write_result, write_tables
+from mars_ray.system import require_linux
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,6 +83,7 @@ def start(
 
     `began` is when budget.time started to count, by time.monotonic. `split_of` is a prepared run of the same task.
     """
+    require_linux()
     clock = Stopwatch(began or time.monotonic())
     # L stays the same when a resume extends budget.time.
     budget = settings.budget.model_copy(update={"node_time": settings.budget.node_seconds})
@@ -155,6 +157,7 @@ def finish(run_dir: str | Path, backend: Backend = ON_RAY) -> RunRecord:
 
 
 def _existing(run_dir: str | Path) -> RunFolder:
+    require_linux()
     check_job({"RUN": run_dir})
     folder = RunFolder(Path(run_dir).expanduser())
     Follower(folder)  # refuses a folder that is no run, before the lock would create a file in it

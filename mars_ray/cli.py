@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mars_ray.errors import InputError, Stop
+from mars_ray.system import require_git, require_linux
 
 if TYPE_CHECKING:
     from mars_ray.api import RunRecord
@@ -39,6 +40,10 @@ def main() -> None:
             _parser().parse_args()
         options.settings += rest
     try:
+        if options.verb not in (_status, _report) or os.name == "nt":  # those two only read a run
+            require_linux()
+        if options.verb not in (_status, _predict):
+            require_git()
         status = options.verb(options, began)
     except InputError as error:
         status = _complain(error)

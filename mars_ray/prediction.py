@@ -14,6 +14,7 @@ from mars_ray.problem import sources
 from mars_ray.problem.protocol import Predicted
 from mars_ray.settings import ExecutionSettings, LlmSettings, Settings, TaskSettings
 from mars_ray.store.folder import Follower, RunFolder
+from mars_ray.system import require_linux
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 def predict(run_or_best: Path, data: Path, out: Path) -> Predicted:
     """Write predictions for a table or a folder. A run's best/ uses its interpreter; a copy uses the engine's."""
+    require_linux()
     path = run_or_best.expanduser().resolve()
     if not path.is_dir():
         raise InputError(f"There is no run or best/ folder at {path}.")

@@ -1,5 +1,6 @@
 import fcntl
 import os
+import re
 import subprocess
 import sys
 import venv
@@ -34,15 +35,30 @@ def index(tmp_path, monkeypatch):
     served.close()
 
 
-@pytest.fixture(scope="session")
-def torch_python():
-    """An interpreter with torch, kept beside this one. In this one, every test's solutions would have it."""
-    folder = Path(sys.prefix, "torch")
+def kept(name, *requirements):
+    """An environment beside this one, made once. Returns its folder."""
+    folder = Path(sys.prefix, name)
     with open(f"{folder}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "ready").exists():
             venv.create(folder, symlinks=True, clear=True)
             pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
-            subprocess.run([*pip, "install", "--quiet", "torch==2.13.0", "numpy"], check=True)
+            subprocess.run([*pip, "install", "--quiet", *requirements], check=True)
             (folder / "ready").touch()
-    return folder / "bin/python"
+    return folder
+
+
+@pytest.fixture(scope="session")
+def torch_python():
+    """An interpreter with torch. In this one, every test's solutions would have it."""
+    return kept("torch", "torch==2.13.0", "numpy") / "bin/python"
+
+
+@pytest.fixture(scope="session")
+def oldest_ray():
+    """The variables under which a process has the oldest Ray that pyproject.toml allows."""
+    version = re.search(
+        r"ray\[default\]>=([\d.]+)", (Path(__file__).parents[1] / "pyproject.toml").read_text()
+    )[1]
+    (site,) = kept(f"ray-{version}", "--no-deps", f"ray=={version}").glob("lib/*/site-packages")
+    return {"PYTHONPATH": f"{site}:{Path(__file__).parent}"}

@@ -145,3 +145,19 @@ def test_check_shows_the_machine_and_tries_the_model():
         shown = mars_ray("check", *settings, status=1, env=crowded).stdout
     assert "Slots: 2" in shown and "scikit-learn" in shown and "log_loss" in shown
     assert "does not answer" in shown and ("bubblewrap" in shown or "landlock" in shown)
+
+
+@pytest.mark.parametrize(
+    ("system", "advice"), [("Darwin", "macOS. Use a Linux container"), ("Windows", "WSL2")]
+)
+@pytest.mark.parametrize("words", ["run task.data=data", "check", "resume run", "predict run data out.csv"])
+def test_another_system_is_told_so_at_once(refused, monkeypatch, system, advice, words):
+    monkeypatch.setattr("platform.system", lambda: system)
+    assert advice in refused(*words.split())
+
+
+def test_a_missing_git_is_named(tmp_path):
+    assert (
+        "git is not installed"
+        in mars_ray("run", "task=example", status=2, env={"PATH": str(tmp_path)}).stderr
+    )

@@ -1,20 +1,21 @@
 """Starting a private Ray, or joining a cluster."""
 
+import importlib
 import logging
 import math
 import os
 import secrets
 import shutil
+import site
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import psutil
 import ray
 from ray._private import ray_constants
-from ray._private.node import Node
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from mars_ray.errors import InputError, Stop
@@ -23,6 +24,8 @@ from mars_ray.settings import JOB, ResourceSettings
 
 OBJECT_STORE = 512 * 2**20  # only code and predictions pass through it, and containers have little /dev/shm
 START_TRIES = 3
+# A private Ray uses no usage server, autoscaler or log forwarder, and has no option to leave them out.
+UNUSED_HELPERS = ("dashboard.py", "monitor.py", "log_monitor.py")
 _TOKEN = secrets.token_hex(32)  # Ray reads it once in a process, so the runs of a sweep share it
 
 
@@ -40,8 +43,6 @@ def connected(resources: ResourceSettings, run: str) -> Iterator[None]:
         raise InputError(
             "A search starts or joins Ray itself: call ray.shutdown(), and set resources.address."
         )
-    # Under `uv run`, Ray would upload the working folder, data and all, and build each worker's Python from it.
-    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
     try:
         if address := cluster_address(resources):
             _join(address, quiet)
@@ -52,6 +53,7 @@ def connected(resources: ResourceSettings, run: str) -> Iterator[None]:
             yield
     finally:
         ray.shutdown()
+        _reread_variables()
         shutil.rmtree(temporary, ignore_errors=True)
 
 
@@ -62,9 +64,8 @@ def _join(address: str, quiet: dict[str, Any]) -> None:
             "resources.address: write auto or HEAD:6379, on one of the cluster's machines. From elsewhere, "
             "use `ray job submit`."
         )
-    ray_constants.NUM_REDIS_GET_RETRIES = 3  # Ray's 20 take minutes to refuse a wrong address
     try:
-        ray.init(address, **quiet)
+        _init(address, {"RAY_NUM_REDIS_GET_RETRIES": "3"}, quiet)  # 20 take minutes to refuse a wrong address
     except (ConnectionError, ValueError) as error:
         raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
 
@@ -77,6 +78,7 @@ def _start_private(resources: ResourceSettings, temporary: Path, quiet: dict[str
     environment = {
         "HOME": str(temporary),
         "MARS_RAY_HOME": str(Path.home()),
+        "PYTHONUSERBASE": site.getuserbase(),  # where `pip install --user` put Ray, under the real HOME
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds loopback, not the outward-facing address
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_enable_metrics_collection": "0",
@@ -85,44 +87,62 @@ def _start_private(resources: ResourceSettings, temporary: Path, quiet: dict[str
         # kernel kills the largest solution alone.
         "RAY_memory_monitor_refresh_ms": "0",
         "RAY_worker_niceness": "0",  # with Ray's 15, any other program can starve the tree actor
+        "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "0",
+        "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
     }
-    ray_constants.ENABLE_RAY_CLUSTER = False  # its variable, above, was read when Ray was imported
     (cpus, _), gpus = capacity(), None  # Ray's own count ignores taskset and Slurm
     if resources.slots:
         cpus = max(cpus, resources.slots * (resources.cpus or 1))
         if resources.gpus and not any(Path("/dev").glob("nvidia[0-9]*")):
             gpus = math.ceil(resources.slots * resources.gpus)  # logical ones: the probe says that they are
     options: dict[str, Any] = {
+        "num_cpus": cpus,
+        "num_gpus": gpus,
         "include_dashboard": False,
         "object_store_memory": OBJECT_STORE,
         "_temp_dir": str(temporary),
     }
     for tries_left in reversed(range(START_TRIES)):
         try:
-            with _environment(environment), _without_extras():
-                ray.init("local", num_cpus=cpus, num_gpus=gpus, **options, **quiet)
-            return
+            _init("local", environment, options | quiet)
+            break
         except Exception as error:
             # On a busy machine Ray's own agents miss a fixed time limit, and it leaves the rest running.
-            for process in psutil.Process().children():
-                with suppress(psutil.Error):
-                    if str(temporary) in " ".join(process.cmdline()):
-                        process.kill()
+            _kill_children(temporary)
             if not tries_left:
                 raise Stop("error", f"Ray did not start in {START_TRIES} tries: {error}") from None
+    _kill_children(temporary, UNUSED_HELPERS)
+    if not ip_address(ray.util.get_node_ip_address()).is_loopback:  # type: ignore[no-untyped-call]
+        raise Stop("error", f"Ray {ray.__version__} did not stay on loopback. Install an earlier release.")
 
 
-@contextmanager
-def _without_extras() -> Iterator[None]:
-    """Keep Ray from starting its usage server, autoscaler and log forwarder, for which it has no option.
+def _init(address: str, variables: Mapping[str, str], options: dict[str, Any]) -> None:
+    """Call `ray.init` under these of Ray's environment variables."""
+    always = {
+        # Under `uv run`, Ray would upload the working folder, data and all, and build each worker's Python from it.
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # the default of later releases; earlier ones warn without it
+    }
+    with _environment({**always, **variables}):
+        _reread_variables()
+        ray.init(address, **options)
 
-    A private Ray uses none of them, and they cost seconds at the start and three Python processes.
-    """
-    unused = ("start_api_server", "start_monitor", "start_log_monitor")
-    skips: dict[str, Any] = dict.fromkeys(unused, lambda *_, **__: None)
-    with patch.multiple(Node, **skips):
-        yield
+
+def _reread_variables() -> None:
+    """Make Ray read its environment variables again. It does so only on import, which may be long past."""
+    importlib.reload(ray_constants)
+    ray._config.initialize("")
+
+
+def _kill_children(temporary: Path, scripts: tuple[str, ...] = ()) -> None:
+    """Kill the processes of the Ray in this folder, or only those that run these scripts."""
+    for process in psutil.Process().children():
+        with suppress(psutil.Error):
+            words = process.cmdline()
+            is_named = not scripts or any(Path(word).name in scripts for word in words)
+            if is_named and str(temporary) in " ".join(words):
+                process.kill()
 
 
 @contextmanager

@@ -107,7 +107,7 @@ class Installer:
 
         def missing(*options: str) -> list[str]:
             plan = self._uv(wanted, "--dry-run", "--break-system-packages", "-c", str(constraints), *options)
-            return self._lacking(re.findall(r"^ \+ (\S+==\S+)", plan, re.MULTILINE))
+            return _with_one_nccl(self._lacking(re.findall(r"^ \+ (\S+==\S+)", plan, re.MULTILINE)))
 
         try:
             pins = missing()
@@ -168,3 +168,11 @@ class Installer:
             )
         # The error's own text can hold the index's address.
         raise SandboxError(re.sub(r"\w+://\S+", "the index", " ".join(done.stderr.split()))[-300:])
+
+
+def _with_one_nccl(pins: list[str]) -> list[str]:
+    """Drop an NCCL for another CUDA than torch's, which cuDNN's name gives. xgboost's would overwrite its files."""
+    names = set(map(name_of, pins))
+    builds = {name for name in names if name.startswith("nvidia-nccl-")}
+    of_torch = {name for name in builds if name.replace("nccl", "cudnn") in names}
+    return [pin for pin in pins if not of_torch or name_of(pin) not in builds - of_torch]

@@ -1,6 +1,7 @@
 """cluster.yaml, and a search that starts with no workers under Ray's own autoscaler."""
 
 import json
+import subprocess
 
 import pytest
 import yaml
@@ -26,6 +27,18 @@ def test_the_launcher_file_is_valid_and_closed():
         [config["file_mounts"], config["worker_start_ray_commands"]]
     )
     assert all((CHECKOUT / path).exists() for path in config["file_mounts"].values())
+    disks = [
+        disk for kind in config["available_node_types"].values() for disk in kind["node_config"]["disks"]
+    ]
+    fast = [
+        f"zones/{config['provider']['availability_zone']}/diskTypes/pd-{name}" for name in ("ssd", "balanced")
+    ]
+    assert all(disk["initializeParams"]["diskType"] in fast for disk in disks)
+    commands = config["worker_setup_commands"]
+    assert all("noninteractive" in each for each in commands if "install -y" in each)
+    assert "UV_COMPILE_BYTECODE=1" in "".join(commands) and not subprocess.call(
+        ["bash", "-nc", "\n".join(commands)]
+    )
     head, *workers = (kind["resources"] for kind in config["available_node_types"].values())
     for preset, slots in {
         "auto": [0, 1, 2],

@@ -15,6 +15,7 @@ import yaml
 from author import Author, write_task
 from deployment.ray_cluster import CHECKOUT, can_mount
 from harness import PATIENCE, assert_whole, events, result
+from imitation import on
 from model_server import ModelServer
 
 AGENT = CHECKOUT / "scripts/mle_bench/mars-ray"
@@ -69,13 +70,14 @@ def test_the_documented_api_searches_the_bundled_example(installed, tmp_path):
     assert (run_dir / "report.html").exists()
 
 
-def as_another_user():
+def as_another_user(machine):
     """A command prefix. Where this Python lies in a closed folder such as /root, it alone is shown there."""
+    imitation = on(machine) if machine else []
     if os.geteuid():
         return []
     needed = [Path(path).resolve() for path in (sys.base_prefix, sys.prefix)]
     closed = {above for path in needed for above in path.parents if not above.stat().st_mode & 0o001}
-    drop = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+    drop = [*imitation, "setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
     if not shutil.which("setpriv") or (closed and not can_mount()):
         pytest.skip("giving up root needs setpriv and, for a Python in a closed folder, bubblewrap")
     mounts = [word for folder in sorted(closed) for word in ("--tmpfs", folder)]
@@ -83,8 +85,23 @@ def as_another_user():
     return ["bwrap", "--dev-bind", "/", "/", *mounts, *drop] if closed else drop
 
 
-def test_the_mle_bench_agent_fills_the_harness_folders(installed, root):
-    home, agent = root / "home", yaml.safe_load((AGENT / "config.yaml").read_text())["mars-ray"]
+def test_an_install_for_the_user_alone_is_found_by_rays_workers(installed, data, run_dir, tmp_path):
+    """As after `pip install --user`: a Python with no packages, and all of them under HOME."""
+    python, (site,) = Path(sys.executable).resolve(), installed.parent.glob("lib/*/site-packages")
+    user_site = tmp_path / "home/.local" / site.relative_to(installed.parent)
+    user_site.mkdir(parents=True)
+    (user_site / "all.pth").write_text(f"{site}\n{sysconfig.get_path('purelib')}\n")
+    env = {"HOME": str(tmp_path / "home"), "PATH": os.environ["PATH"], "UV_OFFLINE": "1"}
+    command = [python, "-m", "mars_ray", "run", "llm=offline", f"task.data={data}", f"run_dir={run_dir}"]
+    subprocess.run([*command, "budget.nodes=1"], env=env, cwd=tmp_path, check=True, timeout=PATIENCE)
+    assert assert_whole(run_dir).best
+
+
+@pytest.mark.parametrize(
+    ("machine", "sandbox"), [(None, ""), ("sysbox", "no process namespace"), ("bare", "no seccomp listener")]
+)
+def test_the_mle_bench_agent_fills_the_harness_folders(installed, root, machine, sandbox):
+    home, agent = root / f"home-{machine}", yaml.safe_load((AGENT / "config.yaml").read_text())["mars-ray"]
     data = write_task(home / "data")
     data.chmod(0o555)
     folders = {f"{name.upper()}_DIR": home / name for name in ("submission", "logs", "code", "agent")}
@@ -95,16 +112,21 @@ def test_the_mle_bench_agent_fills_the_harness_folders(installed, root):
     assert all(f"{name}=" in (AGENT / "Dockerfile").read_text() for name in image)
     assert (AGENT.parent / agent["dockerfile"]).exists()
     env = image | agent["env_vars"] | {"HOME": home / "nonroot", "PATH": "/usr/bin:/bin"}
-    env["RAY_worker_niceness"] = 0  # at the default of 15, workers starve on a busy host
+    env["UV_OFFLINE"] = 1
     start = shutil.copy(AGENT.parent / agent["start"], home / "agent")
-    with ModelServer(Author()) as server:
+    with ModelServer(Author(extra=f"assert os.system('cat {data}/train.csv')")) as server:
         kwargs = agent["kwargs"] | {
             "llm": "local",
             "llm.api_base": server.url,
             "budget.nodes": 1,
             "task.folds": 1,
         }
-        command = [*as_another_user(), "bash", start, *(f"{key}={value}" for key, value in kwargs.items())]
+        command = [
+            *as_another_user(machine),
+            "bash",
+            start,
+            *(f"{key}={value}" for key, value in kwargs.items()),
+        ]
         subprocess.run(
             command, env={k: str(v) for k, v in env.items()}, cwd=home, check=True, timeout=PATIENCE
         )
@@ -114,5 +136,5 @@ def test_the_mle_bench_agent_fills_the_harness_folders(installed, root):
     )
     assert len(submission.read_text().splitlines()) == 31 and result(run_dir)["submission_source"] == "rerun"
     assert {"main.py", "model.py"} <= set(os.listdir(home / "code"))
-    assert "Best rmse" in (home / "logs/agent.log").read_text()
+    assert "Best rmse" in (log := (home / "logs/agent.log").read_text()) and sandbox in log
     assert not [path for name in ("logs", "code") for path in (home / name).rglob("input")]

@@ -9,6 +9,9 @@ from author import Author, write_task
 from harness import assert_whole, mars_ray, quick, result, table
 from model_server import ModelServer
 
+from mars_ray.execution import gpus
+from mars_ray.execution.probe import probe
+
 PYTHON = os.environ.get("CUDA_PYTHON")
 GB = 10**9
 pytestmark = [
@@ -94,6 +97,13 @@ def megabytes_in_use():
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_a_workload_runs_on_the_gpu(box, name):
     box.prints(WORKLOADS[name], seconds=180, gpu_ids=("0",), threads=2, memory=8 * GB)
+
+
+def test_the_probe_runs_a_kernel_on_each_gpu_with_triton_and_an_all_reduce(box):
+    ids = tuple(map(str, range(len(gpus.installed()))))
+    machine = probe(box.sandbox, box.scratch, ids, installs=False)
+    assert {"torch", "jax", "cupy"} <= set(machine.gpu_packages) and not any(machine.trials.values()), machine
+    assert machine.works("Triton") and machine.works("all-reduce") == (len(ids) > 1)
 
 
 def test_a_job_without_a_gpu_cannot_take_one(box):

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
+from package_index import wheel
 
 from mars_ray.execution.installer import Installer
 from mars_ray.execution.interpreter import inspect
@@ -25,6 +26,19 @@ def test_a_set_is_installed_once_compiled_and_read_only(index, box):
     again = Installer(box.sandbox.interpreter)
     assert again.install(["rdkit"]) == again.install(Installer.pins(site)) == site
     assert again.install(["numpy", "pandas"]) is None
+
+
+def test_torchs_nccl_is_not_overwritten_by_one_for_another_cuda(index):
+    for name in ("nvidia_nccl_cu12", "nvidia_nccl_cu13", "nvidia_cudnn_cu13"):
+        index.files |= wheel(name, "1")
+    index.files |= wheel("timm", "1", "nvidia-nccl-cu13", "nvidia-cudnn-cu13") | wheel(
+        "xgboost", "1", "nvidia-nccl-cu12"
+    )
+    installer = Installer(inspect(None))
+    assert [path.name for path in installer.install(["timm", "xgboost"]).glob("*nccl*[0-9]")] == [
+        "nvidia_nccl_cu13"
+    ]
+    assert (installer.install(["xgboost"]) / "nvidia_nccl_cu12").is_dir()
 
 
 def test_a_failure_blames_the_request_or_the_machine(index):

@@ -130,3 +130,9 @@ def test_a_jump_of_the_wall_clock_uses_none_of_the_budget(data, run_dir, monkeyp
     ) and 0 < result.seconds < time.monotonic() - began
     assert all(0 < each.start < each.end <= result.seconds for each in state.executions.values())
     assert resume(Author(), run_dir, "budget.nodes=5").nodes == 5
+
+
+def test_a_trial_whose_processes_all_wait_until_its_time_ends_has_failed(tmp_path, run_dir):
+    data, hangs = write_task(tmp_path / "data", rows=4000), Author(extra="os.fork(); time.sleep(600)")
+    search(hangs, data, run_dir, "budget.nodes=1", "search.trial_above=16s")
+    assert "It had hung" in assert_whole(run_dir).nodes[1].problem and "solution" not in purposes(run_dir)
