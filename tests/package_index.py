@@ -52,7 +52,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         files, name = self.server.files, self.path.strip("/")
         self.server.asked.append(name.partition("-")[0])
-        links = "".join(f'<a href="/{file}">{file}</a>' for file in files if file.startswith(f"{name}-"))
+        start = name.replace("-", "_") + "-"
+        links = "".join(f'<a href="/{file}">{file}</a>' for file in files if file.startswith(start))
         body = files.get(name, links.encode())
         self.send_response(200 if body else 404)
         self.send_header("Content-Type", "application/octet-stream" if name in files else "text/html")
