@@ -38,6 +38,12 @@ class Call:
     def path(self, index: int) -> str:
         return os.fsdecode(self.read(index, LONGEST_PATH).partition(b"\0")[0])
 
+    def place(self, index: int) -> str:
+        """Return a path argument as the supervisor can open it. In a call that ends in "at", it follows its folder."""
+        start = self.arguments[index - 1] & 0xFFFFFFFF if self.name.endswith("at") else seccomp.CURRENT_FOLDER
+        base = f"/proc/{self.pid}/{'cwd' if start == seccomp.CURRENT_FOLDER else f'fd/{start}'}"
+        return os.path.join(base, self.path(index).rstrip("/"))
+
     def give(self, descriptor: int, flags: int) -> int:
         """Move an open file to the caller, and return its number there."""
         try:
@@ -96,6 +102,12 @@ class Gate:
                 return 0
             case "rename":
                 return self._rename(call, first, second)
+            case "chmod" | "fchmod":
+                by_number = f"/proc/{call.pid}/fd/{call.arguments[0] & 0xFFFFFFFF}"
+                self._chmod(
+                    by_number if call.name == "fchmod" else call.place(first), call.arguments[first + 1]
+                )
+                return 0
         return None
 
     def _open(self, call: Call, path: str, flags: int) -> int | None:
@@ -117,20 +129,27 @@ class Gate:
             self._shared[path] = os.dup(file.fileno())
         return number
 
+    def _is_inside(self, descriptor: int) -> bool:
+        return (os.readlink(f"/proc/self/fd/{descriptor}") + "/").startswith(self._folder + "/")
+
+    def _chmod(self, path: str, mode: int) -> None:
+        """Change the mode of one of the job's own files. For any other do nothing, since inputs are the user's."""
+        with (
+            ExitStack() as stack,
+            suppress(FileNotFoundError),
+        ):  # its own /dev/shm is not there for the supervisor
+            stack.callback(os.close, file := os.open(path, os.O_PATH))
+            if self._is_inside(file):
+                os.chmod(f"/proc/self/fd/{file}", mode & 0o777)
+
     def _rename(self, call: Call, *indexes: int) -> int | None:
         """Rename within the job's folder. Landlock 1 refuses that across folders, and Triton's cache needs it."""
         places = []
         with ExitStack() as stack:
             for index in indexes:
-                start = (
-                    call.arguments[index - 1] & 0xFFFFFFFF
-                    if call.name != "rename"
-                    else seccomp.CURRENT_FOLDER
-                )
-                base = f"/proc/{call.pid}/{'cwd' if start == seccomp.CURRENT_FOLDER else f'fd/{start}'}"
-                parent, name = os.path.split(os.path.join(base, call.path(index).rstrip("/")))
+                parent, name = os.path.split(call.place(index))
                 stack.callback(os.close, folder := os.open(parent, os.O_PATH | os.O_DIRECTORY))
-                if not (os.readlink(f"/proc/self/fd/{folder}") + "/").startswith(self._folder + "/"):
+                if not self._is_inside(folder):
                     return None
                 places.append((folder, name))
             os.rename(places[0][1], places[1][1], src_dir_fd=places[0][0], dst_dir_fd=places[1][0])

@@ -58,7 +58,7 @@ def restrict(rules: dict[str, int], network: bool, cuda: bool, version: int, gat
     if not gated:
         connect = seccomp.ALLOW if handled & RESOLVE_UNIX else seccomp.DENY
         return seccomp.install(calls if network else calls + seccomp.close_network(seccomp.DENY, connect))
-    calls += seccomp.hold_shared_memory()
+    calls = seccomp.hold_modes() + calls + seccomp.hold_shared_memory()
     if not network:
         calls += seccomp.close_network(seccomp.HOLD, seccomp.HOLD)
     if cuda and guard_proc:

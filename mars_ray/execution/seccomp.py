@@ -78,6 +78,11 @@ def hold_shared_memory() -> Rules:
     return rules + [(name, when(0, (CURRENT_FOLDER,), HOLD)) for name in ("linkat", "unlinkat")]
 
 
+def hold_modes() -> Rules:
+    """Hold the calls that change a file's mode, as a linker does to make its output executable."""
+    return [(name, always(HOLD)) for name in ("chmod", "fchmod", "fchmodat")]
+
+
 def install(rules: Rules, gated: bool = False) -> int:
     """Filter this process. If `gated`, return the gate on which the calls that it holds wait for an answer."""
     # The 32-bit conventions number their calls differently, and io_uring would work past the filter.

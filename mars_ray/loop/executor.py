@@ -1,9 +1,10 @@
 """Running jobs in slots: the queue, the retries and the records around a runner."""
 
 import asyncio
+import re
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,13 @@ from mars_ray.redaction import Redactor
 from mars_ray.store import events as e
 
 TRIES = 4  # for a job whose worker or machine fails
+PORT_TAKEN, PORT_TRIES = re.compile("EADDRINUSE|Address already in use"), 40
+NO_AUTHOR: Sequence[Purpose] = (
+    "repeat",
+    "rerun",
+    "final",
+    "tuning",
+)  # whose code has worked, and nobody repairs
 # Says why the jobs done so far should be the last.
 Judge = Callable[[Mapping[int, JobResult]], Awaitable[str | None]]
 
@@ -31,6 +39,8 @@ class Executor:
         self._shells = Slots()  # for the commands that run beside the slots
         self.on_resize: Callable[[], object] = lambda: None
         self._has_gpus = False
+        self._running = 0
+        self._one_ended = asyncio.Event()
         self.input_seconds = 0.0  # that building one input took
 
     async def start(self, paths: Sequence[Path]) -> Hardware:
@@ -62,7 +72,7 @@ class Executor:
 
         async def run_next(slot: int | None) -> None:
             number, job = pending.popleft()
-            attempt = partial(self._until_run, job, purpose, expansion)
+            attempt = partial(self._in_turn, job, purpose, expansion)
             result = done[number] = await (
                 self.slots.when_spare(attempt, place) if slot is None else attempt(slot)
             )
@@ -108,6 +118,23 @@ class Executor:
 
     def notice(self, text: str) -> None:
         self._tree(TreeActor.record, e.Notice(text=self._redact(text)))
+
+    async def _in_turn(self, job: JobSpec, purpose: Purpose, expansion: int | None, slot: int) -> JobResult:
+        """Run a job again, once another has ended, if its fixed port was taken. Some sandboxes share their ports."""
+        for _ in range(PORT_TRIES):
+            self._running, ended = self._running + 1, self._one_ended
+            try:
+                result = await self._until_run(job, purpose, expansion, slot)
+            finally:
+                self._running -= 1
+            is_taken = result.problem and purpose in NO_AUTHOR and PORT_TAKEN.search(result.outcome.log)
+            if not (is_taken and (self._running or ended.is_set())):
+                break
+            with suppress(TimeoutError):  # the other may only have failed in the same way
+                await asyncio.wait_for(ended.wait(), job.seconds / PORT_TRIES)
+        self._one_ended, ended = asyncio.Event(), self._one_ended
+        ended.set()
+        return result
 
     async def _until_run(self, job: JobSpec, purpose: Purpose, expansion: int | None, slot: int) -> JobResult:
         """Run a job again when its worker or machine fails, so that no solution is blamed for that."""

@@ -146,6 +146,12 @@ def test_shared_memory_that_is_not_mapped_counts_toward_the_limit(box):
 
 
 @whole
+def test_a_job_runs_a_program_that_it_has_compiled(box):
+    script = "echo 'int main() { return 7; }' | gcc -xc - -o built && ./built; echo $?; "
+    assert box.execute(shell(script + "echo 'echo ran' > s && chmod +x s && ./s")).log.split() == ["7", "ran"]
+
+
+@whole
 def test_a_file_is_renamed_into_another_folder_as_tritons_cache_does(box):
     code = """
         import os

@@ -1,5 +1,6 @@
 """The user's own repository as the first node."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from author import MAIN, MODEL, Author
+from deployment.ray_cluster import free_port
 from harness import assert_whole, contents
 from scripted import resume, search
 
@@ -152,3 +154,28 @@ def test_only_problem_asks_which_kind_of_problem_there_is():
         path for name in folders for kind in ("py", "j2") for path in (package / name).rglob(f"*.{kind}")
     ]
     assert len(paths) > 50 and not [path for path in paths if asking.search(path.read_text())]
+
+
+def test_repeats_of_a_command_with_a_fixed_port_take_turns(tmp_path, run_dir):
+    (repo := tmp_path / "repo").mkdir()
+    (repo / "model.py").write_text("SLOPE = 1\n")
+    (repo / "eval.py").write_text(
+        f"import random, socket, time\nheld = socket.create_server(('127.0.0.1', {free_port()}))\n"
+        "time.sleep(0.2)\nprint(random.random())\n"
+    )
+    task = f"task.repo={repo}", "task.evaluate=python eval.py", "task.higher_is_better=true"
+    assert search(Author(), None, run_dir, *task, "budget.nodes=1", "execution.network=true").final_score
+
+
+def test_a_job_writes_beside_a_large_checkpoint_and_cannot_read_an_earlier_run(data, tmp_path, run_dir):
+    search(Author(), data, earlier := tmp_path / "project/runs/first", "budget.nodes=1")
+    (repo := tmp_path / "repo").mkdir()
+    (repo / "saved").mkdir()
+    (repo / "saved/old.pt").write_bytes(bytes(25 * 10**6))
+    (repo / "model.py").write_text("SLOPE = 1\n")
+    (repo / "eval.py").write_text(
+        f"import os\nopen('saved/new.pt', 'w')\nprint(int(os.system('cat {earlier}/input/train.csv') == 0))\n"
+    )
+    task = f"task.repo={repo}", "task.evaluate=python eval.py", "task.higher_is_better=true"
+    result = search(Author(), None, run_dir, *task, "budget.nodes=1", f"execution.read={tmp_path}/project")
+    assert result.best_score == 0 and sorted(os.listdir(run_dir / "best/saved")) == ["new.pt", "old.pt"]

@@ -92,7 +92,7 @@ def test_a_layout_script_and_its_scorer_may_ask_too(index, tmp_path, run_dir):
     assert "rdkit==1" in (run_dir / "best/requirements.txt").read_text()
 
 
-def test_prompts_say_what_can_be_had(data, run_dir, tmp_path):
+def test_prompts_say_what_can_be_had(index, data, run_dir, tmp_path):
     (words := tmp_path / "words").mkdir()
     more = f"execution.read={words}", "execution.env={WORDS:private}", "execution.packages=squatter"
     search(Author(), data, run_dir, "budget.nodes=1", "search.modular=false", *more)

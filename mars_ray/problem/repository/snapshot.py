@@ -27,6 +27,7 @@ MANIFEST, ASSETS, READING = (
 MAX_FILE_TEXT, MAX_TEXT = 50_000, 200_000  # bytes of one file, and of all, that prompts may hold
 MAX_COPIED_FILES, MAX_COPIED = 200, 20 * 10**6  # assets beyond these are linked read-only, not copied
 MAX_SEARCHED_FILES, MAX_SEARCHED_BYTES = 1000, 10**6  # for keys, nearest the root first
+FEW_FILES, MOST_LINKS = 50, 500
 DATA_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".lock", ".log", ".ipynb", ".svg"}
 
 
@@ -136,6 +137,10 @@ def snapshot(settings: TaskSettings, reserved: tuple[str, ...], redact: Callable
         )
     sizes = {name: file.size for name, file in found.items() if name not in files}
     copied, linked = _divide(sizes, _folders([*files, *symlinks]))
+    for folder, held in sorted(linked.items(), key=lambda item: len(item[1])):
+        if len(held) <= FEW_FILES and len(linked) < MOST_LINKS:  # so that a job can write beside a checkpoint
+            del linked[folder]
+            linked |= {name: [name] for name in held}
     return Repository(
         root=root,
         files=files,
