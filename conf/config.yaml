@@ -10,6 +10,7 @@ defaults:
   - override hydra/hydra_logging: none
 
 run_dir: runs/${now:%Y-%m-%d_%H-%M-%S}
+start_from: null  # an earlier run: its leaders, its lessons, and the task settings that you do not give again
 seed: 0  # for the offline model's choices; a language model's replies vary anyway
 
 task:
@@ -128,6 +129,7 @@ execution:
 ending:
   blend: 4                # the most nodes in a blend; 1 is none
   rerun: true             # rerun the answer on all the labelled data
+  explain: true           # measure what drives the predictions, in at most a twentieth of budget.time
 
 hydra:
   output_subdir: null

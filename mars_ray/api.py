@@ -1,32 +1,36 @@
 """Start, resume, finish and load runs from Python. The command line is a thin layer over this."""
 
 import json
+import re
 import secrets
 import time
-from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
-
+from mars_ray.amending import amended
 from mars_ray.cluster.backend import OnRay
 from mars_ray.config import check_job, settings_from
 from mars_ray.errors import CUT_SHORT, InputError, Stop
 from mars_ray.execution.outputs import remove
 from mars_ray.execution.workspace import Workspace
+from mars_ray.hinting import hint as hint
 from mars_ray.llm.model import load_model
+from mars_ray.loop import hints
 from mars_ray.loop.backend import Backend
 from mars_ray.loop.calls import PING
 from mars_ray.loop.driver import Driver, Stopwatch
+from mars_ray.loop.inheritance import inherit
 from mars_ray.loop.tree_actor import TreeActor
-from mars_ray.prediction import predict_frame
-from mars_ray.problem.sources import migrate_source, read_source, reopen_source
+from mars_ray.prediction import write_frame
+from mars_ray.problem.sources import description_of, migrate_source, read_source, reopen_source
+from mars_ray.record import RunRecord as RunRecord
 from mars_ray.redaction import Redactor
+from mars_ray.report.next_steps import next_steps, resume_command
 from mars_ray.report.watch import show_closing, watching
-from mars_ray.settings import Settings, validate
+from mars_ray.settings import Settings
 from mars_ray.store import events as e
 from mars_ray.store import journal
 from mars_ray.store.folder import Follower, RunFolder, link_tree, write_atomically
@@ -34,7 +38,7 @@ from mars_ray.store.migration import is_old, migrate
 from mars_ray.store.solutions import Solutions
 from mars_ray.store.state import State
 from mars_ray.store.storage import FolderStorage
-from mars_ray.store.summary import Summary, lessons_table, nodes_table, summarise, write_result, write_tables
+from mars_ray.store.summary import write_result, write_tables
 from mars_ray.system import require_linux
 
 if TYPE_CHECKING:
@@ -44,52 +48,65 @@ ON_RAY = OnRay()
 BUDGETS = ("time", "nodes", "usd", "tokens")
 
 
-@dataclass(frozen=True)
-class RunRecord:
-    """A run as its journal had it when it was loaded."""
-
-    path: Path
-    settings: Settings
-    result: Summary
-    nodes: pa.Table
-    lessons: pa.Table
-
-    def files(self, node: int) -> dict[str, str]:
-        """Return a node's code, by path."""
-        commits = dict(zip(self.nodes["id"].to_pylist(), self.nodes["commit"].to_pylist(), strict=True))
-        with closing(Solutions(RunFolder(self.path).solutions)) as solutions:
-            return solutions.files(commits[node])
-
-    def predict(self, data: "str | Path | pd.DataFrame") -> "pd.DataFrame":
-        """Predict new rows: a data frame, or a table or folder like your test data. Ids from a file stay text."""
-        return predict_frame(self.path, data)
-
-
 def load(run_dir: str | Path) -> RunRecord:
-    folder = RunFolder(Path(run_dir))
-    state = folder.load()
-    return RunRecord(folder.path, state.settings, summarise(state), nodes_table(state), lessons_table(state))
+    return RunRecord(RunFolder(Path(run_dir).expanduser()))
 
 
-def run(*overrides: str) -> RunRecord:
-    """Search until a budget ends, as `mars-ray run` does. Bad input raises InputError."""
-    return start(settings_from(overrides))
+def run(*overrides: str, data: "pd.DataFrame | Mapping[str, pd.DataFrame] | None" = None) -> RunRecord:
+    """Search until a budget ends, as `mars-ray run` does. Bad input raises InputError.
+
+    `data` takes the place of task.data: one table, or several by name, such as train, test and events.
+    """
+    settings = settings_from(overrides)
+    if data is None:
+        return start(settings)
+    if settings.task.data:
+        raise InputError("Give either data or task.data.")
+    with _saved_frames(
+        RunFolder(settings.run_dir), data if isinstance(data, Mapping) else {"train": data}
+    ) as path:
+        return start(
+            settings.model_copy(update={"task": settings.task.model_copy(update={"data": path})}),
+            has_frames=True,
+        )
+
+
+@contextmanager
+def _saved_frames(folder: RunFolder, frames: "Mapping[str, pd.DataFrame]") -> Iterator[Path]:
+    """Write the frames into the run folder, where a resume finds them, unless the run is refused."""
+    folder.require_free()
+    try:
+        folder.data.mkdir(parents=True)
+        for name, frame in frames.items():
+            if not re.fullmatch(r"\w[\w -]*", stem := str(name).removesuffix(".csv")):
+                raise InputError(f"data: {name!r} is no name for a table. Use letters, digits and _.")
+            write_frame(frame, folder.data / f"{stem}.parquet")
+        yield folder.data
+    finally:
+        if not folder.journal.exists():
+            remove(folder.data)
 
 
 def start(
-    settings: Settings, began: float | None = None, split_of: Path | None = None, backend: Backend = ON_RAY
+    settings: Settings,
+    began: float | None = None,
+    split_of: Path | None = None,
+    backend: Backend = ON_RAY,
+    has_frames: bool = False,
 ) -> RunRecord:
     """Search with these settings.
 
     `began` is when budget.time started to count, by time.monotonic. `split_of` is a prepared run of the same task.
+    `has_frames` says that `run` has written the data into the run folder.
     """
     require_linux()
-    clock = Stopwatch(began or time.monotonic())
+    clock, folder = Stopwatch(began or time.monotonic()), RunFolder(settings.run_dir)
+    folder.require_free(has_frames)
+    settings, inheritance = inherit(settings)
     # L stays the same when a resume extends budget.time.
     budget = settings.budget.model_copy(update={"node_time": settings.budget.node_seconds})
     settings = settings.model_copy(update={"budget": budget})
-    workspace, folder = Workspace(secrets.token_hex(6), settings), RunFolder(settings.run_dir)
-    _require_free(folder)
+    workspace = Workspace(secrets.token_hex(6), settings)
     try:
         source = None if split_of else read_source(workspace)
         load_model(settings.llm)
@@ -98,36 +115,53 @@ def start(
         except OSError as error:
             raise InputError(f"run_dir: cannot create {folder.path}: {error.strerror}.") from None
         with folder.owned():
-            _require_free(folder)
+            folder.require_free(has_frames)
             Solutions.create(folder.solutions)
-            saved = json.loads(Redactor(settings.llm.key_variable)(settings.model_dump_json()))
-            started = e.Started(key=workspace.run, time=time.time() - clock(), settings=saved)
-            write_atomically(folder.journal, journal.encode(started))
+            first: list[e.AnyEvent] = [
+                e.Started(key=workspace.run, time=time.time() - clock(), settings=_saved(settings))
+            ]
+            if inheritance:
+                write_atomically(folder.inheritance, inheritance.model_dump_json().encode())
+                first.append(inheritance.event)
+            write_atomically(folder.journal, b"".join(map(journal.encode, first)))
             try:
                 if split_of:
                     link_tree(RunFolder(split_of).task, folder.task)
                 source = source or reopen_source(workspace, folder.task)
                 source.snapshot(folder.task)
-                return _drive(folder, Driver(backend, workspace, State(started), source, clock))
-            except InputError:
-                _clear_if_worthless(folder)
-                raise
+                notices = [inheritance.summary] if inheritance else []
+                return _drive(folder, Driver(backend, workspace, folder.load(), source, clock, notices))
+            except InputError as error:
+                if _clear_if_worthless(folder):
+                    raise
+                steps = next_steps(folder.load(), "stopped", folder, str(folder.path))
+                lines = [str(error), "The run is kept, with what it has paid for.", *map(": ".join, steps)]
+                raise InputError("\n".join(lines)) from None
     finally:
         remove(workspace.scratch)
+
+
+def _saved(settings: Settings) -> Any:
+    return json.loads(Redactor(settings.llm.key_variable)(settings.model_dump_json()))
 
 
 def resume(
     run_dir: str | Path, *overrides: str, began: float | None = None, backend: Backend = ON_RAY
 ) -> RunRecord:
-    """Go on from the journal. Overrides such as "budget.time=48h" are totals for the whole run."""
+    """Go on from the journal, perhaps with other settings. Budgets, such as "budget.time=48h", are totals."""
     began, folder = began or time.monotonic(), _existing(run_dir)
     with folder.owned():
         state = folder.load()
-        settings = _extended(state.settings, overrides)
-        if state.stopped and state.stopped.reason in BUDGETS and settings.budget == state.settings.budget:
+        here = state.settings.model_copy(update={"run_dir": folder.path})
+        settings = amended(here, overrides, is_prepared=state.task is not None)
+        limit = state.stopped.reason if state.stopped else ""
+        if limit in BUDGETS and getattr(settings.budget, limit) == getattr(state.settings.budget, limit):
             write_result(folder, state)  # a kill may have come between its last line and these
             write_tables(folder, state)
-            print(f"This run has used its budget. To go on, raise budget.{state.stopped.reason}.")
+            command = resume_command(state, str(folder.path), *overrides)
+            print(
+                f"This run has used its budget, so nothing was changed. To go on, raise budget.{limit}: {command}"
+            )
             return load(folder.path)
         load_model(settings.llm)
         return _continue(folder, state, settings, began, backend)
@@ -184,11 +218,17 @@ def _continue(
         if was_old:
             migrate(folder)
         with closing(TreeActor(partial(FolderStorage, folder), clock)) as tree:
-            tree.record(e.Resumed(budget=settings.budget))
-            for text in notices:
-                print(text)
-                tree.record(e.Notice(text=text))
-        return _drive(folder, Driver(backend, workspace, tree.state, source, clock), ended_by)
+            before, changed = _saved(state.settings), _saved(settings)
+            sections = {
+                name: changed[name] for name in changed if changed[name] != before[name] and name != "budget"
+            }
+            tree.record(e.Resumed(budget=settings.budget, settings=sections))
+        if state.task and not ended_by:
+            description = Redactor(settings.llm.key_variable)(description_of(workspace))
+            is_waiting = any(each.description == description for _, each in hints.waiting(folder))
+            if not is_waiting and (edit := hints.edit_of_description(state, description)):
+                hints.post(folder, edit)
+        return _drive(folder, Driver(backend, workspace, tree.state, source, clock, notices), ended_by)
     finally:
         remove(workspace.scratch)
 
@@ -201,32 +241,13 @@ def _drive(folder: RunFolder, driver: Driver, ended_by: Stop | None = None) -> R
     return load(folder.path)
 
 
-def _clear_if_worthless(folder: RunFolder) -> None:
+def _clear_if_worthless(folder: RunFolder) -> bool:
     """Empty the folder of a new run that was refused, so that the same command works once that is mended."""
     state = folder.load()
     spending = state.spending
     paid = any(usage.usd or usage.input_tokens for role, usage in spending.by_role.items() if role != PING)
-    if not (state.best or paid):
-        for path in folder.path.iterdir():
-            remove(path) if path.is_dir() else path.unlink()
-
-
-def _require_free(folder: RunFolder) -> None:
-    if folder.journal.exists():
-        raise InputError(
-            f"{folder.path} holds another run. Choose another run_dir, or use `mars-ray resume`."
-        )
-    # A run that was killed before its journal's first line leaves these, and nothing of worth.
-    leftovers = {".lock", "solutions.git"} if (folder.path / ".lock").exists() else set()
-    if folder.path.is_file() or {path.name for path in folder.path.glob("*")} - leftovers:
-        raise InputError(f"run_dir: {folder.path} is not an empty folder.")
-
-
-def _extended(settings: Settings, overrides: Sequence[str]) -> Settings:
-    config = settings.model_dump(mode="json")
-    for override in overrides:
-        key, _, value = override.partition("=")
-        if key.removeprefix("budget.") not in BUDGETS or not key.startswith("budget."):
-            raise InputError(f"A resume can change only budget.{', budget.'.join(BUDGETS)}, and not {key}.")
-        config["budget"][key.removeprefix("budget.")] = None if value == "null" else value
-    return validate(config)
+    if state.best or paid:
+        return False
+    for path in folder.path.iterdir():
+        remove(path) if path.is_dir() else path.unlink()
+    return True

@@ -27,6 +27,7 @@ settings, as key=value (docs/configuration.md lists them all):
   budget.time=24h budget.usd=100 budget.nodes=N
                           the first limit reached ends the search
   resources=auto          or cpu, a100, mars_plus; resources.slots=N runs N solutions at once
+  start_from=RUN          begin with an earlier run's leaders, lessons and task settings
   run_dir=DIR             where results go; by default a new folder in runs/
 
 exit status: 0 with a valid solution, 2 for bad input or settings, 1 otherwise"""
@@ -77,13 +78,19 @@ def _parser() -> argparse.ArgumentParser:
         "-m", "--multirun", action="store_true", help="sweep, as in -m search.w=0,-0.07 seed=0,1"
     )
     run.add_argument("settings", nargs="*", metavar="key=value")
-    check = verb(_check, "show what a run would use, and whether it works")
+    check = verb(_check, "try what a run would use, and estimate what it would cost")
     check.add_argument("settings", nargs="*", metavar="key=value", help="as for run")
     resume = verb(_resume, "go on with a run that was stopped or killed")
     resume.add_argument("run", type=Path, metavar="RUN")
     resume.add_argument(
-        "settings", nargs="*", metavar="budget.time=48h", help="new totals: time, nodes, usd, tokens"
+        "settings",
+        nargs="*",
+        metavar="key=value",
+        help="budgets, as new totals; llm, resources and execution",
     )
+    hint = verb(_hint, "advise the authors of a live or stopped run, and open a step that acts on it")
+    hint.add_argument("run", type=Path, metavar="RUN")
+    hint.add_argument("text", metavar="'TEXT'")
     finish = verb(_finish, "blend and rerun the answer of a live or stopped run now; needs no model")
     finish.add_argument("run", type=Path, metavar="RUN")
     predict = verb(_predict, "predict new rows with a run's answer, in the sandbox and with no training")
@@ -117,7 +124,7 @@ def _sweep(overrides: list[str]) -> int:
     from omegaconf import DictConfig
 
     from mars_ray.api import start
-    from mars_ray.config import CONF, as_typed, explained, settings_of
+    from mars_ray.config import CONF, as_typed, checked, explained, resolved
 
     statuses: list[int] = []
     roots: list[Path] = []
@@ -125,7 +132,7 @@ def _sweep(overrides: list[str]) -> int:
     prepared: dict[str, Path] = {}  # by task: a model that was asked again might choose another split
 
     def run(config: DictConfig, number: int) -> "RunRecord":
-        settings = settings_of(config)
+        settings = checked(resolved(config), HydraConfig.get().overrides.task)
         # The default run_dir differs by the second.
         root = roots[0] if roots and "now:" in str(config._get_node("run_dir")) else settings.run_dir
         if root not in roots:
@@ -133,7 +140,8 @@ def _sweep(overrides: list[str]) -> int:
                 raise InputError(f"{root} holds other runs. Choose another run_dir.")
             roots.append(root)
         print(f"\nSweep run {number}: {' '.join(HydraConfig.get().overrides.task)}", flush=True)
-        settings, task = settings.model_copy(update={"run_dir": root / str(number)}), repr(settings.task)
+        settings = settings.model_copy(update={"run_dir": root / str(number)})
+        task = repr((settings.task, settings.start_from))
         record = start(settings, split_of=prepared.get(task))
         if record.result.metric:
             prepared.setdefault(task, record.path)
@@ -179,6 +187,13 @@ def _resume(options: argparse.Namespace, began: float) -> int:
     return _exit_status(resume(options.run, *options.settings, began=began))
 
 
+def _hint(options: argparse.Namespace, began: float) -> int:
+    from mars_ray.hinting import hint
+
+    print(hint(options.run, options.text))
+    return 0
+
+
 def _finish(options: argparse.Namespace, began: float) -> int:
     from mars_ray.api import finish
 
@@ -193,11 +208,12 @@ def _predict(options: argparse.Namespace, began: float) -> int:
 
 
 def _check(options: argparse.Namespace, began: float) -> int:
-    from mars_ray.cluster.check import check
+    from mars_ray.checking import check
     from mars_ray.config import settings_from
+    from mars_ray.report.text import inert
 
     findings = check(settings_from(options.settings))
-    print("\n".join(text for text, _ in findings))
+    print(inert("\n".join(text for text, _ in findings)))
     return 0 if all(is_well for _, is_well in findings) else 1
 
 

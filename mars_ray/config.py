@@ -7,7 +7,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+import yaml
 from hydra import compose, initialize_config_dir
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
@@ -15,12 +17,13 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from mars_ray.errors import InputError
-from mars_ray.settings import JOB, Settings, validate
+from mars_ray.settings import GROUPS, JOB, Settings, validate
 
 PACKAGE = Path(__file__).parent
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"  # a wheel, or a checkout
 FREE_TEXT = ("task.goal", "task.evaluate")
-PATHS = ("run_dir", "task.data", "task.repo", "task.scorer", "execution.scratch")  # that must outlive a job
+# These must outlive a job.
+PATHS = ("run_dir", "start_from", "task.data", "task.repo", "task.scorer", "execution.scratch")
 NAMES = (
     *PATHS,
     "execution.python",
@@ -38,21 +41,45 @@ OmegaConf.register_new_resolver("mars_ray", lambda name: str(PACKAGE / name), re
 
 
 def settings_from(overrides: Sequence[str]) -> Settings:
+    return checked(composed(overrides), overrides)
+
+
+def composed(overrides: Sequence[str]) -> dict[str, Any]:
+    """Return the config that these overrides give, before it is validated."""
     with explained(), initialize_config_dir(str(CONF), version_base="1.3"):
         config = compose("config", [as_typed(override) for override in overrides])
         if any(override.startswith("experiment=") for override in overrides):
             raise InputError("An experiment is a sweep of several runs: use `mars-ray run -m`.")
-        return settings_of(config)
+        return dict(resolved(config))
 
 
-def settings_of(config: DictConfig) -> Settings:
+def resolved(config: DictConfig) -> Any:
     with explained():
-        settings = validate(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+        return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+
+
+def checked(config: dict[str, Any], overrides: Sequence[str]) -> Settings:
+    """Validate a config, and note which of its settings the user wrote."""
+    words = {key_of(each): each.lstrip("+") if key_of(each) in GROUPS else key_of(each) for each in overrides}
+    settings = validate(config | {"typed": list(words.values())})
     for name, given in (("roles", settings.llm.roles), ("efforts", settings.llm.efforts or {})):
         if unknown := given.keys() - roles():
             raise InputError(f"llm.{name}.{min(unknown)}: no such setting")
-    check_job({key: OmegaConf.select(config, key) for key in PATHS}, settings.llm.key_variable)
+    check_job({key: flat(config).get(key) for key in PATHS}, settings.llm.key_variable)
     return settings
+
+
+def flat(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return each setting under the dotted name that sets it."""
+    found: dict[str, Any] = {}
+    for name, value in config.items():
+        is_section = isinstance(value, dict) and (not prefix or prefix + name == "llm.roles")
+        found |= flat(value, f"{prefix}{name}.") if is_section else {prefix + name: value}
+    return found
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
 
 
 def roles() -> set[str]:
@@ -118,7 +145,7 @@ def explained() -> Iterator[None]:
         ) from None
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         if unknown := re.match(r"Could not override '([^'=]*)'", str(error)):
-            known = list(_keys(OmegaConf.to_container(OmegaConf.load(CONF / "config.yaml"))))
+            known = flat(yaml.safe_load((CONF / "config.yaml").read_text()))
             hint = "".join(
                 f" Did you mean {key}?" for key in difflib.get_close_matches(unknown[1], known, n=1)
             )
@@ -135,10 +162,3 @@ def explained() -> Iterator[None]:
         if not isinstance(error, HydraException | OmegaConfBaseException):
             raise
         raise InputError(str(error).split("\n")[0]) from None
-
-
-def _keys(config: object, prefix: str = "") -> Iterator[str]:
-    if isinstance(config, Mapping):
-        for key, value in config.items():
-            yield f"{prefix}{key!s}"
-            yield from _keys(value, f"{prefix}{key!s}.")

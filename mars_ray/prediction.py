@@ -37,6 +37,14 @@ def predict(run_or_best: Path, data: Path, out: Path) -> Predicted:
     )
 
 
+def write_frame(frame: "pd.DataFrame", path: Path) -> None:
+    """Write a data frame as Parquet. Its index is a column only if it has a name."""
+    try:
+        pq.write_table(pa.Table.from_pandas(frame, preserve_index=any(frame.index.names)), path)
+    except (pa.ArrowException, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"The rows are not a data frame with one type in each column: {error}") from None
+
+
 def predict_frame(run: Path, data: "str | Path | pd.DataFrame") -> "pd.DataFrame":
     import pandas as pd
 
@@ -45,10 +53,7 @@ def predict_frame(run: Path, data: "str | Path | pd.DataFrame") -> "pd.DataFrame
         if isinstance(data, str | Path):
             source = Path(data)
         else:
-            try:
-                pq.write_table(pa.table(data), source)
-            except (pa.ArrowException, TypeError, ValueError) as error:
-                raise InputError(f"The rows are not a table with one type in each column: {error}") from None
+            write_frame(data, source)
         predicted = predict(run, source, out)
         found = pd.read_csv(out, dtype=str, keep_default_na=False, skip_blank_lines=False)
     outputs = [name for name, key in zip(found.columns, predicted.keys, strict=True) if not key]

@@ -37,6 +37,7 @@ REPOSITORY = {
     "at_most",
     "at_least",
 }
+GROUPS = ("task", "search", "llm", "resources")  # the sections that have presets
 COSTS = ("predict_seconds", "model_mb")  # what the engine measures of a model
 SANDBOX_VARIABLES = (
     "PATH",
@@ -122,6 +123,10 @@ class TaskSettings(Section):
         return codecs.lookup(value).name.removesuffix("-sig")
 
     @property
+    def brings_code(self) -> bool:
+        return self.repo is not None
+
+    @property
     def targets(self) -> list[str]:
         return [self.target] if isinstance(self.target, str) else self.target or []
 
@@ -174,6 +179,10 @@ class LlmSettings(Section):
     def models(self) -> list[str]:
         """llm.model, then the roles' own."""
         return list(dict.fromkeys([self.model, *filter(None, self.roles.values())]))
+
+    @property
+    def is_offline(self) -> bool:
+        return self.client == "mars_ray.offline.OfflineModel"
 
     def model_for(self, role: str) -> str:
         return self.roles.get(role) or self.model
@@ -275,6 +284,7 @@ class ExecutionSettings(Section):
 class EndingSettings(Section):
     blend: PositiveInt = 4
     rerun: bool = True
+    explain: bool = True
 
 
 class Settings(Section):
@@ -287,12 +297,20 @@ class Settings(Section):
     execution: ExecutionSettings = ExecutionSettings()
     ending: EndingSettings = EndingSettings()
     run_dir: AbsolutePath
+    start_from: AbsolutePath | None = None
     seed: NonNegativeInt = 0
+    typed: list[
+        str
+    ] = []  # what the user wrote: each preset as `search=mars`, and any other setting by its name
+
+    @property
+    def presets(self) -> dict[str, str]:
+        return {group: name for group, _, name in (word.partition("=") for word in self.typed) if name}
 
     @property
     def is_rule_written(self) -> bool:
         """Whether every solution is the offline author's, which installs nothing and uses no GPU."""
-        return self.llm.client == "mars_ray.offline.OfflineModel" and not self.task.repo
+        return self.llm.is_offline and not self.task.repo
 
 
 def validate(config: Any) -> Settings:

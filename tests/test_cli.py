@@ -114,7 +114,8 @@ def test_an_address_that_ray_would_misread_is_refused(refused, address):
 def test_the_config_and_the_settings_have_the_same_defaults():
     composed = settings_from(["run_dir=/run", "llm=local", "search=mars", "llm.api_base=null"])
     llm = {"model": composed.llm.model, "roles": dict.fromkeys(roles())}
-    assert composed == Settings(task={}, llm=llm, run_dir="/run")
+    typed = ["run_dir", "llm=local", "search=mars", "llm.api_base"]
+    assert composed == Settings(task={}, llm=llm, run_dir="/run", typed=typed)
     listed = OmegaConf.to_container(OmegaConf.load(CONF / "config.yaml"))
     assert all(
         listed[name].keys() == keys.keys()

@@ -123,7 +123,7 @@ def judge(settings: Settings, machine: Machine, shape: Shape, local: bool) -> li
     if machine.gpu_packages:
         return []
     problem = f"Solutions cannot use the GPUs of {machine.name}. {machine.gpu_problem or 'No package works on all.'}"
-    may_have_own_way = bool(settings.task.repo and machine.gpus)  # such as CUDA C++
+    may_have_own_way = bool(settings.task.brings_code and machine.gpus)  # such as CUDA C++
     if not machine.has_gpus or (may_have_own_way and is_chosen):
         return [problem]
     raise InputError(

@@ -7,8 +7,8 @@ from pydantic import BaseModel, ConfigDict
 
 Trial = Literal["processes", "loopback", "index", "Triton", "all-reduce"]
 CONSEQUENCES: dict[Trial, str] = {
-    "processes": "A solution's processes cannot share memory ({}), so it gets no process pools or data loader "
-    "workers. They can under bubblewrap, or with execution.network=true.",
+    "processes": "A solution's processes cannot share memory or connect to each other ({}), so data loader workers "
+    "fail, and authors are told to use threads. They can with execution.network=true.",
     "index": "The package index does not answer ({}), so authors are told that nothing can be installed. Set "
     "UV_DEFAULT_INDEX to one that does.",
     "Triton": "Triton does not work ({}), so solutions do without torch.compile. It needs gcc and Python's headers.",
@@ -25,6 +25,7 @@ class Machine(BaseModel):
     name: str
     sandbox: str
     python: str  # the version
+    executable: str = ""
     packages: dict[str, str]  # distribution -> version, for the packages that matter to ML work
     cpus: int
     memory: int

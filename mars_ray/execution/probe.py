@@ -39,6 +39,7 @@ def probe(
     machine = Machine(
         name=socket.gethostname(),
         sandbox=str(sandbox.containment),
+        executable=str(sandbox.interpreter.executable),
         cpus=cpus,
         memory=memory,
         scratch=free - sum(_copied_bytes(path, scratch) for path in data),

@@ -9,6 +9,7 @@ from typing import TypeVar
 from mars_ray.errors import NoReply
 from mars_ray.llm.model import Call, Fault, Message, Reply
 from mars_ray.loop.calls import Caller, backoff
+from mars_ray.loop.hints import Hints
 from mars_ray.prompts.rendering import MAX_TRUNCATION, Dialogue, Rejection, render
 from mars_ray.prompts.request import Reader, Request
 from mars_ray.redaction import Redactor
@@ -23,8 +24,14 @@ EMPTY_TRIES = 8  # more, over two minutes or so, where a model that has answered
 
 class Asker:
     def __init__(
-        self, caller: Caller, state: State, folder: RunFolder, notice: Callable[[str], Awaitable[None]]
+        self,
+        caller: Caller,
+        state: State,
+        folder: RunFolder,
+        notice: Callable[[str], Awaitable[None]],
+        hints: Hints,
     ) -> None:
+        self._hints = hints
         self.caller, self._settings, self._folder, self._notice = caller, state.settings.llm, folder, notice
         self._redact = Redactor(self._settings.key_variable)
         self._numbers = itertools.count(sum(usage.calls for usage in state.spending.by_role.values()) + 1)
@@ -42,7 +49,7 @@ class Asker:
         role, model = request.role, self._settings.model_for(request.role)
         rejection, tries, empties, truncation = None, 0, 0, 0
         while tries < TRIES:
-            messages = render(request, truncation, rejection, dialogue)
+            messages = render(request, truncation, rejection, dialogue, self._hints.texts)
             messages = [replace(message, text=self._redact(message.text)) for message in messages]
             seeded = replace(request, seed=request.seed + tries)
             effort = (self._settings.efforts or {}).get(role)

@@ -12,7 +12,7 @@ from mars_ray.prompts.rendering import gist
 from mars_ray.prompts.request import Attempt
 from mars_ray.search.lessons import Lesson, Pool, revised_window, window
 from mars_ray.solution.files import Files
-from mars_ray.store.events import GIVEN, Node
+from mars_ray.store.events import CARRIED, GIVEN, Node
 from mars_ray.store.state import Expansion, State
 from mars_ray.store.storage import Storage
 
@@ -79,7 +79,7 @@ def failure(chain: list[Node], files: Files, log: str) -> Failure:
 def origins(state: State, expansion: Expansion) -> list[Node]:
     """Return the nodes whose code an expansion starts from."""
     assert state.task is not None
-    if state.task.drafts_edit_given and not expansion.parents and expansion.operator != GIVEN:
+    if state.task.drafts_edit_given and not expansion.parents and expansion.operator not in (GIVEN, CARRIED):
         return state.bests[:1]  # the user's own code, or its repair where that broke a limit
     return [state.last_node(parent) for parent in expansion.parents]
 
@@ -114,6 +114,7 @@ def assignment(state: State, storage: Storage, expansion: Expansion) -> Assignme
         patience=state.scheduler.patience(expected, state.settings.budget.nodes) if unplanned == 1 else 0,
         digest=_digest(state, expansion) if state.settings.search.turns > 1 else None,
         common=_common_code(state, storage, expansion),
+        hint=state.hints[expansion.hint - 1].text if expansion.hint else None,
     )
     last = failure(chain, storage.files(chain[-1]), storage.log(chain[-1])) if chain else None
     return Assignment(expansion, brief, chain, last, expected)

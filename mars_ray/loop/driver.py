@@ -6,6 +6,7 @@ import sys
 import time
 import traceback
 from collections.abc import Awaitable, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,6 +23,7 @@ from mars_ray.loop.calls import Caller
 from mars_ray.loop.control import Group, is_disk_full, now
 from mars_ray.loop.executor import Executor
 from mars_ray.loop.exploration import explore
+from mars_ray.loop.hints import Hints
 from mars_ray.loop.publishing import Publisher
 from mars_ray.loop.reflection import Reflection
 from mars_ray.loop.run import Run
@@ -57,7 +59,13 @@ class Stopwatch:
 
 class Driver:
     def __init__(
-        self, backend: Backend, workspace: Workspace, state: State, source: Source, clock: Stopwatch
+        self,
+        backend: Backend,
+        workspace: Workspace,
+        state: State,
+        source: Source,
+        clock: Stopwatch,
+        notices: Sequence[str] = (),
     ) -> None:
         """`state` is the run as the journal has it now; from here on only the tree actor's copy moves."""
         self._backend, self._workspace, self._state, self._source = backend, workspace, state, source
@@ -68,6 +76,7 @@ class Driver:
         self._deadline = clock.zero + budget - margin
         self._redact = Redactor(self._settings.llm.key_variable)
         self._ballast = self._folder.path / ".ballast"
+        self._hints, self._notices = Hints(state), notices
         self._tree: TreeHandle | None = None
         self._publisher: Publisher | None = None
         self._limit: Stop | None = None  # what ended the search, once something has
@@ -85,7 +94,7 @@ class Driver:
                 self._ballast.write_bytes(bytes(BALLAST))
                 remove(self._folder.staging)
                 stack.enter_context(self._backend.connected(self._workspace))
-                stop = asyncio.run(self._supervise())
+                stop = signals.run(self._supervise)  # after the backend's start, which sets a handler too
             except (KeyboardInterrupt, SystemExit):  # while it starts, Ray turns SIGTERM into SystemExit
                 stop = Stop("signal")
             except Exception as error:
@@ -95,24 +104,23 @@ class Driver:
             self._close(stopped)
         return stopped
 
-    async def _supervise(self) -> Stop:
+    async def _supervise(self, signalled: Future[None]) -> Stop:
         """Run the work beside its clock, its signals and its housekeeping. The first to end ends them all."""
         tree = self._tree = self._backend.tree(partial(FolderStorage, self._folder), self._clock)
         executor = Executor(self._backend.runner(self._workspace), tree, self._redact)
-        signalled = asyncio.Event()
-        signals.on_signal(signalled.set)  # after the backend has started, since Ray sets a handler of its own
         try:
             async with Group() as group:
+                group.start(self._hints.listen(self._folder, self._record))
                 group.start(self._work(tree, executor))
                 group.start(self._tick(tree))
-                group.start(signalled.wait())
-                while not signalled.is_set() and now() < self._deadline:
+                group.start(asyncio.shield(asyncio.wrap_future(signalled)))
+                while not signalled.done() and now() < self._deadline:
                     await group.wait(min(self._deadline - now(), TICK))
         finally:
             with suppress(Exception):
                 await asyncio.wait_for(executor.runner.close(), 0.5)
         idle = "" if executor.slots.count else "No machine was ready to run solutions."
-        return Stop("signal") if signalled.is_set() else self._limit or Stop("time", idle)
+        return Stop("signal") if signalled.done() else self._limit or Stop("time", idle)
 
     async def _work(self, tree: TreeHandle, executor: Executor) -> None:
         """Prepare, search and end. Raises the Stop that says why the search ended."""
@@ -145,8 +153,10 @@ class Driver:
     ) -> Run:
         """Make the problem and give its inputs to the machines. What the journal has is not done again."""
         settings, folder, state = self._settings, self._folder, self._state
-        asker = Asker(caller, state, folder, self._notice)
+        asker = Asker(caller, state, folder, self._notice, self._hints)
         tree(TreeActor.drop_unexecuted)
+        for text in self._notices:
+            await self._notice(text)
         needed = asyncio.sleep(0) if state.task else models
         hardware, _ = await asyncio.gather(executor.start(self._source.paths), needed)
         problem = await self._source.prepare(folder.task, hardware.machine, asker.ask, self._notice)
@@ -187,7 +197,18 @@ class Driver:
             tunes=settings.search.tune and not facts.scorer_seconds,
             prunes=settings.search.prune,
         )
-        return Run(settings, folder, problem, context, tree, asker, executor, self._publisher, self._redact)
+        return Run(
+            settings,
+            folder,
+            problem,
+            context,
+            tree,
+            asker,
+            executor,
+            self._publisher,
+            self._redact,
+            self._hints,
+        )
 
     async def _search(self, run: Run, models: Awaitable[None], reflections: Group) -> Stop:
         try:

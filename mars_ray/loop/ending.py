@@ -1,10 +1,10 @@
-"""The ending: blend nodes where that wins, rerun the answer on all the labelled data, and assess it."""
+"""The ending: blend nodes where that wins, rerun the answer on all the labelled data, assess it and explain it."""
 
 import asyncio
 import heapq
 import math
 import traceback
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -17,14 +17,19 @@ from mars_ray.loop.provisions import provided
 from mars_ray.loop.publishing import member_folder
 from mars_ray.loop.run import Run
 from mars_ray.loop.tree_actor import TreeActor
-from mars_ray.problem.protocol import Invalid, Member, first_that_fit
+from mars_ray.problem.protocol import Invalid, Member, Purpose, RunJob, first_that_fit
 from mars_ray.solution.files import Files
-from mars_ray.store.events import Answered, Assessed, Node
+from mars_ray.store.events import Answered, Assessed, Explained, Node
 
 MARGIN = 1.3  # on a measured time, beyond what the added rows explain
 OVERHEAD = 2.0  # seconds, for starting the reruns and writing the result
 # Of budget.time, for the ending of a blend of two and of more. The second member gains the most.
 PAIR_SHARE, BLEND_SHARE = 0.4, 0.25
+EXPLAINING = (
+    0.05,
+    5,
+    300,
+)  # its most slot time: a share of the run's, and the seconds that this is kept between
 
 
 def reserve(run: Run, leaders: list[Node]) -> float:
@@ -46,11 +51,20 @@ def _seconds(run: Run, members: list[Node]) -> float:
     """
     scoring = sum(node.scoring_seconds for node in members)
     jobs = [seconds for node in members for seconds in run.problem.ending_seconds(_member(run, node, 1, {}))]
+    jobs += filter(
+        None, [min(_explaining_limit(run), run.problem.explaining_seconds(_member(run, members[0], 1, {})))]
+    )
     slots = [0.0] * max(1, run.executor.slots.count)
     for seconds in sorted(jobs, reverse=True):
         heapq.heapreplace(slots, slots[0] + seconds)
     running = run.executor.input_seconds + max(slots) + scoring if jobs else 0
     return MARGIN * (scoring * (len(members) > 1) + running)
+
+
+def _explaining_limit(run: Run, used: float = math.inf) -> float:
+    """Return the seconds that explaining may take. A search that has `used` little does not wait long for it."""
+    share, least, most = EXPLAINING
+    return min(share * run.settings.budget.time, most, max(least, share * used)) * run.settings.ending.explain
 
 
 def _reruns(run: Run) -> bool:
@@ -90,6 +104,16 @@ async def end(run: Run, deadline: float) -> None:
     answer, reference = _standing(run), run.folder.submission
     with _survived(run, "Blending failed, so the answer stands."):
         answer, reference = await _blend(run, leaders, deadline) or (answer, reference)
+    async with Group() as group:
+        group.start(explaining := asyncio.ensure_future(_explain(run, answer, deadline)))
+        await _ship(run, answer, reference, deadline)
+        await explaining
+    if _standing(run).weights != answer.weights:
+        await _explain(run, _standing(run), deadline)
+
+
+async def _ship(run: Run, answer: Answered, reference: Path, deadline: float) -> None:
+    """Publish an answer's rerun if that works, and assess the answer that then stands."""
     if await _ship_rerun(run, answer, reference, deadline):
         return
     # A blend that needed its rerun to ship at all leaves the earlier answer, which still wants its own.
@@ -162,33 +186,66 @@ async def _assess(
 ) -> Assessed | None:
     """Measure an answer on rows or runs that played no part in choosing it. `after` lets other jobs queue first."""
 
-    async def member(number: int, weight: float) -> Member:
+    await asyncio.sleep(after)
+    with _survived(run, "The answer has no final score."), _jobs(run, "final") as execute:
+        members, first = (
+            list((await _members(run, answer.weights)).values()),
+            (await _members(run, {1: 0}))[1],
+        )
+        slot_seconds = (deadline - now() - OVERHEAD) * max(1, run.executor.slots.count)
+        async with _until(deadline):
+            assessment = await run.problem.assess(members, first, is_rerun, execute, slot_seconds)
+        if assessment:
+            return Assessed(weights=answer.weights, rerun=is_rerun, assessment=assessment)
+    return None
+
+
+async def _explain(run: Run, answer: Answered, deadline: float) -> None:
+    """Record what drives an answer's predictions and where it errs. Its jobs queue behind the ending's others."""
+    if not run.settings.ending.explain or await run.tree(TreeActor.is_explained, answer.weights):
+        return
+    await asyncio.sleep(0.1)
+    with _survived(run, "The report does not explain the answer."), _jobs(run, "explain") as execute:
+        members, used = await _members(run, answer.weights), await run.tree(TreeActor.seconds)
+        wanted = max(map(run.problem.explaining_seconds, members.values()))
+        seconds = min(
+            max(_explaining_limit(run, used), min(wanted, _explaining_limit(run))),
+            deadline - now() - OVERHEAD,
+        )
+        async with _until(deadline):
+            explanation = await run.problem.explain(members, execute, seconds)
+        if explanation:
+            await run.record(Explained(weights=answer.weights, explanation=explanation))
+
+
+async def _members(run: Run, weights: Mapping[int, float]) -> dict[int, Member]:
+    found = {}
+    for number, weight in weights.items():
         node = await run.tree(TreeActor.node, number)
-        found = _member(run, node, weight, await run.tree(TreeActor.files, node))
+        member = _member(run, node, weight, await run.tree(TreeActor.files, node))
         # Where any solution's runs have differed, those of this one that agree may do so by chance.
-        return replace(found, runs=()) if await run.tree(TreeActor.run_noise) else found
+        found[number] = replace(member, runs=()) if await run.tree(TreeActor.run_noise) else member
+    return found
+
+
+@contextmanager
+def _jobs(run: Run, purpose: Purpose) -> Iterator[RunJob]:
+    """Give a way to run jobs in slots. Any that are left at the end are cancelled."""
+    started: list[asyncio.Future[list[JobResult]]] = []
 
     async def execute(job: JobSpec) -> JobResult:
-        job = provided(run, job)
-        jobs.append(task := asyncio.ensure_future(run.executor.run([job], "final", None, urgent=False)))
+        started.append(
+            task := asyncio.ensure_future(run.executor.run([provided(run, job)], purpose, None, False))
+        )
         if (result := (await task)[0]).problem:
             raise Invalid(result.problem)
         return result
 
-    await asyncio.sleep(after)
-    jobs: list[asyncio.Future[list[JobResult]]] = []
-    with _survived(run, "The answer has no final score."):
-        members, first = [await member(*each) for each in answer.weights.items()], await member(1, 0)
-        slot_seconds = (deadline - now() - OVERHEAD) * max(1, run.executor.slots.count)
-        try:
-            async with _until(deadline):
-                assessment = await run.problem.assess(members, first, is_rerun, execute, slot_seconds)
-        finally:
-            for task in jobs:
-                task.cancel()
-        if assessment:
-            return Assessed(weights=answer.weights, rerun=is_rerun, assessment=assessment)
-    return None
+    try:
+        yield execute
+    finally:
+        for task in started:
+            task.cancel()
 
 
 async def _rerun(run: Run, answer: Answered, reference: Path) -> tuple[Answered, Path]:

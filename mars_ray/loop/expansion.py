@@ -37,7 +37,7 @@ class Expander:
         self.context, self.settings, self.brief = run.context, run.settings.search, assignment.brief
         # Far enough from the next expansion's for each try at a request to have its own.
         self.seed = run.settings.seed * 1_000_003 + self.id * 101
-        self.plan = assignment.expansion.plan
+        self.plan, self._is_hinted = assignment.expansion.plan, bool(assignment.expansion.hint)
         self.chain, self.failure = list(assignment.chain), assignment.failure
         self.repairs = self.chain[-1].repairs if self.chain else 0
         self._claimed: tuple[Files, str] | None = None  # code, and its fingerprint
@@ -68,7 +68,8 @@ class Expander:
         """Run and score a solution, and add its node to the tree. Returns the node, and the leaders."""
         run, files = self._run, change.files
         rival = self.brief.parents[0].result.node if self.brief.parents else None
-        measured = await measuring.measure(run, files, self.id, self._expected, bool(self.chain), rival)
+        is_urgent = bool(self.chain) or self._is_hinted
+        measured = await measuring.measure(run, files, self.id, self._expected, is_urgent, rival)
         artifacts = Artifacts(files, measured.log, trained=measured.trained, commands=self._commands)
         if scored := measured.scored:
             artifacts = replace(artifacts, predictions=scored.predictions, submission=scored.submission)

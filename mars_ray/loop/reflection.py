@@ -30,7 +30,7 @@ from mars_ray.prompts import reading
 from mars_ray.prompts.rendering import gist
 from mars_ray.search.lessons import Lesson, Pool
 from mars_ray.solution.files import diff
-from mars_ray.store.events import TUNE, Candidate, Node, Reflected, Reviewed
+from mars_ray.store.events import CARRIED, TUNE, Candidate, Node, Reflected, Reviewed
 from mars_ray.store.state import State
 
 SHORT_LOG, FINDINGS = 1500, 600  # characters
@@ -98,7 +98,7 @@ class Reflection:
             event = event.model_copy(
                 update={"findings": findings, "interval": interval, "parent_interval": parent_interval}
             )
-            if self._learning and subject.node.action != TUNE:  # tuning calls no model
+            if self._learning and subject.node.action not in (TUNE, CARRIED):  # no model wrote those here
                 await self._learn_from_solution(event, study, replace(subject.result, findings=findings))
         await self._offer(event)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from mars_ray.loop.asking import Asker
 from mars_ray.loop.backend import TreeHandle
 from mars_ray.loop.executor import Executor
+from mars_ray.loop.hints import Hints
 from mars_ray.loop.publishing import Publisher
 from mars_ray.loop.tree_actor import TreeActor
 from mars_ray.operators.context import Context
@@ -29,6 +30,7 @@ class Run:
     executor: Executor
     publisher: Publisher
     redact: Redactor
+    hints: Hints
     operator: Callable[[str], Operator] = load_operator
     blocking: Blocking = in_thread
     provided: set[tuple[str | None, ...]] = field(default_factory=set)  # lists of packages and models

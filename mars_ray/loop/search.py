@@ -3,21 +3,24 @@
 import asyncio
 import math
 import traceback
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 from mars_ray.errors import GaveUp, InputError, NoMoreCalls, NoReply, Stop
 from mars_ray.loop import ending
 from mars_ray.loop.briefs import Assignment
 from mars_ray.loop.control import Group, is_disk_full, now
 from mars_ray.loop.expansion import Expander
+from mars_ray.loop.inheritance import Inheritance
 from mars_ray.loop.pacing import Commitments, Streaks
-from mars_ray.loop.provisions import fetch_models, install
+from mars_ray.loop.provisions import fetch_models, install, provide
 from mars_ray.loop.reflection import Reflection
 from mars_ray.loop.run import Run
 from mars_ray.loop.tree_actor import TreeActor
 from mars_ray.loop.tuning import Tuner
 from mars_ray.operators.protocol import Change
 from mars_ray.solution.files import Files
-from mars_ray.store.events import GIVEN, TUNE, ExpansionStarted, Node
+from mars_ray.store.events import CARRIED, GIVEN, TUNE, ExpansionStarted, Node
 from mars_ray.store.state import State
 
 NEARLY_OVER = 600  # seconds; a run with less than this left costs too little to be worth stopping
@@ -38,6 +41,11 @@ class Search:
         self._waiting = [
             each.id for each in state.expansions.values() if each.status == "in_flight" and each.nodes
         ]
+        measured = {each.carried for each in state.expansions.values() if each.nodes}
+        self._to_carry = [
+            id for id in (state.inherited.nodes if state.inherited else ()) if id not in measured
+        ]
+        self._carrying: set[int] = set()  # the expansions whose carried node has yet to run
         self._leaders: list[Node] = []
         self._reserve = 0.0
         self._starting = asyncio.Lock()  # held while an expansion takes its id
@@ -47,12 +55,13 @@ class Search:
 
     async def search(self) -> Stop:
         """Search, and return the limit that ended it."""
-        self._run.executor.on_resize = self.wake
+        self._run.executor.on_resize = self._run.hints.on_new = self.wake
         async with self._expansions, self._tuning:
             if self._first:
                 self._require_working(self._first, await self._run.tree(TreeActor.log, self._first))
             elif given := self._run.problem.given:
                 await self._run_given(given.files)
+            await self._start_carried()
             self._tuning.start(self._tuner.tune())
             while self.seconds_left > 0:
                 was_idle, pause = not self._expansions, self._streaks.not_before - now()
@@ -79,6 +88,11 @@ class Search:
         return self._run.problem.facts.drafts_edit_given and not self._leaders
 
     @property
+    def _awaits_carried(self) -> bool:
+        """Whether new steps wait for an earlier run's leaders: until one is valid, and a slot is free of them."""
+        return len(self._carrying) >= (max(1, self._run.executor.slots.count) if self._leaders else 1)
+
+    @property
     def seconds_left(self) -> float:
         return self._deadline - self._reserve - now()
 
@@ -93,14 +107,19 @@ class Search:
         self._expansions.wake()
 
     async def _start_expansions(self) -> None:
-        """Start all that may start now: waiting repairs first, then what the policy chooses."""
-        run = self._run
+        """Start all that may start now: steps for hints first, then waiting repairs, then what the policy chooses."""
+        run, hints = self._run, self._run.hints.unfollowed
+        while hints and self.may_add and not self._lacks_origin and (self._leaders or not self._carrying):
+            best = [leader.expansion for leader in self._leaders[:1]]
+            self._start(await self._begin("improve" if best else "draft", best, hint=hints.popleft()))
         while self.may_add and now() >= self._streaks.not_before:
             self._owed.add(expansion := self._waiting[0] if self._waiting else self._next_id)
             assignment = None
             if self._waiting:
                 assignment = await run.tree(TreeActor.assignment, self._waiting.pop(0))
-            elif self._commitments.has_room() and not self._lacks_origin and not self._tuner.goes_first:
+            elif self._commitments.has_room() and not (
+                self._lacks_origin or self._tuner.goes_first or self._awaits_carried
+            ):
                 slots = max(1, run.executor.slots.count)
                 assignment = await run.tree(TreeActor.ask, expansion, slots, self.seconds_left)
                 self._next_id += assignment is not None
@@ -110,8 +129,33 @@ class Search:
             if self._streaks.is_waiting:
                 self._streaks.probed()
                 self._expansions.wake()  # so that the next pause is timed
-            self._commitments.open(expansion, "debug" if assignment.chain else assignment.expansion.operator)
-            self._expansions.start(self._guarded(assignment))
+            self._start(assignment)
+
+    def _start(self, assignment: Assignment) -> None:
+        expansion = assignment.expansion
+        self._commitments.open(expansion.id, "debug" if assignment.chain else expansion.operator)
+        self._expansions.start(self._guarded(assignment, self._expand))
+
+    async def _start_carried(self) -> None:
+        """Measure the earlier run's leaders again. Like the user's own code, they need no model."""
+        if self._to_carry:
+            inheritance = Inheritance.model_validate_json(self._run.folder.inheritance.read_bytes())
+        while self._to_carry and self._has_room():
+            assignment = await self._begin(CARRIED, [], carried=(node := self._to_carry.pop(0)))
+            self._carrying.add(assignment.expansion.id)
+            self._expansions.start(self._guarded(assignment, partial(self._carry, inheritance, node)))
+
+    async def _carry(self, inheritance: Inheritance, node: int, expander: Expander) -> None:
+        try:
+            change = inheritance.change(self._run, node)
+            if problem := await provide(self._run, change.files) or await expander.claim(change.files):
+                raise ValueError(problem)
+        except ValueError as error:
+            await self._run.notice(f"Node {node} of {inheritance.run} is not carried over. {error}")
+            await self._run.tree(TreeActor.give_up, expander.id, str(error))
+        else:
+            if (await self._execute(expander, change, CARRIED)).status == "buggy":
+                self._waiting.append(expander.id)
 
     async def _expand(self, expander: Expander) -> None:
         """One expansion of MARS: apply the operator, run the result, and debug it while it fails."""
@@ -144,19 +188,19 @@ class Search:
             await self._run.publisher.update(leaders, dropped)
         return node
 
-    async def _execute_tuned(self, expander: Expander, change: Change) -> None:
+    async def _execute_tuned(self, change: Change, expander: Expander) -> None:
         problem = await expander.claim(change.files)
         if problem or (problem := (await self._execute(expander, change, TUNE)).problem):
             await self._run.tree(TreeActor.give_up, expander.id, problem)
 
-    async def _guarded(self, assignment: Assignment, tuned: Change | None = None) -> None:
-        """Expand. Whatever goes wrong costs this expansion, not the run, unless it keeps happening."""
+    async def _guarded(self, assignment: Assignment, work: Callable[[Expander], Awaitable[None]]) -> None:
+        """Do an expansion's work. Whatever goes wrong costs this expansion, not the run, unless it keeps happening."""
         run, expansion = self._run, assignment.expansion.id
         expander = Expander(run, self._reflection, assignment, self._deadline - self._reserve)
         reason: str | None = None
         stop: Stop | None = None
         try:
-            await (self._execute_tuned(expander, tuned) if tuned else self._expand(expander))
+            await work(expander)
         except NoMoreCalls as error:
             # A chain stays open for a resume. Anything else goes, since a sibling may be waiting for its plan.
             reason, stop = None if expander.chain else error.detail, error
@@ -175,6 +219,7 @@ class Search:
         if reason is not None:
             await run.tree(TreeActor.give_up, expansion, run.redact(reason))
         self._owed.discard(expansion)
+        self._carrying.discard(expansion)
         self._commitments.close(expansion, written=False)
 
     def _on_no_reply(self, error: NoReply) -> Stop | None:
@@ -203,15 +248,23 @@ class Search:
             if not self.may_add:
                 return False
             assignment = await self._begin(TUNE, [parent.expansion])
-            self._expansions.start(task := asyncio.ensure_future(self._guarded(assignment, change)))
+            self._expansions.start(
+                task := asyncio.ensure_future(self._guarded(assignment, partial(self._execute_tuned, change)))
+            )
         await asyncio.wait([task])
         return True
 
-    async def _begin(self, operator: str, parents: list[int]) -> Assignment:
+    async def _begin(
+        self, operator: str, parents: list[int], hint: int | None = None, carried: int | None = None
+    ) -> Assignment:
         """Start an expansion that the policy did not choose."""
         expansion, self._next_id = self._next_id, self._next_id + 1
         self._owed.add(expansion)
-        await self._run.record(ExpansionStarted(expansion=expansion, operator=operator, parents=parents))
+        await self._run.record(
+            ExpansionStarted(
+                expansion=expansion, operator=operator, parents=parents, hint=hint, carried=carried
+            )
+        )
         return await self._run.tree(TreeActor.assignment, expansion)
 
     async def _run_given(self, files: Files) -> None:

@@ -3,8 +3,12 @@
 import asyncio
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 def _numbers() -> tuple[signal.Signals, ...]:
@@ -22,10 +26,24 @@ def interrupting() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def on_signal(callback: Callable[[], object]) -> None:
-    """Have the running event loop call this instead."""
+def run(work: Callable[[Future[None]], Coroutine[Any, Any, T]]) -> T:
+    """Run a coroutine, which is given a future that either signal completes.
+
+    Its event loop has a thread of its own, since this one may be running another, as in a notebook.
+    """
+    signalled: Future[None] = Future()
+
+    def handle(*_: object) -> None:
+        with suppress(InvalidStateError):
+            signalled.set_result(None)
+
     for number in _numbers():
-        asyncio.get_running_loop().add_signal_handler(number, callback)
+        signal.signal(number, handle)
+    with ThreadPoolExecutor(1, "mars-ray loop") as thread:
+        result = thread.submit(asyncio.run, work(signalled))
+        while not result.done():
+            wait([result], 0.2)  # a signal that another thread receives does not end a wait
+    return result.result()
 
 
 def ignore() -> None:

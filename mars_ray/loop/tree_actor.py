@@ -6,7 +6,7 @@ replaying the journal, and calling any method twice does no more than calling it
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from mars_ray.execution.job import Progress
@@ -136,6 +136,17 @@ class TreeActor:
 
     def is_assessed(self) -> bool:
         return self.state.final is not None
+
+    def is_explained(self, weights: Mapping[int, float]) -> bool:
+        explained = self.state.explained
+        return (
+            explained is not None
+            and explained.weights == weights
+            and not explained.explanation.no_importances
+        )
+
+    def seconds(self) -> float:
+        return self.state.seconds
 
     def tell(self, node: Node, artifacts: Artifacts) -> tuple[Node, list[Node]]:
         """Add a node, and back-propagate if it is valid. Returns it with its id, and the leaders."""

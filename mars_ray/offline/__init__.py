@@ -69,25 +69,25 @@ def _answer(request: object) -> str | BaseModel | Fault:
         case Review():
             return reflection.review(request)
         case Explore():
-            return _cannot_draft(request.context.task) or drafts.explore(request)
+            return cannot_draft(request.context.task) or drafts.explore(request)
         case ListFamilies():
-            return _cannot_draft(request.context.task) or drafts.list_families(request)
+            return cannot_draft(request.context.task) or drafts.list_families(request)
         case Draft():
-            return _cannot_draft(request.context.task) or drafts.draft(request)
+            return cannot_draft(request.context.task) or drafts.draft(request)
         case ProposeIdea():
-            return _cannot_draft(request.context.task) or drafts.propose_idea(request)
+            return cannot_draft(request.context.task) or drafts.propose_idea(request)
         case Decompose():
-            return _cannot_draft(request.context.task) or drafts.decompose(request)
+            return cannot_draft(request.context.task) or drafts.decompose(request)
         case WriteModule():
-            return _cannot_draft(request.context.task) or drafts.write_module(request)
+            return cannot_draft(request.context.task) or drafts.write_module(request)
         case WriteCheck():
-            return _cannot_draft(request.context.task) or drafts.write_check(request)
+            return cannot_draft(request.context.task) or drafts.write_check(request)
         case WriteMain():
-            return _cannot_draft(request.context.task) or drafts.write_main(request)
+            return cannot_draft(request.context.task) or drafts.write_main(request)
     return _no_rules(f"{type(request).__name__} requests")
 
 
-def _cannot_draft(task: TaskFacts) -> Fault | None:
+def cannot_draft(task: TaskFacts) -> Fault | None:
     if task.layout is None or task.layout.prediction == "other":
         return _no_rules("this kind of task")
     if FILE_COLUMN in task.contents:

@@ -87,6 +87,7 @@ class Brief:
     patience: float  # seconds that it may wait for one of those plans
     digest: Digest | None = None  # for authors that run commands
     common: Files = field(default_factory=dict)  # the last node that two parents both descend from
+    hint: str | None = None  # the user's, where that opened the expansion
 
 
 @dataclass(frozen=True)

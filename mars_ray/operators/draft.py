@@ -99,7 +99,8 @@ class WriteMain(Authoring):
 
 
 async def propose(tools: Tools) -> Change:
-    family = await tools.pick_theme(tools.brief.families)
+    hinted = tools.brief.hint and [f"whichever best acts on this hint of the user's: {tools.brief.hint}"]
+    family = await tools.pick_theme(hinted or tools.brief.families)
     brief, context, seed = tools.brief, tools.context, tools.seed
     if brief.parents:  # there is code that every solution must build on
         return await improve.propose(tools, family)

@@ -26,12 +26,14 @@ class Improve(Authoring):
     elsewhere: Sequence[Attempt] = ()
     noise: float | None = None
     digest: Digest | None = None  # in place of `elsewhere`
+    hint: str | None = None  # the user's, which this step is to carry out
 
 
 async def propose(tools: Tools, angle: str | None = None) -> Change:
-    await _wait_for_sibling(tools)
-    if angle is None and tools.brief.unplanned:
-        angle = await tools.pick_theme(tools.context.rules.angles)
+    if not tools.brief.hint:
+        await _wait_for_sibling(tools)
+        if angle is None and tools.brief.unplanned:
+            angle = await tools.pick_theme(tools.context.rules.angles)
     return await tools.edit(request(tools, angle), tools.brief.parents[0].files, tools.brief.lessons)
 
 
@@ -49,6 +51,7 @@ def request(tools: Tools, angle: str | None = None) -> Improve:
         elsewhere=brief.elsewhere,
         noise=brief.noise,
         digest=brief.digest,
+        hint=brief.hint,
         seed=tools.seed,
     )
 

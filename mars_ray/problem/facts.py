@@ -1,6 +1,5 @@
 """What is known about a task. These records go into the journal and the prompts, so they hold no label."""
 
-import shlex
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
@@ -69,6 +68,7 @@ class Assessment(BaseModel):
     baseline: float | None  # on the same rows, or in as many runs
     baseline_name: str
     gain_interval: tuple[float, float] | None  # of the score minus the baseline's
+    replicates: list[float] = []  # the jackknife's, with which two answers on the same rows are compared
 
 
 class TaskFacts(BaseModel):
@@ -92,6 +92,9 @@ class TaskFacts(BaseModel):
     has_test: bool = True  # False: the answer is the model alone, and there is no submission
     notes: list[str] = []  # for the user, at the start: rows and files that solutions do not get
     warnings: list[str] = []  # reasons to doubt the scores
+    # Digests of what the search's scores and the final score are measured on. Equal ones can be compared.
+    validation_key: str = ""
+    final_key: str = ""
 
     @property
     def drafts_edit_given(self) -> bool:
@@ -101,9 +104,3 @@ class TaskFacts(BaseModel):
     @property
     def withholds_rows(self) -> bool:
         return self.command is None
-
-    def reproduce_command(self, best: str) -> str:
-        """Return the shell command that runs the answer in the folder `best` again."""
-        if self.command:
-            return f"cd {shlex.quote(best)} && {self.command}"
-        return f"python {shlex.quote(best + '/reproduce.py')}"

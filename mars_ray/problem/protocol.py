@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 
 from mars_ray.execution.machine import Machine
 from mars_ray.execution.runner import Input, JobResult, JobSpec
+from mars_ray.problem.explanation import Explanation
 from mars_ray.problem.facts import Assessment, TaskFacts
 from mars_ray.prompts.request import Ask
 from mars_ray.solution.files import Files
@@ -14,7 +15,10 @@ from mars_ray.solution.files import Files
 # solution: to be scored. check and explore: run check.py or explore.py. trial: briefly, on a sample.
 # repeat: again, to confirm a score. rerun: on all the labelled data, for the answer. final: for its assessment.
 # command: an author's own, which replaces the job's. tuning: to be scored, with nothing kept.
-Purpose = Literal["solution", "tuning", "check", "trial", "explore", "command", "repeat", "rerun", "final"]
+# explain: predict.py on shuffled columns.
+Purpose = Literal[
+    "solution", "tuning", "check", "trial", "explore", "command", "repeat", "rerun", "final", "explain"
+]
 RunJob = Callable[[JobSpec], Awaitable[JobResult]]  # in a slot. Raises Invalid unless it ends well.
 Fits = Callable[[Collection[int]], bool]  # whether these nodes may be shipped together
 
@@ -149,6 +153,12 @@ class Problem(Protocol):
 
         `first` is the run's first node. `is_rerun` says that the answer is trained on all the labelled data.
         """
+
+    def explaining_seconds(self, member: Member) -> float:
+        """Estimate the slot time that `explain` would like for a node. Its files need not be given."""
+
+    async def explain(self, members: Mapping[int, Member], run: RunJob, seconds: float) -> Explanation | None:
+        """Say where an answer errs and, with jobs that take at most `seconds`, what drives its predictions."""
 
     def export(self, weights: Mapping[int, float], code: Mapping[int, Files], stage: Path) -> None:
         """Add what it takes to use an answer to `stage`, which holds its code and will be best/."""

@@ -9,11 +9,13 @@ from mars_ray.execution.machine import Machine
 from mars_ray.execution.workspace import Workspace
 from mars_ray.problem.data import migration as data_migration
 from mars_ray.problem.data.deploy.sandboxed import predict_in_sandbox
+from mars_ray.problem.data.known import Known
 from mars_ray.problem.data.preparation import DataSource
 from mars_ray.problem.data.problem import RESERVED, DataProblem
+from mars_ray.problem.data.read.files import DataFiles
 from mars_ray.problem.data.scripted.parts import SCRIPT
 from mars_ray.problem.data.scripted.task import ScriptTask
-from mars_ray.problem.data.survey import survey
+from mars_ray.problem.data.survey import description, survey
 from mars_ray.problem.data.table_task import TableTask
 from mars_ray.problem.protocol import Predicted, Problem, Source
 from mars_ray.problem.repository import migration as repository_migration
@@ -32,7 +34,9 @@ def read_source(workspace: Workspace) -> Source:
     repository = snapshot(task, RESERVED, redact) if task.repo else None
     if repository and task.evaluate:
         return RepositorySource(task, repository)
-    return DataSource(survey(task, workspace.scratch), repository, workspace, sandbox)
+    earlier = workspace.settings.start_from
+    known = Known.of_run(earlier, workspace.scratch) if earlier else None
+    return DataSource(survey(task, workspace.scratch), repository, workspace, sandbox, known)
 
 
 def reopen_source(workspace: Workspace, folder: Path) -> Source:
@@ -43,6 +47,18 @@ def reopen_source(workspace: Workspace, folder: Path) -> Source:
         return _Prepared(RepositoryProblem(task, repository, folder), [])
     data = (ScriptTask if (folder / SCRIPT).exists() else TableTask).load(folder, sandbox, workspace.scratch)
     return _Prepared(DataProblem(data, repository, workspace, folder), data.data_paths, data.changed_tables())
+
+
+def description_of(workspace: Workspace) -> str:
+    """Return the description in the user's data as it is now, or nothing where the task's goal is not from there."""
+    task = workspace.settings.task
+    if task.goal or not task.data or not task.data.exists():
+        return ""
+    try:
+        return description(DataFiles(task.data, workspace.scratch, encoding=task.encoding))
+    except (InputError, OSError) as error:  # the run has its own copy, and must go on
+        print(f"The task's description cannot be read now, so any edit of it is not taken up: {error}")
+        return ""
 
 
 def predict(workspace: Workspace, best: Path, data: Path, out: Path) -> Predicted:

@@ -55,18 +55,21 @@ def render(
     truncation: int = 0,
     rejection: Rejection | None = None,
     dialogue: Dialogue | None = None,
+    hints: Sequence[str] = (),
 ) -> list[Message]:
     """Return the system message and the request, then a conversation's turns, then any rejected reply."""
     kinds = [kind for kind in type(request).__mro__ if issubclass(kind, Request)]
     templates = _templates(*dict.fromkeys(Path(inspect.getfile(kind)).parent for kind in kinds))
 
     def text(template: str, source: object) -> str:
-        return templates.get_template(f"{template}.j2").render(vars(source), truncation=truncation).strip()
+        return (
+            templates.get_template(f"{template}.j2")
+            .render(vars(source), truncation=truncation, hints=hints)
+            .strip()
+        )
 
-    messages = [
-        Message("system", text(request.system, request)),
-        Message("user", text(request.role, request)),
-    ]
+    system = text(request.system, request) + (f"\n\n{text('_hints', request)}" if hints else "")
+    messages = [Message("system", system), Message("user", text(request.role, request))]
     if dialogue:
         messages[1] = Message("user", f"{messages[1].text}\n\n{text('_opening', dialogue)}")
         for turn in dialogue.turns:

@@ -1,6 +1,7 @@
 """The run as plain lines: one for each event that a person cares about, and the closing summary."""
 
 from mars_ray.report import overview, text
+from mars_ray.report.next_steps import causes, next_steps, reproduce_command
 from mars_ray.store import events as e
 from mars_ray.store.doubts import near_perfect
 from mars_ray.store.folder import RunFolder
@@ -19,6 +20,10 @@ def describe(event: e.AnyEvent, state: State) -> list[str]:
             return decisions(state)
         case e.Resumed():
             return [f"Resumed after {text.count(len(state.nodes), 'node')}."]
+        case e.Hinted() if event.description:
+            return [f"The task's description was edited, and that is taken up as hint {len(state.hints)}."]
+        case e.Hinted():
+            return [f"Hint {len(state.hints)}: {text.one_line(event.text, WIDTH)}"]
         case e.SlotsChanged():
             return [f"Running on {text.count(event.slots, 'slot')}."]
         case e.Explored():
@@ -57,6 +62,8 @@ def why_buggy(node: e.Node) -> str:
 
 def _node(node: e.Node, state: State) -> str:
     origin = node.action if node.parent is None else f"{node.action} {' + '.join(map(str, node.parents))}"
+    if hint := state.expansions[node.expansion].hint:
+        origin += f", for hint {hint}"
     head = f"Node {node.id} ({origin}, {text.duration(node.seconds)})"
     if node.score is None:
         return f"{head} is {node.status}: {why_buggy(node)}"
@@ -92,14 +99,13 @@ def closing(folder: RunFolder, state: State, status: overview.Status) -> list[tu
     spent = text.cost(summary.cost_usd, summary.unpriced_tokens)
     if summary.cost_unanswered_usd >= 0.01:
         spent += f" ({text.money(summary.cost_unanswered_usd)} of it estimated, for calls that were cut off)"
-    rows: list[tuple[str, str | None]] = []
+    rows: list[tuple[str, str | None]] = [("Warning", warning) for warning in summary.warnings]
     if task and best:
         given, final = overview.given(state), state.final
         if final:
             rows += [("Baseline", overview.final_baseline(final)), ("Measured", final.method)]
         elif task.baseline is not None:
             rows.append(("Baseline", f"{text.score(task.baseline)} for a constant prediction"))
-        rows += [("Warning", warning) for warning in summary.warnings]
         own = f"Best {task.metric} {text.score(best.score)} (node {best.id}). " * bool(final)
         own += f"Your repository, unchanged, scored {text.score(given.score)}. " if given else ""
         rows += [
@@ -109,9 +115,10 @@ def closing(folder: RunFolder, state: State, status: overview.Status) -> list[tu
         numbers = ", ".join(f"{name} {value:.4g}" for name, value in best.numbers.items())
         is_blend = numbers and len(summary.submission_nodes) > 1
         rows.append(("Also", f"Of node {best.id} alone: {numbers}" if is_blend else numbers))
-    elif state.nodes:
-        last = state.nodes[len(state.nodes)]
-        rows += [("Last fault", why_buggy(last)), ("Its log", str(folder.log(last.id)))]
+    else:
+        for problem, count, node in causes(state):
+            words = f"{text.count(count, 'node')}: {text.one_line(problem, 3 * WIDTH)}"
+            rows += [("Fault", words), ("Its log", str(folder.log(node)))]
     rows += [
         ("Search", f"{nodes} in {text.duration(summary.seconds)}, for {spent}"),
         ("Written by", overview.models(state)),
@@ -121,8 +128,7 @@ def closing(folder: RunFolder, state: State, status: overview.Status) -> list[tu
     rows += [(label, str(path)) for label, path in places.items() if path.exists()]
     rows += [
         ("Predict", overview.predict_command(folder, str(folder.path))),
-        ("Reproduce", task.reproduce_command(str(folder.best)) if task and best else None),
-        ("Finish", overview.finish_command(state, status, str(folder.path))),
-        ("Resume", overview.resume_command(state, status, str(folder.path))),
+        ("Reproduce", reproduce_command(state, folder, str(folder.path))),
+        *next_steps(state, status, folder, str(folder.path)),
     ]
     return [(label, value) for label, value in rows if value]

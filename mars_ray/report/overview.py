@@ -2,12 +2,12 @@
 
 import shlex
 import time
-from collections.abc import Iterator
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from mars_ray.errors import CUT_SHORT, StopReason
+from mars_ray.config import flat
+from mars_ray.errors import StopReason
 from mars_ray.problem.facts import Assessment
 from mars_ray.problem.protocol import Purpose
 from mars_ray.report import text
@@ -125,17 +125,12 @@ def _budgets(state: State, seconds: float) -> list[Budget]:
 
 
 def models(state: State) -> str:
-    return ", ".join(state.settings.llm.models)
+    return ", ".join(state.models)
 
 
 def flat_settings(state: State) -> dict[str, Any]:
     """By the dotted names that set them on the command line."""
-
-    def walk(prefix: str, section: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-        for key, value in section.items():
-            yield from walk(f"{prefix}{key}.", value) if isinstance(value, dict) else [(prefix + key, value)]
-
-    return dict(walk("", state.settings.model_dump(mode="json")))
+    return flat(state.settings.model_dump(mode="json", exclude={"typed"}))
 
 
 def given(state: State) -> Node | None:
@@ -191,29 +186,3 @@ def submission(state: State) -> str | None:
         f" and the best node {text.score(answer.blend_rival_score)}."
     )
     return f"The answer is {made}{rerun}.{check if scored else ''}"
-
-
-def finish_command(state: State, status: Status, run: str) -> str | None:
-    """Return the command for the ending, where an interruption has kept the run from it."""
-    is_cut_short = status == "killed" or (state.stopped and state.stopped.reason in CUT_SHORT)
-    return f"mars-ray finish {shlex.quote(run)}" if is_cut_short and state.best else None
-
-
-def resume_command(state: State, status: Status, run: str) -> str | None:
-    """A run that used a budget goes on only with a larger one."""
-    reason = state.stopped.reason if state.stopped else None
-    if status == "running" or reason == "input":
-        return None
-    limits = state.settings.budget
-    larger = {
-        "time": f" budget.time={_whole_units(2 * limits.time)}",
-        "nodes": f" budget.nodes={2 * (limits.nodes or len(state.nodes))}",
-        "usd": f" budget.usd={2 * limits.usd:g}",
-        "tokens": f" budget.tokens={2 * limits.token_limit}",
-    }
-    return f"mars-ray resume {shlex.quote(run)}{larger.get(reason or '', '')}"
-
-
-def _whole_units(seconds: float) -> str:
-    size, unit = next(((s, u) for s, u in ((3600, "h"), (60, "m")) if seconds % s == 0), (1, "s"))
-    return f"{seconds / size:.0f}{unit}"

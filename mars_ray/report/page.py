@@ -9,8 +9,9 @@ from typing import Any
 from mars_ray.report import overview, text
 from mars_ray.report.details import details
 from mars_ray.report.html import pack, write_html
+from mars_ray.report.next_steps import causes, next_steps, reproduce_command
 from mars_ray.report.overview import Status
-from mars_ray.report.story import ancestry, best_curve, rates, story
+from mars_ray.report.story import ancestry, best_curve, followers, rates, story
 from mars_ray.store.events import Node
 from mars_ray.store.folder import RunFolder
 from mars_ray.store.spending import RoleUsage
@@ -41,8 +42,10 @@ def write_page(folder: RunFolder, state: State, status: Status) -> Path:
         predict=overview.predict_command(folder, "."),
         outcome=overview.outcome(state, status),
         submission=overview.submission(state),
-        reproduce=state.task.reproduce_command("best") if state.task else None,
-        resume=overview.resume_command(state, status, "."),
+        reproduce=reproduce_command(state, folder, "."),
+        steps=next_steps(state, status, folder, "."),
+        causes=[] if state.best else causes(state),
+        hints=followers(state),
         outputs=[path.name for path in (folder.submission, folder.patch) if path.exists()],
         story=story(state),
         rates=rates(state),
@@ -66,6 +69,8 @@ def _index(state: State) -> dict[str, Any]:
         "bests": [node.id for node in state.bests],
         "curve": best_curve(state),
         "line": ancestry(state, state.best) if state.best else [],
+        "explanation": state.explanation
+        and state.explanation.model_dump(include={"calibration", "residuals"}),
         "executions": [_execution(state, execution) for execution in state.executions.values()],
         "lessons": [
             lesson.model_dump() | {"text": text.inert(lesson.text), "cited_by": cited_by[lesson.id]}
@@ -79,6 +84,7 @@ def _node(state: State, node: Node) -> dict[str, Any]:
     return node.model_dump(include={"id", "parents", "action", "score", "seconds", "cited"}) | {
         "parent": node.parent,
         "status": node.status,
+        "hint": state.expansions[node.expansion].hint,
         "at": state.ended_at[node.id],
         "reward": None if node.score is None else state.tree.reward.of(node.score, node.seconds),
         "title": text.one_line(node.plan, TITLE),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Literal
 
-from mars_ray.store.events import Node
+from mars_ray.store.events import Hinted, Node
 from mars_ray.store.state import Expansion, State
 
 Verdict = Literal["better", "worse", "within noise", "no change"]
@@ -18,6 +18,14 @@ class Step:
     interval: tuple[float, float] | None  # 95%, of the effect
     verdict: Verdict | None  # None without an interval: the sign alone may be chance
     partners: list[int]  # the other nodes that it merged
+
+
+@dataclass
+class Followers:
+    hint: Hinted
+    opened: list[Node]  # of its own step, with any repairs
+    descendants: list[Node]
+    has_winner: bool
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,18 @@ def ancestry(state: State, node: Node) -> list[int]:
     return line[::-1]
 
 
+def followers(state: State) -> list[Followers]:
+    """What came of each hint."""
+    found = [Followers(hint, [], [], False) for hint in state.hints]
+    for node in state.nodes.values() if found else ():
+        for step in state.lineage(node.expansion):
+            if step.hint:
+                own = found[step.hint - 1]
+                (own.opened if step.id == node.expansion else own.descendants).append(node)
+                own.has_winner |= node is state.best
+    return found
+
+
 def best_curve(state: State) -> list[tuple[float, float]]:
     """Seconds into the run, and the best score from then on. Nodes can be scored out of order."""
     times = accumulate((state.ended_at[node.id] for node in state.bests), max)
@@ -66,7 +86,9 @@ def best_curve(state: State) -> list[tuple[float, float]]:
 def rates(state: State) -> list[Rate]:
     """The three rates that the MARS paper reports."""
     nodes, expansions = state.nodes.values(), state.expansions
-    origin = {lesson.id: lesson.expansion for pool in state.lessons.values() for lesson in pool}
+    origin = {
+        lesson.id: lesson.expansion for pool in state.lessons.values() for lesson in pool if lesson.expansion
+    }
     crossing = [
         expansions[origin[lesson]].branch != expansions[node.expansion].branch
         for node in nodes

@@ -23,7 +23,14 @@ ROOMY = 30  # lines of height from which sections stand apart
 
 class Screen(Console):
     def __init__(self) -> None:
-        super().__init__(markup=False, emoji=False, highlight=False)
+        in_notebook = Console().is_jupyter  # which asks for colour, but cannot redraw
+        super().__init__(
+            markup=False,
+            emoji=False,
+            highlight=False,
+            force_jupyter=False,
+            force_terminal=False if in_notebook else None,
+        )
 
     def on_broken_pipe(self) -> None:
         """Rich would exit here, but a reader that goes away must not end the run."""
@@ -152,6 +159,6 @@ def _nodes(state: State, most: int) -> Table:
 def _lessons(state: State, most: int) -> Table:
     grid = _grid(">")
     latest = [lesson for pool in state.lessons.values() for lesson in pool[-most:]]
-    for lesson in sorted(latest, key=lambda lesson: lesson.expansion, reverse=True)[:most]:
+    for lesson in sorted(latest, key=lambda lesson: lesson.expansion or 0, reverse=True)[:most]:
         grid.add_row(cell(lesson.id, "cyan"), cell(lesson.text))
     return grid

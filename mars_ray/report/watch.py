@@ -120,7 +120,7 @@ class Watcher:
             if isinstance(event, e.Stopped):
                 self._stopped = event
             # The live picture shows the rest; these must outlast it.
-            if not self._live or isinstance(event, e.Notice | e.Prepared):
+            if not self._live or isinstance(event, e.Notice | e.Prepared | e.Hinted):
                 for line in lines.describe(event, self._state):
                     self._say(line, "yellow" if isinstance(event, e.Notice) else "")
 

@@ -15,9 +15,10 @@ class Lesson(BaseModel):
     id: str  # S1, S2, ... in the solution pool and D1, D2, ... in the debug pool
     pool: Pool
     text: str
-    expansion: int  # where it was learned
+    expansion: int | None  # where it was learned; None in an earlier run
     node: int | None  # None for the repair of a check script, which comes before any node
     corrects: str | None = None  # the id of a lesson that it replaces
+    origin: str | None = None  # the folder of the earlier run that learned it
 
 
 def window(pool: Sequence[Lesson], k_m: int) -> list[Lesson]:

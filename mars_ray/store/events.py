@@ -8,14 +8,16 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from mars_ray.errors import StopReason
 from mars_ray.execution.machine import Machine
+from mars_ray.problem.explanation import Explanation
 from mars_ray.problem.facts import Assessment, TaskFacts
 from mars_ray.problem.protocol import Purpose
-from mars_ray.search.lessons import Pool
+from mars_ray.search.lessons import Lesson, Pool
 from mars_ray.settings import BudgetSettings
 
 FORMAT = 2
 GIVEN = "given"  # stands for an operator where a node is the user's own code, unchanged
 TUNE = "tune"  # and where it is a tuning trial that gained
+CARRIED = "carried"  # and where it is a leader of the run that this one starts from
 
 
 class Record(BaseModel):
@@ -78,6 +80,24 @@ class Started(Event):
 class Resumed(Event):
     event: Literal["resumed"] = "resumed"
     budget: BudgetSettings
+    settings: dict[str, Any] = {}  # any other sections that it changed, whole
+
+
+class Hinted(Event):
+    """The user's advice. Hints are numbered from 1, in the journal's order."""
+
+    event: Literal["hinted"] = "hinted"
+    text: str
+    description: str | None = None  # where the hint is an edit of the task's description, the new text
+
+
+class Inherited(Event):
+    """What the run takes from the one that it starts from."""
+
+    event: Literal["inherited"] = "inherited"
+    run: str
+    nodes: list[int]  # by their ids there
+    lessons: list[Lesson]
 
 
 class Tick(Event):
@@ -114,6 +134,8 @@ class ExpansionStarted(Event):
     operator: str
     parents: list[int] = []  # expansions. The first carries back-propagation; with none, the root does.
     dead_end: int | None = None
+    hint: int | None = None  # that opened it
+    carried: int | None = None  # the node of the earlier run that it measures again
 
 
 class Planned(Event):
@@ -243,6 +265,14 @@ class Assessed(Event):
     assessment: Assessment
 
 
+class Explained(Event):
+    """What drives an answer's predictions, and where it errs."""
+
+    event: Literal["explained"] = "explained"
+    weights: dict[int, float]
+    explanation: Explanation
+
+
 class Stopped(Event):
     event: Literal["stopped"] = "stopped"
     reason: StopReason
@@ -250,8 +280,8 @@ class Stopped(Event):
 
 
 AnyEvent = (
-    Started | Resumed | Tick | Notice | SlotsChanged | Prepared | Explored
-    | ExpansionStarted | Planned | NodeAdded | ExpansionEnded | ExecutionStarted | Progressed
-    | ExecutionEnded | CallStarted | CallEnded | Reflected | Reviewed | Tuned | Answered | Assessed | Stopped
+    Started | Resumed | Hinted | Inherited | Tick | Notice | SlotsChanged | Prepared | Explored
+    | ExpansionStarted | Planned | NodeAdded | ExpansionEnded | ExecutionStarted | Progressed | ExecutionEnded
+    | CallStarted | CallEnded | Reflected | Reviewed | Tuned | Answered | Assessed | Explained | Stopped
 )  # fmt: skip
 EVENTS: TypeAdapter[AnyEvent] = TypeAdapter(Annotated[AnyEvent, Field(discriminator="event")])

@@ -30,6 +30,9 @@ class RunFolder:
         self.calls = self.path / "calls"
         self.staging = self.path / ".staging"
         self.finish_request = self.path / ".finish"  # a live run that finds it goes to its ending
+        self.inbox = self.path / ".hints"  # a file for each hint that the journal does not have yet
+        self.inheritance = self.path / "inherited.json"
+        self.data = self.path / "data"  # the data frames that api.run was given
         self._lock = self.path / ".lock"
 
     def log(self, node: int) -> Path:
@@ -58,6 +61,17 @@ class RunFolder:
         stage = Path(tempfile.mkdtemp(dir=self.staging))
         stage.chmod(self.path.stat().st_mode)
         return stage
+
+    def require_free(self, has_frames: bool = False) -> None:
+        """Refuse a folder in which no new run may start."""
+        if self.journal.exists():
+            raise InputError(
+                f"{self.path} holds another run. Choose another run_dir, or use `mars-ray resume`."
+            )
+        # A run that was killed before its journal's first line leaves these, and nothing of worth.
+        allowed = {self._lock, self.solutions, self.inheritance} if self._lock.exists() else set()
+        if self.path.is_file() or set(self.path.glob("*")) - allowed - ({self.data} if has_frames else set()):
+            raise InputError(f"run_dir: {self.path} is not an empty folder.")
 
     def load(self) -> State:
         follower = Follower(self)

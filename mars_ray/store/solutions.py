@@ -65,6 +65,15 @@ class Solutions:
         self._repo.close()
 
 
+def merged_text(base: str, ours: str, theirs: str) -> str:
+    """Merge two edits of one text. Where they conflict, `theirs` wins."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in {"ours": ours, "base": base, "theirs": theirs}.items():
+            Path(folder, name).write_bytes(text.encode())
+        git.Git(folder).merge_file("--theirs", "ours", "base", "theirs")
+        return Path(folder, "ours").read_bytes().decode()
+
+
 def _data(text: str) -> bytes:
     content = text.encode()
     return b"data %d\n%s\n" % (len(content), content)

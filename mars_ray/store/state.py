@@ -8,6 +8,7 @@ from statistics import median
 from typing import Literal
 
 from mars_ray.execution.machine import Machine
+from mars_ray.problem.explanation import Explanation
 from mars_ray.problem.facts import Assessment, TaskFacts
 from mars_ray.problem.noise import run_noise
 from mars_ray.problem.protocol import Purpose
@@ -33,6 +34,8 @@ class Expansion:
     nodes: list[int] = field(default_factory=list)
     status: Literal["in_flight", "valid", "failed", "dropped"] = "in_flight"
     reason: str = ""  # why it failed or was dropped
+    hint: int | None = None  # that opened it
+    carried: int | None = None  # the node of the earlier run that it measures again
 
     @property
     def parent(self) -> int:
@@ -63,6 +66,11 @@ class State:
     def __init__(self, started: e.Started) -> None:
         self.started = started
         self.settings = Settings.model_validate(started.settings)
+        self.models = list(
+            self.settings.llm.models
+        )  # all that it has been given, since a resume may bring more
+        self.hints: list[e.Hinted] = []
+        self.inherited: e.Inherited | None = None
         self.task: TaskFacts | None = None
         self.machine: Machine | None = None
         self.explored: e.Explored | None = None
@@ -84,6 +92,7 @@ class State:
         self.notices: list[e.Notice] = []
         self.answered: e.Answered | None = None
         self.assessed: list[e.Assessed] = []
+        self.explained: e.Explained | None = None
         self.stopped: e.Stopped | None = None
         self.slots = 0
         self.slot_seconds = 0.0
@@ -113,6 +122,20 @@ class State:
         return next(
             (each.assessment for each in self.assessed[::-1] if (each.weights, each.rerun) == answer), None
         )
+
+    @property
+    def explanation(self) -> Explanation | None:
+        """Of the answer that best/ holds, once it has one."""
+        latest = self.explained
+        return (
+            latest.explanation
+            if latest and self.answered and latest.weights == self.answered.weights
+            else None
+        )
+
+    def hint_of(self, node: Node) -> int | None:
+        """Return the latest hint that opened this node's expansion, or one that it descends from."""
+        return next((step.hint for step in self.lineage(node.expansion)[::-1] if step.hint), None)
 
     def last_node(self, expansion: int) -> Node:
         return self.nodes[self.expansions[expansion].nodes[-1]]
@@ -157,8 +180,15 @@ class State:
         self._advance(event)
         match event:
             case e.Resumed():
-                self.settings = self.settings.model_copy(update={"budget": event.budget})
+                self.settings = Settings(**dict(self.settings) | event.settings | {"budget": event.budget})
+                self.models = list(dict.fromkeys(self.models + self.settings.llm.models))
                 self.stopped = None
+            case e.Hinted():
+                self.hints.append(event)
+            case e.Inherited():
+                self.inherited = event
+                for lesson in event.lessons:
+                    self._keep(lesson)
             case e.Notice():
                 self.notices.append(event)
             case e.SlotsChanged():
@@ -197,6 +227,8 @@ class State:
                 self.answered = event
             case e.Assessed():
                 self.assessed.append(event)
+            case e.Explained():
+                self.explained = event
             case e.Stopped():
                 self._end_running()
                 self.stopped = event
@@ -213,6 +245,7 @@ class State:
     def _start_expansion(self, event: e.ExpansionStarted) -> None:
         branch = self.expansions[event.parents[0]].branch if event.parents else event.expansion
         expansion = Expansion(event.expansion, event.operator, event.parents, branch)
+        expansion.hint, expansion.carried = event.hint, event.carried
         self.tree.start(expansion.id, Choice(expansion.parent, event.dead_end, tuple(event.parents[1:])))
         self.expansions[expansion.id] = expansion
 
@@ -232,7 +265,7 @@ class State:
         self.ended_at[node.id] = (executions[-1].end if executions else None) or self.seconds
         self._noises.extend(filter(None, [run_noise(node.runs)]))
         self.spending.executed(expansion.id)
-        if node.action != e.TUNE:  # which took no writing
+        if node.action not in (e.TUNE, e.CARRIED):  # which took no writing
             self.scheduler.observe(Timing(node.action == "draft", node.writing_seconds, node.slot_seconds))
         if node.pruned:
             self._end_expansion(expansion, str(node.problem))
@@ -271,11 +304,13 @@ class State:
             )
 
     def _review(self, event: e.Reviewed) -> None:
-        pool, candidates = self.lessons[event.pool], self.candidates[event.pool]
+        candidates = self.candidates[event.pool]
         for key in event.kept:
-            pool.append(
-                candidates.pop(key).model_copy(update={"id": f"{event.pool[0].upper()}{len(pool) + 1}"})
-            )
+            self._keep(candidates.pop(key))
         for key in event.dropped:
             del candidates[key]
         self.duplicates += len(event.dropped)
+
+    def _keep(self, lesson: Lesson) -> None:
+        pool = self.lessons[lesson.pool]
+        pool.append(lesson.model_copy(update={"id": f"{lesson.pool[0].upper()}{len(pool) + 1}"}))

@@ -18,11 +18,12 @@ NODES = pa.schema({
     "id": INT, "parent": INT, "expansion": INT, "branch": INT, "action": TEXT, "status": TEXT,
     "score": FLOAT, "reward": FLOAT, "seconds": FLOAT, "exec_start": FLOAT, "exec_end": FLOAT,
     "machine": TEXT, "gpu_ids": pa.list_(TEXT), "commit": TEXT, "plan": TEXT, "problem": TEXT,
-    "cited": pa.list_(TEXT), "parents": pa.list_(INT), "numbers": pa.map_(TEXT, FLOAT),
+    "cited": pa.list_(TEXT), "parents": pa.list_(INT), "numbers": pa.map_(TEXT, FLOAT), "hint": INT,
 })  # fmt: skip
-LESSONS = pa.schema(
-    {"id": TEXT, "pool": TEXT, "text": TEXT, "node": INT, "expansion": INT, "branch": INT, "citations": INT}
-)
+LESSONS = pa.schema({
+    "id": TEXT, "pool": TEXT, "text": TEXT, "node": INT, "expansion": INT, "branch": INT, "citations": INT,
+    "origin": TEXT,
+})  # fmt: skip
 
 
 class Summary(BaseModel):
@@ -91,7 +92,7 @@ def summarise(state: State) -> Summary:
         cost_unexecuted_usd=spending.unexecuted_usd,
         unpriced_tokens=spending.unpriced_tokens,
         cacheable_share=stable / characters if characters else None,
-        slot_busy_share=_slot_share(state, "solution", "repeat", "rerun", "final"),
+        slot_busy_share=_slot_share(state, "solution", "repeat", "rerun", "final", "explain"),
         slot_check_share=_slot_share(state, "check", "trial", "explore"),
         tuning_trials=len(state.tuned),
         stop_reason=state.stopped.reason if state.stopped else None,
@@ -122,7 +123,7 @@ def nodes_table(state: State) -> pa.Table:
         reward = None if node.score is None else state.tree.reward.of(node.score, node.seconds)
         branch = state.expansions[node.expansion].branch
         derived = {"parent": node.parent, "status": node.status, "reward": reward, "branch": branch}
-        rows.append(node.model_dump() | derived)
+        rows.append(node.model_dump() | derived | {"hint": state.hint_of(node) if state.hints else None})
     return pa.Table.from_pylist(rows, NODES)
 
 
@@ -130,7 +131,10 @@ def lessons_table(state: State) -> pa.Table:
     citations = Counter(lesson for node in state.nodes.values() for lesson in node.cited)
     rows = [
         lesson.model_dump()
-        | {"branch": state.expansions[lesson.expansion].branch, "citations": citations[lesson.id]}
+        | {
+            "branch": lesson.expansion and state.expansions[lesson.expansion].branch,
+            "citations": citations[lesson.id],
+        }
         for pool in state.lessons.values()
         for lesson in pool
     ]

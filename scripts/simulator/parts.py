@@ -148,6 +148,9 @@ class Problem:
     def ending_seconds(self, member) -> list[float]:
         return []
 
+    def explaining_seconds(self, member) -> float:
+        return 0
+
     def is_perfect(self, score: float) -> bool:
         return False
 

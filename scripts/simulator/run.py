@@ -12,6 +12,7 @@ from mars_ray.loop import run as loop
 from mars_ray.loop.calls import Caller
 from mars_ray.loop.control import now
 from mars_ray.loop.executor import Executor
+from mars_ray.loop.hints import Hints
 from mars_ray.loop.in_process import DirectHandle
 from mars_ray.loop.search import Search
 from mars_ray.loop.tree_actor import TreeActor
@@ -107,6 +108,7 @@ class Run:
             executor=executor,
             publisher=SimpleNamespace(update=lambda *_: _at_once(tuple)),
             redact=str,
+            hints=Hints(state),
             operator=self._author.operator,
             blocking=_at_once,
         )

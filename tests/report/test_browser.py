@@ -71,7 +71,13 @@ def test_a_click_on_a_node_of_a_real_run_shows_its_diff(browser, tmp_path):
 def test_the_answer_the_story_and_a_buggy_node_on_a_phone(browser, searched):
     phone = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "color_scheme": "dark"}
     with opened(browser, write_report(searched.stop()), **phone) as page:
-        for words in ("0.81", "beaten by 0.31", "On 200 withheld rows.", "$1.25", "python best/reproduce.py"):
+        for words in (
+            "0.81",
+            "beaten by 0.31",
+            "On 200 withheld rows.",
+            "$1.25",
+            "python3.11 best/reproduce.py",
+        ):
             expect(page.locator("#answer")).to_contain_text(words)
         expect(page.locator(".effect").nth(1)).to_have_text("0.8 +0.1 better +0.05 to +0.15")
         expect(page.locator("#lessons")).to_contain_text("From node 1 · cited by nodes 2, 3")
@@ -149,3 +155,98 @@ def test_markup_stays_text(browser, tmp_path):
 def test_an_empty_run_has_a_page(browser, run):
     with run.folder.owned(), opened(browser, write_report(run.folder)) as page:
         expect(page.locator("#answer")).to_contain_text("No valid solution yet")
+
+
+PHONE = {"viewport": {"width": 390, "height": 740}, "has_touch": True, "is_mobile": True}
+
+
+def test_every_tap_on_the_tree_opens_its_own_node(browser, run):
+    run.prepare()
+    for number in range(1, 25):
+        run.node(0.5 + number / 100, number // 2 or None)
+    with opened(browser, write_report(run.stop()), **PHONE) as page:
+        for node in range(1, 25):
+            page.locator("#tree").evaluate("tree => tree.scrollIntoView({block: 'end'})")
+            page.touchscreen.tap(*chart_point(page, "#tree", node))
+            page.wait_for_timeout(400)  # for the mouse events that follow a tap
+            assert page.inner_text("#node h3") == f"Node {node}"
+
+
+def test_the_slots_legend_is_clear_of_the_bars_on_a_phone(browser, searched):
+    for purpose in ("tuning", "rerun", "check", "solution"):
+        start = searched.add(e.ExecutionStarted, purpose=purpose, expansion=None, slot=1)
+        searched.now += 1
+        searched.add(e.ExecutionEnded, execution=start.key)
+    with opened(browser, write_report(searched.stop()), **PHONE) as page:
+        legend, chart = (page.locator(name).bounding_box() for name in ("#legend", "#slots"))
+        assert page.locator("#legend span").count() == 6 and legend["y"] + legend["height"] <= chart["y"]
+
+
+def test_back_links_and_the_keyboard(browser, searched):
+    with opened(browser, write_report(searched.stop())) as page:
+        title, selected = page.locator("#node h3"), page.locator("[aria-selected=true]")
+        page.locator("#story").get_by_text("node 3").focus()
+        page.keyboard.press("Enter")
+        expect(title).to_be_focused()
+        page.get_by_role("tab", name="Idea").focus()
+        for key, tab in (
+            ("ArrowLeft", "Log"),
+            ("ArrowRight", "Idea"),
+            ("ArrowRight", "Diff"),
+            ("End", "Log"),
+        ):
+            page.keyboard.press(key)
+            expect(selected).to_have_text(tab)
+            expect(selected).to_be_focused()
+        assert page.url.endswith("#node-3/log")
+        go_to(page, 2)
+        expect(title).to_be_focused()
+        open_tab(page, "Files")
+        for node, tab in ((3, "Log"), (5, "Idea")):
+            page.go_back()
+            expect(title).to_have_text(f"Node {node}")
+            expect(selected).to_have_text(tab)
+    for address, words in (
+        ("#node-3/log", "Traceback"),
+        ("#node-99", "There is no node 99"),
+        ("#node-0", "no node 0"),
+    ):
+        page = browser.new_page(offline=True)
+        page.goto(searched.folder.report.as_uri() + address)
+        expect(page.locator("#node")).to_contain_text(words)
+        page.close()
+
+
+def test_warnings_come_first_and_an_explanation_is_drawn_as_text(browser, run):
+    run.prepare(warnings=["A column may leak."]).node(0.8)
+    run.add(e.Answered, source="search", weights={1: 1}, score=0.8)
+    explanation = {
+        "rows": 90, "target": MARKUP, "node": 1,
+        "importances": {"measured": [{"name": MARKUP, "loss": 0.2, "interval": (0.1, 0.3)}],
+                        "rows": 90, "failed": [MARKUP], "untried": 2},
+        "slices": {"error_name": "error rate", "overall": 0.2, "worst": [{"rule": MARKUP, "rows": 30, "error": 0.5}]},
+        "confusion": {"classes": [MARKUP, "b"], "counts": [[5, 1], [0, 0]]},
+        "calibration": [(0.2, 0.1, 45), (0.8, 0.9, 45)], "residuals": [(1, 0.5)] * 3,
+    }  # fmt: skip
+    run.add(e.Explained, weights={1: 1}, explanation=explanation)
+    run.add(e.Hinted, text=MARKUP)
+    with opened(browser, write_report(run.stop()), **PHONE) as page:
+        expect(page.locator("section").first).to_contain_text("Warning. A column may leak.")
+        expect(page.locator("#importances")).to_contain_text("0.20 ± 0.10")
+        expect(page.locator("#calibration .point, #residuals .point")).to_have_count(2 + 3)
+        expect(page.locator("#hints")).to_contain_text(MARKUP)
+        assert (
+            not page.locator("img").count() and page.evaluate("document.documentElement.scrollWidth") == 390
+        )
+
+
+def test_the_comparison_links_to_each_run(browser, tmp_path):
+    folders = []
+    for name in ("a #1", "b?"):
+        (run := ScriptedRun(tmp_path / name).prepare()).node(0.7)
+        folders.append(run.stop())
+    page = browser.new_page(offline=True)
+    page.goto(write_comparison(folders, tmp_path / "elsewhere").as_uri())
+    page.get_by_role("link", name="a #1").click()
+    expect(page.locator("h1")).to_have_text("a #1")
+    page.close()

@@ -1,9 +1,12 @@
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from report.scripted_run import ScriptedRun
 
+from mars_ray.config import settings_from
 from mars_ray.errors import InputError
 from mars_ray.report.compare import find_runs, write_comparison
+from mars_ray.store import events as e
 
 
 def finished(path, score, facts=None, **settings):
@@ -55,8 +58,8 @@ def test_different_tasks_and_metrics_are_never_averaged(tmp_path):
         ScriptedRun(tmp_path / "e").folder,
     ]
     rows = table(runs, tmp_path)
-    assert [row["score_mean"] for row in rows] == [0.9, 0.3, 0.4, 0.8, None]
-    assert [row["unfinished_runs"] for row in rows] == [0, 0, 0, 0, 1]
+    assert [(row["table"], row["score_mean"]) for row in rows] == [(1, 0.9), (2, 0.4), (3, 0.3), (4, 0.8)]
+    assert [row["unfinished_runs"] for row in rows] == [1, 0, 0, 0]
     assert all(row["score_sd"] is None for row in rows)
 
 
@@ -64,3 +67,52 @@ def test_a_destination_that_cannot_be_written_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match=r"Cannot write .*file/comparison\.parquet"):
         write_comparison([finished(tmp_path / "a", 0.9)], tmp_path / "file")
+
+
+def assessed(path, score, replicates=(), key="rows", typed=()):
+    settings = settings_from(["task.data=/data", f"run_dir={path}", *typed]).model_dump()
+    run = ScriptedRun(path, **settings).prepare(final_key=key)
+    if run.node(score) and score is not None:
+        run.add(e.Answered, source="search", weights={1: 1}, score=score)
+        final = {
+            "score": score,
+            "interval": (score - 0.05, score + 0.05),
+            "method": "",
+            "replicates": list(replicates),
+        }
+        final |= {"baseline": None, "baseline_name": "", "gain_interval": None}
+        run.add(e.Assessed, weights={1: 1}, rerun=False, assessment=final)
+    return run.stop()
+
+
+def test_scores_on_other_rows_are_not_ranked(tmp_path, capsys):
+    runs = [
+        assessed(tmp_path / key, score, key=key, typed=[f"budget.time={key}"])
+        for key, score in (("1h", 0.6), ("2h", 0.9))
+    ]
+    assert [(row["table"], row["difference"]) for row in table(runs, tmp_path)] == [(1, None), (2, None)]
+    assert "not ranked with these (budget.time=3600)" in capsys.readouterr().out
+
+
+def test_presets_have_their_names_and_one_that_mostly_failed_is_not_first(tmp_path):
+    scores = {"search=mars": [0.95, None, None], "search=greedy": [0.7, 0.71, 0.72]}
+    runs = [
+        assessed(tmp_path / f"{preset}{seed}", score, typed=[preset, f"seed={seed}", "budget.nodes=1"])
+        for preset, own in scores.items()
+        for seed, score in enumerate(own)
+    ]
+    assert [(row["settings"], row["failed_runs"]) for row in table(runs, tmp_path)] == [
+        ("search=greedy", 0),
+        ("search=mars", 2),
+    ]
+
+
+def test_a_difference_is_judged_on_the_rows_that_both_share(tmp_path, capsys):
+    shared, own = np.random.default_rng(0).normal(0, 0.004, (2, 40))
+    cases = {"0": (0.8, shared), "-0.1": (0.78, shared + own / 10), "-0.2": (0.77, own)}
+    runs = [
+        assessed(tmp_path / w, score, score + noise, typed=[f"search.w={w}"])
+        for w, (score, noise) in cases.items()
+    ]
+    assert [row["beyond_noise"] for row in table(runs, tmp_path)] == [None, True, False]
+    assert "-0.02, beyond noise" in capsys.readouterr().out

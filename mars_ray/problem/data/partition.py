@@ -5,10 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from mars_ray.problem.data.read.cells import Array
+from mars_ray.settings import TaskSettings
 
 NEVER = -1  # the fold of a row that is never scored
 VALIDATION_SHARE, SEALED_SHARE = 0.2, 0.15
 UNSEALED = "There are too few rows to seal any, so the only score is the search's own, which is optimistic."
+ALL_KNOWN = (
+    "Too few rows are new to the run that this one starts from, or they cannot be told from its rows, so none are "
+    "sealed. The only score is the search's own, which is optimistic."
+)
 
 
 @dataclass(frozen=True)
@@ -46,3 +51,14 @@ class Partition:
         if self.is_supplied and number >= self.count:  # its rows are part of the user's first fold
             number = 0
         return np.asarray((self.folds != number) & ~self.is_sealed)
+
+
+def sealing(partition: Partition, settings: TaskSettings, known: Array | None) -> tuple[list[str], list[str]]:
+    """Return the notes and the warnings about a partition's sealed rows."""
+    if not partition.sealed:
+        return [], [UNSEALED if known is None else ALL_KNOWN] * (settings.sealed_share is None)
+    if known is None:
+        return [], []
+    return [
+        f"Earlier runs were shaped by {known.sum():,} of these {len(known):,} rows, and none of those is sealed."
+    ], []

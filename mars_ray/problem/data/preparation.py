@@ -8,6 +8,7 @@ from mars_ray.errors import GaveUp, InputError, ScriptRejected, UnknownLayout
 from mars_ray.execution.machine import Machine
 from mars_ray.execution.sandbox import Sandbox
 from mars_ray.execution.workspace import Workspace
+from mars_ray.problem.data.known import Known
 from mars_ray.problem.data.metrics import METRICS
 from mars_ray.problem.data.prepare import needs_scorer, prepare, settle
 from mars_ray.problem.data.problem import DataProblem
@@ -31,6 +32,7 @@ class DataSource:
     repository: Repository | None
     workspace: Workspace
     sandbox: Sandbox  # for layout scripts and scorers, which run on the driver's machine
+    known: Known | None = None  # with start_from
 
     @property
     def paths(self) -> Sequence[Path]:
@@ -53,9 +55,13 @@ class DataSource:
     def snapshot(self, folder: Path) -> None:
         if self.repository:
             self.repository.save(folder)
+        if self.known:
+            self.known.save(folder)
 
     async def prepare(self, folder: Path, machine: Machine, ask: Ask, notice: Notice) -> Problem:
         seen, task = self.survey, None
+        if isinstance(seen, Survey) and self.known and self.known.scripts:
+            seen = Unknown(seen.settings, seen.goal, seen.files, "the earlier run had one")
         if isinstance(seen, Survey):
             try:
                 task = await self._by_rule(seen, machine, ask, notice)
@@ -63,8 +69,9 @@ class DataSource:
                 seen = Unknown(seen.settings, seen.goal, seen.files, str(why))
         if isinstance(seen, Unknown):
             budget = self.workspace.settings.budget.time
-            task = await write_layout(seen, self.sandbox, budget, machine, ask, notice)
+            task = await write_layout(seen, self.sandbox, budget, machine, ask, notice, self.known)
         assert task
+        task.facts = task.facts.model_copy(update=await in_thread(task.keys))
         await in_thread(task.save, folder)
         return DataProblem(task, self.repository, self.workspace, folder)
 
@@ -82,7 +89,14 @@ class DataSource:
                     request = WriteScorer(survey.goal, survey.preview, decisions, machine, rejected)
                     scorer = await ask(request, reading.script("score.py", machine))
                 return await in_thread(
-                    prepare, survey, decisions, self.sandbox, scratch, node_seconds=seconds, scorer=scorer
+                    prepare,
+                    survey,
+                    decisions,
+                    self.sandbox,
+                    scratch,
+                    node_seconds=seconds,
+                    scorer=scorer,
+                    known=self.known,
                 )
             except (ScriptRejected, GaveUp) as error:
                 rejected = Attempt(scorer or "", reason := str(error))

@@ -16,13 +16,14 @@ from mars_ray.problem.data.dataset import Dataset
 from mars_ray.problem.data.decide.horizon import panel_of
 from mars_ray.problem.data.decide.reconcile import built_in, reconcile
 from mars_ray.problem.data.decide.targets import form_for
+from mars_ray.problem.data.known import Known
 from mars_ray.problem.data.layout.discover import Found
 from mars_ray.problem.data.layout.exclude import excluded_columns, without_columns
 from mars_ray.problem.data.layout.ids import with_safe_ids
 from mars_ray.problem.data.layout.series import Panel, with_future
 from mars_ray.problem.data.layout.sides import with_sides
 from mars_ray.problem.data.layout.timeline import without_lags
-from mars_ray.problem.data.partition import UNSEALED, Partition
+from mars_ray.problem.data.partition import Partition, sealing
 from mars_ray.problem.data.read.names import listed
 from mars_ray.problem.data.saved import Manifest, SavedTask
 from mars_ray.problem.data.score.scorer import ScorerFailed
@@ -60,6 +61,7 @@ def prepare(
     *,
     node_seconds: float,
     scorer: str | None = None,
+    known: Known | None = None,
 ) -> TableTask:
     """Raises ScriptRejected for the model's scorer, or UnknownLayout where the labels are no valid submission."""
     settings, found = survey.settings, survey.found
@@ -70,18 +72,20 @@ def prepare(
     form = form_for(found, decisions, built_in(settings, decisions), survey.goal)
     excluded = excluded_columns(found, settings.exclude)
     copies = None if decisions.split_column else find_copies(found.dataset, excluded)
-    partition = choose_rows(settings, found.dataset, decisions, form, node_seconds, copies)
+    is_known = known.among_rows(found.dataset, decisions.split, decisions.split_column) if known else None
+    partition = choose_rows(settings, found.dataset, decisions, form, node_seconds, copies, is_known)
     tables = [table.name for table in (*found.sources.main.values(), *found.others)]
     found, panel = _completed(found, settings, decisions, excluded)
     dataset, files = found.dataset, found.dataset.files
     facts = _facts(survey.goal, dataset, decisions, form, partition, panel)
-    warnings = [*survey.warnings, *[UNSEALED] * (not partition.sealed and settings.sealed_share is None)]
+    notes, doubts = sealing(partition, settings, is_known)
+    warnings = [*survey.warnings, *doubts]
     manifest = Manifest(
         fingerprint=files.fingerprint(dataset.linked_files()),
         labels=dataset.digest(),
         tables={name: files.fingerprint([name]) for name in tables},
         facts=facts.model_copy(
-            update={"notes": [*found.notes, *_left_out(survey.found)], "warnings": warnings}
+            update={"notes": [*found.notes, *_left_out(survey.found), *notes], "warnings": warnings}
         ),
         form=form,
         forward=partition.forward,

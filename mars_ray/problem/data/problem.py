@@ -10,6 +10,7 @@ from mars_ray.execution.runner import Fetch, Input, JobResult, JobSpec, Step
 from mars_ray.execution.workspace import Workspace
 from mars_ray.problem.data.deploy.bundle import DEPLOY
 from mars_ray.problem.data.deploy.export import Exporter, model_folders
+from mars_ray.problem.data.explain.answer import explain, wanted_seconds
 from mars_ray.problem.data.prompts import rules_text
 from mars_ray.problem.data.score.submission import BadSubmission
 from mars_ray.problem.data.score.withheld import SCORER_BATCHES, SCORERS
@@ -17,6 +18,7 @@ from mars_ray.problem.data.sealed import assess
 from mars_ray.problem.data.steps import PREDICT, TRAIN, scripts_of
 from mars_ray.problem.data.task import Task, View
 from mars_ray.problem.data.views.view import PARTS
+from mars_ray.problem.explanation import Explanation
 from mars_ray.problem.facts import Assessment
 from mars_ray.problem.limits import check_limits, limits, limits_rule
 from mars_ray.problem.protocol import Blend, Fits, Given, Invalid, Lag, Member, Purpose, Rules, RunJob, Scored
@@ -80,6 +82,7 @@ class DataProblem:
             task.full,
             *task.refit_views,
             *task.search_views,
+            *(view for view, _ in task.explained_views),
         ]
         self.inputs: Mapping[str, Input] = self._code | {
             self._inputs(view, part)[-1]: ViewInput(view, part)
@@ -237,6 +240,12 @@ class DataProblem:
             return await in_thread(assess, task, submissions, weights, members[0].predictions, how)
         except BadSubmission as error:
             raise Invalid(f"Its submission.csv was refused: {error}") from None
+
+    def explaining_seconds(self, member: Member) -> float:
+        return wanted_seconds(self._task, member)
+
+    async def explain(self, members: Mapping[int, Member], run: RunJob, seconds: float) -> Explanation | None:
+        return await explain(self._task, members, lambda view: self._inputs(view, "test"), run, seconds)
 
     def export(self, weights: Mapping[int, float], code: Mapping[int, Files], stage: Path) -> None:
         folders = {node: f"members/{node}" if len(weights) > 1 else "." for node in weights}

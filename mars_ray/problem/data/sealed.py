@@ -18,7 +18,8 @@ def assess(
     task: Task, members: Sequence[Submissions], weights: Sequence[float], leader: Path, how: str
 ) -> Assessment:
     """Score the members' blend. `leader` is the first one's predictions.parquet. Raises BadSubmission."""
-    form, (held, name, plain) = task.form, task.sealed()
+    form, held = task.form, task.sealed_rows()
+    name, plain = task.sealed_baseline(held)
     values = np.empty_like(held.truth)
     for number, view in enumerate(task.refit_views):  # the search's views ask for the same rows
         merged = (
@@ -52,4 +53,5 @@ def assess(
         baseline=rival,
         baseline_name=name,
         gain_interval=None if rival is None or gain is None else (score - rival - gain, score - rival + gain),
+        replicates=held.replicates(values),
     )

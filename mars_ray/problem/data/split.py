@@ -29,8 +29,12 @@ def choose_rows(
     form: SubmissionFormat,
     node_seconds: float = 0,
     copies: Array | None = None,
+    known: Array | None = None,
 ) -> Partition:
-    """Return the fullest split that these rows allow. Raises ValueError where the settings cannot be followed."""
+    """Return the fullest split that these rows allow. Raises ValueError where the settings cannot be followed.
+
+    No row that `known` marks is sealed, and nor is its group, copy or window.
+    """
     own = None if settings.split or settings.split_column else _supplied(dataset)
     if own and settings.folds == 1:
         own = replace(own, folds=np.where(own.folds == 0, 0, NEVER))
@@ -48,6 +52,7 @@ def choose_rows(
     strata, column = strata_of(form, truth), decisions.split_column
     groups = _groups(dataset, column) if decisions.split == "group" and column and not own else None
     for wanted in _choices(settings, dataset, node_seconds):
+        wanted = replace(wanted, known=known)
         # A draw of groups or a short window may miss a rare class, and another may not.
         for attempt in range(1 if own or not column else 20 if groups is not None else 8):
             seed = settings.split_seed + attempt * 2**32
@@ -57,7 +62,9 @@ def choose_rows(
                 elif groups is not None:
                     chosen = _by_groups(groups, str(column), wanted, seed)
                 elif decisions.split == "time" and column:
-                    chosen = by_time(dataset, column, decisions.horizon, wanted, 2**attempt)
+                    chosen = _unsealing(
+                        by_time(dataset, column, decisions.horizon, wanted, 2**attempt), known
+                    )
                 else:
                     chosen = _by_rows(
                         strata if decisions.split == "stratified" else None, copies, len(truth), wanted, seed
@@ -91,7 +98,8 @@ def _check(
         )
     if settings.sealed_share and not chosen.sealed:
         raise ValueError(
-            f"task.sealed_share: no rows can be sealed beside the validation rows ({chosen.how})"
+            f"task.sealed_share: no rows can be sealed beside the validation rows ({chosen.how}) and any that "
+            "start_from knew"
         )
     for name, rows in {"validation": chosen.is_validation, "sealed": chosen.is_sealed}.items():
         held, by_fold = truth[rows], chosen.folds[rows] if form.ranks_rows else None
@@ -149,8 +157,10 @@ def _sealed_share(wanted: Wanted, rows: int) -> float:
 
 def _seal_supplied(own: Partition, strata: Array | None, wanted: Wanted, seed: int) -> Partition:
     """Seal up to half of the user's first fold, since only they know what keeps it apart from the rest."""
-    rows = np.flatnonzero(own.folds == 0)
-    share = min(0.5, _sealed_share(wanted, len(own.folds)) * len(own.folds) / len(rows))
+    first = np.flatnonzero(own.folds == 0)
+    rows = first if wanted.known is None else first[~wanted.known[first]]
+    count = min(len(first) / 2, _sealed_share(wanted, len(own.folds)) * len(own.folds))
+    share = min(1, count / len(rows)) if len(rows) else 0
     if not share or (wanted.sealed_share is None and share * len(rows) < SEALED_ROWS[0]):
         return own
     folds, keys = own.folds.copy(), random_keys(len(rows), seed)
@@ -158,16 +168,36 @@ def _seal_supplied(own: Partition, strata: Array | None, wanted: Wanted, seed: i
     return replace(own, folds=folds, sealed=int(folds.max() == own.count))
 
 
+def _unsealing(chosen: Partition, known: Array | None) -> Partition:
+    """Take the sealed windows that hold known rows, and those before them, out of the final score."""
+    if known is None or chosen.eras is None or not (known & chosen.is_sealed).any():
+        return chosen
+    count, last = chosen.count, int(chosen.folds[known].max())
+    lost = last + 1 - count
+    folds = np.where(
+        chosen.folds > last, chosen.folds - lost, np.where(chosen.is_sealed, NEVER, chosen.folds)
+    )
+    eras = np.where(chosen.eras > last, chosen.eras - lost, np.minimum(chosen.eras, count - 1))
+    return replace(chosen, folds=folds, eras=eras, sealed=chosen.sealed - lost)
+
+
 def _dealt(
-    deal: Callable[[Array, float, int], Array], count: int, sealed_share: float, wanted: Wanted
+    deal: Callable[[Array, float, int], Array], item_of: Array, sealed_share: float, wanted: Wanted
 ) -> tuple[Array, int]:
-    """Seal some of `count` items, and divide the rest. Returns their folds, and how many folds are sealed.
+    """Seal some of the rows' items, and divide the rest. Returns the items' folds, and how many folds are sealed.
 
     `deal` takes some items, a share and a number of parts, and gives each item's part.
     """
+    count = int(item_of.max()) + 1
     folds, share, items = wanted.folds or wanted.usual_folds, wanted.share, np.arange(count)
     parts = max(folds, round(1 / share)) if share and folds > 1 else folds  # the folds are the first of them
-    rest = items[deal(items, sealed_share, 1) == NEVER] if sealed_share else items
+    free, is_sealed = items, np.zeros(count, bool)
+    if wanted.known is not None:
+        free = np.setdiff1d(items, item_of[wanted.known])
+        sealed_share *= np.isin(item_of, free).sum() >= SEALED_ROWS[0]
+    if sealed_share:
+        is_sealed[free] = deal(free, min(1, sealed_share * (count / len(free))), 1) != NEVER
+    rest = items[~is_sealed]
     own = deal(rest, share or VALIDATION_SHARE, parts)
     own[own >= folds] = NEVER
     chosen = np.full(count, own.max() + 1)
@@ -184,7 +214,9 @@ def _by_rows(strata: Array | None, copies: Array | None, count: int, wanted: Wan
     def deal(items: Array, share: float, parts: int) -> Array:
         return _by_row(None if strata is None else strata[items], random_keys(len(items), seed), share, parts)
 
-    chosen, sealed = _dealt(deal, len(first), _sealed_share(wanted, len(first)), wanted)
+    chosen, sealed = _dealt(
+        deal, first if copies is None else copies, _sealed_share(wanted, len(first)), wanted
+    )
     how = "drawn at random" + ", stratified by the target" * (strata is not None)
     if copies is None:
         return Partition(chosen, None, how, sealed)
@@ -206,7 +238,7 @@ def _by_groups(groups: Array, column: str, wanted: Wanted, seed: int) -> Partiti
     sizes = np.bincount(groups)
     sealed_share = _sealed_share(wanted, len(groups)) * (len(sizes) > 2)
     chosen, sealed = _dealt(
-        lambda items, *more: _by_size(sizes[items], seed, *more), len(sizes), sealed_share, wanted
+        lambda items, *more: _by_size(sizes[items], seed, *more), groups, sealed_share, wanted
     )
     partition = Partition(chosen[groups], groups, "", sealed)
     held = len(np.unique(groups[partition.is_validation]))

@@ -71,7 +71,7 @@ def survey(settings: TaskSettings, scratch: Path) -> Survey | Unknown:
 def _look(settings: TaskSettings, files: DataFiles) -> Survey | Unknown:
     if all(map(is_document, files.names)):
         raise InputError(f"task.data: {files.data} holds no data")
-    goal = settings.goal or _description(files)
+    goal = settings.goal or description(files)
     name = "" if settings.scorer else settings.metric or ""
     if (near := nearest_metric(name)) and not re.search(rf"(?i)\b{re.escape(name)}\b", goal):
         raise InputError(
@@ -114,7 +114,7 @@ def _by_rule(settings: TaskSettings, files: DataFiles, told: str) -> Survey:
     return Survey(settings, goal, files, preview(found, excluded, form), guessed, found, warnings, lost)
 
 
-def _description(files: DataFiles) -> str:
+def description(files: DataFiles) -> str:
     by_name = {os.path.basename(n).lower(): n for n in sorted(files.names, key=lambda name: -name.count("/"))}
     for name in filter(None, map(by_name.get, DESCRIPTIONS)):
         path = files.path(name)

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mars_ray.errors import InputError
 from mars_ray.execution.sandbox import Sandbox
@@ -29,6 +31,8 @@ from mars_ray.problem.data.views.links import link_all, linker
 from mars_ray.problem.data.views.view import TableView, pack_rows
 from mars_ray.problem.data.views.write import write_side
 
+EXPLAINED_ROWS, EXPLAINED_CELLS, EXPLAINED_COLUMNS = 5000, 200_000, 300
+
 
 class TableTask(Task):
     views: list[TableView]
@@ -42,6 +46,7 @@ class TableTask(Task):
         self.validation = self.withheld(partition.is_validation, manifest.by_fold)
         self.predicted_rows = np.concatenate([self.validation.rows, dataset.test_rows])
         self._ids: dict[str, pa.Array] = {}
+        self.shuffled_columns = 0 if dataset.paths else len(dataset.schema.features) + len(self.owners())
 
         # Later rows may hold earlier labels, so by time each window, and the test rows, are predicted apart.
         beside = dataset.test_rows[: 0 if self.forward else None]
@@ -143,10 +148,43 @@ class TableTask(Task):
     def prediction_ids(self) -> pa.Array:
         return self.dataset.own_ids.take(self.predicted_rows)
 
-    def sealed(self) -> tuple[Withheld, str, Array]:
-        partition, layout = self.saved.partition, self.facts.layout
-        held = self.withheld(partition.is_sealed, self.form.ranks_rows and partition.sealed > 1)
-        return held, *baseline(self.dataset, self.form, partition, layout.series if layout else None)
+    def sealed_rows(self) -> Withheld:
+        partition = self.saved.partition
+        return self.withheld(partition.is_sealed, self.form.ranks_rows and partition.sealed > 1)
+
+    def sealed_baseline(self, held: Withheld) -> tuple[str, Array]:
+        layout = self.facts.layout
+        return baseline(self.dataset, self.form, self.saved.partition, layout.series if layout else None)
+
+    @cached_property
+    def explained_views(self) -> list[tuple[View, Withheld]]:
+        dataset, found = self.dataset, list[tuple[View, Withheld]]()
+        most = min(EXPLAINED_ROWS, max(500, EXPLAINED_CELLS // max(1, len(dataset.schema.features))))
+        for number, view in enumerate(self.views if self.shuffled_columns else ()):
+            rows = view.test_rows[view.test_rows < dataset.train_size]
+            rows = (
+                rows if self.forward else rows[:most]
+            )  # they are in no order; a forecast needs its whole window
+            chosen = np.isin(dataset.labelled, rows)
+            own = self._view(
+                f"explained-{number}", dataset.labelled[~chosen][:1], rows, view.shuffle_ids, view.cuts
+            )
+            found.append((own, self.withheld(chosen, by_fold=False)))
+        return found
+
+    def features(self, rows: Array) -> dict[str, pa.Array]:
+        names = self.dataset.schema.features[:EXPLAINED_COLUMNS]
+        pieces = [
+            batch.take(rows[(rows >= own.start) & (rows < own.stop)] - own.start)
+            for own, batch in (self.dataset.train.pieces(names) if names else ())
+        ]
+        return {
+            name: pc.utf8_trim_whitespace(pa.concat_arrays([piece[name] for piece in pieces]))
+            for name in names
+        }
+
+    def owners(self) -> dict[str, str]:
+        return {name: side.owner for name, side in self.dataset.schema.sides.items() if side.owner}
 
     def bundle(self, encoding: str, kept: Path) -> Bundle:
         dataset, everyone = self.dataset, np.arange(len(self.dataset.ids))

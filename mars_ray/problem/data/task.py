@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
@@ -70,6 +71,7 @@ class Task(ABC):
     validation: Withheld
     predicted_rows: Array  # of predictions.parquet: the validation rows, then the test rows
     final: FinalSubmission
+    shuffled_columns = 0  # how many features and side tables have an importance
 
     @abstractmethod
     def read(self, view: View, submission: bytes | Path) -> Array:
@@ -81,8 +83,11 @@ class Task(ABC):
         """The id of each row of predictions.parquet."""
 
     @abstractmethod
-    def sealed(self) -> tuple[Withheld, str, Array]:
-        """Return the sealed rows, and the name and the predictions of a baseline for them."""
+    def sealed_rows(self) -> Withheld: ...
+
+    @abstractmethod
+    def sealed_baseline(self, held: Withheld) -> tuple[str, Array]:
+        """Return the name of a baseline for the sealed rows, and its predictions."""
 
     @abstractmethod
     def bundle(self, encoding: str, kept: Path) -> Bundle:
@@ -99,6 +104,24 @@ class Task(ABC):
     def changed_tables(self) -> list[str]:
         """Return the user's tables that are still there, but are no longer what the run read."""
         return []
+
+    def keys(self) -> dict[str, str]:
+        """Return TaskFacts.validation_key and final_key."""
+        found = {"validation_key": self.validation.key()}
+        return found | ({"final_key": self.sealed_rows().key()} if self.refit_views else {})
+
+    @cached_property
+    def explained_views(self) -> Sequence[tuple[View, Withheld]]:
+        """For each fold, a view that asks for some of its validation rows alone, and those rows."""
+        return []
+
+    def features(self, rows: Array) -> dict[str, pa.Array]:
+        """Return each feature's cells in these rows, where the rows are a table's."""
+        return {}
+
+    def owners(self) -> dict[str, str]:
+        """Return each side table that is about rows, with its column of their ids."""
+        return {}
 
     def measure_baseline(self, plain: Array, is_users_scorer: bool) -> None:
         """Add the scores of the true answers and of the sample submission's values to the facts.

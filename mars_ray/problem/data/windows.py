@@ -26,6 +26,7 @@ class Wanted:
     sealed_share: float | None
     node_seconds: float
     usual_folds: int  # where neither the user nor a horizon says how many
+    known: Array | None = None  # marks the rows that may not be sealed
 
 
 def by_time(dataset: Dataset, column: str, horizon: int | None, wanted: Wanted, stretch: int) -> Partition:

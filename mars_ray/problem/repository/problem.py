@@ -11,7 +11,8 @@ from mars_ray.execution.hub import MODEL_LISTS
 from mars_ray.execution.job import Job
 from mars_ray.execution.machine import Machine
 from mars_ray.execution.runner import Fetch, Input, JobResult, JobSpec
-from mars_ray.problem.cache import once
+from mars_ray.problem.cache import digest, once
+from mars_ray.problem.explanation import Explanation
 from mars_ray.problem.facts import Assessment, TaskFacts
 from mars_ray.problem.limits import check_limits, limits_rule
 from mars_ray.problem.noise import is_noisy, mean_interval
@@ -29,6 +30,7 @@ from mars_ray.problem.protocol import (
     Scored,
 )
 from mars_ray.problem.repository.output import Reading, first_reading
+from mars_ray.problem.repository.protection import is_within
 from mars_ray.problem.repository.snapshot import ASSETS, READING, Repository
 from mars_ray.prompts.request import Ask
 from mars_ray.settings import TaskSettings
@@ -72,7 +74,11 @@ class RepositoryProblem:
         )
         scoring = [f"{name} in {path}" for path, own in repository.protected_names.items() for name in own]
         kept = ", ".join([*repository.protected, *scoring][:10])
+        judges = [text for path, text in repository.files.items() if is_within(path, repository.protected)]
+        key = digest(command, settings.metric, judges, repository.assets, settings.at_most, settings.at_least)
         self.facts = TaskFacts(
+            validation_key=key,
+            final_key=key,
             goal=settings.goal or f"Improve the score that `{command}` prints for this repository.",
             metric=settings.metric or "score",
             higher_is_better=settings.higher_is_better,
@@ -178,6 +184,12 @@ class RepositoryProblem:
             baseline_name="your repository",
             gain_interval=mean_interval(new, old) if rivals[1:] else (0, 0),
         )
+
+    def explaining_seconds(self, member: Member) -> float:
+        return 0
+
+    async def explain(self, members: Mapping[int, Member], run: RunJob, seconds: float) -> Explanation | None:
+        return None
 
     def export(self, weights: Mapping[int, float], code: Mapping[int, Files], stage: Path) -> None:
         self._repository.export(stage, self._folder / ASSETS, Path("..", self._folder.name, ASSETS))

@@ -6,6 +6,8 @@ const OPEN_BELOW = 20000; // characters: a longer diff is drawn only when asked 
 const MOST_LINKS = 12;
 let openTab = "Idea";
 
+const addressOf = (id) => `#node-${id}${openTab === "Idea" ? "" : `/${openTab.toLowerCase()}`}`;
+const heading = (words) => el("h3", { tabIndex: -1 }, words);
 const note = (...words) => el("p", { className: "note" }, words);
 const nodeLink = (id, label = `${id}`) => el("a", { href: `#node-${id}` }, label);
 
@@ -15,31 +17,50 @@ function nodeLinks(ids) {
 }
 
 function lessonRow(lesson) {
-  const origin = lesson.node ? nodeLinks([lesson.node]) : `the check script of expansion ${lesson.expansion}`;
+  const origin = lesson.origin ? `the run ${lesson.origin}` : lesson.node ? nodeLinks([lesson.node]) : `the check script of expansion ${lesson.expansion}`;
   const use = lesson.cited_by.length ? ["cited by ", nodeLinks(lesson.cited_by)] : "not cited";
   const words = el("p", { className: "prose" }, lesson.text);
   return el("div", { className: "lesson" }, el("b", {}, lesson.id), words, note("From ", origin, " · ", use));
 }
 
-function showNode(run, node) {
+function showMissing(run, id) {
+  $("node").replaceChildren(heading(`There is no node ${id}`), note(`This page has nodes 1 to ${run.nodes.length}.`));
+}
+
+function showNode(run, node, linkedTab) {
   const chip = (words, kind = "") => el("span", { className: `chip ${kind}` }, words);
   const figure = (label, ...value) => el("div", {}, el("dt", {}, label), el("dd", {}, value));
   const valid = node.score !== null;
-  const pane = el("div", { id: "pane", role: "tabpanel" });
+  const pane = el("div", { id: "pane", role: "tabpanel", tabIndex: 0 });
   const names = Object.keys(TABS).filter((name) => name !== "Commands" || packed.commands[node.id]);
-  const tabs = names.map((name) => el("button", { role: "tab", onclick: () => name === openTab || choose(name) }, name));
+  const tabs = names.map((name) => el("button", { role: "tab", onclick: () => name === openTab || turnTo(name), onkeydown: step }, name));
+
+  function turnTo(name) {
+    choose(name);
+    history.replaceState(null, "", addressOf(node.id));
+  }
+
+  function step(event) {
+    const place = tabs.indexOf(event.target);
+    const next = { ArrowRight: (place + 1) % tabs.length, ArrowLeft: place - 1, Home: 0, End: -1 }[event.key];
+    if (next === undefined || event.altKey) return;
+    event.preventDefault();
+    tabs.at(next).focus();
+    turnTo(names.at(next));
+  }
 
   async function choose(name) {
-    openTab = name;
-    for (const tab of tabs) tab.ariaSelected = String(tab.textContent === name);
+    openTab = pane.ariaLabel = name;
+    for (const tab of tabs) Object.assign(tab, { ariaSelected: String(tab.textContent === name), tabIndex: tab.textContent === name ? 0 : -1 });
     const content = await TABS[name](run, node);
     if (openTab === name) pane.replaceChildren(...el("div", {}, content).childNodes);
   }
 
   $("node").replaceChildren(
     el("div", { className: "controls" },
-      el("h3", {}, `Node ${node.id}`),
+      heading(`Node ${node.id}`),
       chip(node.action),
+      node.hint && chip(`for hint ${node.hint}`),
       !valid && chip(node.status, "buggy"),
       run.bests.includes(node.id) && chip(node.id === run.bests.at(-1) ? "winner" : "set a new best", "winner")),
     el("dl", { className: "figures" },
@@ -52,7 +73,7 @@ function showNode(run, node) {
     el("div", { className: "tabs", role: "tablist" }, tabs),
     pane,
   );
-  return choose(names.includes(openTab) ? openTab : "Idea");
+  return choose(names.find((name) => name.toLowerCase() === linkedTab) ?? "Idea");
 }
 
 const codeOf = async (node) => (packed.code[node.id] ? unpack(packed.code[node.id]) : {});

@@ -62,7 +62,7 @@ function drawScores(run) {
 function drawSlots(run) {
   const { size, name } = timeUnit(run.seconds);
   const kindOf = ({ node, purpose }) => {
-    if (["repeat", "rerun", "final"].includes(purpose)) return "rerun";
+    if (["repeat", "rerun", "final", "explain"].includes(purpose)) return "rerun";
     if (purpose === "tuning") return "tuning";
     if (!node) return purpose === "solution" ? "unscored" : "check, trial or command";
     return run.node(node).status;
@@ -81,14 +81,33 @@ function drawSlots(run) {
     };
   });
   const slots = new Set(run.executions.map((span) => span.slot)).size;
-  $("slots").style.height = `${Math.min(110 + 26 * slots, 520)}px`;
-  return plot("slots", traces.filter((trace) => trace.x.length), {
+  $("slots").style.height = `${Math.min(85 + 26 * slots, 520)}px`;
+  const drawn = traces.filter((trace) => trace.x.length);
+  // Plotly's own legend wraps over the bars on a narrow screen.
+  $("legend").replaceChildren(...drawn.map(({ name, marker }) => {
+    const swatch = el("i");
+    swatch.style.background = marker.color;
+    return el("span", {}, swatch, name);
+  }));
+  return plot("slots", drawn, {
     barmode: "overlay",
-    showlegend: true,
-    legend: { orientation: "h", y: 1, yanchor: "bottom" },
     xaxis: axis(`${name} into the run`, { range: [0, run.seconds / size] }),
     yaxis: axis("slot", { autorange: "reversed", dtick: Math.ceil(slots / 16), showgrid: false, fixedrange: true }),
   });
+}
+
+function drawErrors({ calibration, residuals }) {
+  const guide = (ends) => [{ type: "line", line: { dash: "dot", width: 1, color: colour("soft") }, ...ends }];
+  const dots = (points, more) => [{ mode: "markers", x: points.map(([x]) => x), y: points.map(([, y]) => y), ...more }];
+  const top = Math.max(...calibration.flatMap(([said, seen]) => [said, seen]));
+  return [
+    calibration.length && plot("calibration",
+      dots(calibration, { mode: "lines+markers", marker: { color: colour("mid") }, hoverinfo: "text", hovertext: calibration.map(([said, seen, rows]) => `${rows} rows: said ${said.toFixed(3)}, saw ${seen.toFixed(3)}`) }),
+      { xaxis: axis("predicted probability"), yaxis: axis("share that came true"), shapes: guide({ x0: 0, y0: 0, x1: top, y1: top }) }),
+    residuals.length && plot("residuals",
+      dots(residuals, { marker: { color: colour("mid"), opacity: 0.55, size: 5 }, hoverinfo: "x+y" }),
+      { xaxis: axis("prediction"), yaxis: axis("truth minus prediction"), shapes: guide({ xref: "paper", x0: 0, x1: 1, y0: 0, y1: 0 }) }),
+  ];
 }
 
 function listLessons(run, most = LESSONS_AT_FIRST) {
@@ -99,40 +118,60 @@ function listLessons(run, most = LESSONS_AT_FIRST) {
   $("lessons").replaceChildren(...found.slice(0, most).map(lessonRow), found.length > most ? more : "");
 }
 
+// The address says which node and tab are open, so that links and the browser's Back work.
 async function main() {
   const run = connect(await unpack(packed.index));
-  const linked = (hash) => run.node(hash.match(/^#node-(\d+)$/)?.[1]);
-  let chosen = linked(location.hash) ?? run.node(run.bests.at(-1)) ?? run.nodes.at(-1);
+  const usual = run.node(run.bests.at(-1)) ?? run.nodes.at(-1);
+  let chosen = usual;
 
-  function choose(node, scroll = true) {
-    if (!node) return;
-    chosen = node;
-    $("goto").value = node.id;
-    history.replaceState(null, "", `#node-${node.id}`);
-    showNode(run, node);
-    drawTree(run, node);
-    if (scroll) $("node").scrollIntoView({ block: "nearest" });
+  async function show({ scroll = true, focus = true } = {}) {
+    const [, id, tab] = location.hash.match(/^#node-([^/]*)(?:\/(\w+))?$/) ?? [];
+    if (id === undefined && location.hash) return; // a section
+    const node = id === undefined ? usual : /^\d+$/.test(id) && run.node(id);
+    if (node) {
+      chosen = node;
+      $("goto").value = node.id;
+      drawTree(run, node);
+    }
+    const filled = node ? showNode(run, node, tab) : showMissing(run, id);
+    if (id !== undefined && focus) $("node").querySelector("h3").focus({ preventScroll: true });
+    await filled;
+    if (id !== undefined && scroll) $("node").scrollIntoView({ block: "nearest" });
   }
 
-  await drawInEachScheme(() =>
-    Promise.all([...(run.bests.length ? drawScores(run) : []), chosen && drawTree(run, chosen), $("slots") && drawSlots(run)]));
+  function choose(id, options) {
+    if (!id) return;
+    if (location.hash !== addressOf(id)) history.pushState(null, "", addressOf(id));
+    show(options);
+  }
+
+  await drawInEachScheme(() => Promise.all([
+    ...(run.bests.length ? drawScores(run) : []),
+    ...(run.explanation ? drawErrors(run.explanation) : []),
+    chosen && drawTree(run, chosen),
+    $("slots") && drawSlots(run),
+  ]));
   if (chosen) {
     for (const chart of document.querySelectorAll(".chart")) {
-      chart.on("plotly_click", ({ points }) => choose(run.node(points[0].customdata)));
+      chart.on("plotly_click", ({ points }) => choose(points[0].customdata));
+      // A tap is followed by mouse events at the same place on the screen, by when the page has scrolled.
+      chart.addEventListener("touchend", (event) => event.target.closest(".modebar") || !event.cancelable || event.preventDefault());
     }
     document.addEventListener("click", (event) => {
-      const node = linked(event.target.closest("a")?.hash ?? "");
-      if (node) event.preventDefault();
-      choose(node);
+      const id = event.target.closest("a")?.hash.match(/^#node-(\d+)$/)?.[1];
+      if (!id || event.ctrlKey || event.metaKey || event.shiftKey) return;
+      event.preventDefault();
+      choose(id);
     });
-    addEventListener("hashchange", () => choose(linked(location.hash)));
-    $("goto").value = chosen.id;
-    $("goto").onchange = () => choose(run.node($("goto").value), false);
+    addEventListener("hashchange", () => show());
+    $("goto").onchange = () => location.hash === addressOf($("goto").value) || choose($("goto").value, { scroll: false, focus: false });
+    $("goto").onkeydown = (event) => event.key === "Enter" && choose($("goto").value);
     $("branch").onchange = () => drawTree(run, chosen);
     $("find").oninput = () => listLessons(run);
     listLessons(run);
+    $("goto").value = chosen.id;
     await showNode(run, chosen);
-    if (linked(location.hash)) $("node").scrollIntoView({ block: "nearest" });
+    if (location.hash) await show();
   }
   document.body.dataset.ready = "true";
 }

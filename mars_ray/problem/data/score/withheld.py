@@ -1,11 +1,13 @@
 """Some labelled rows that solutions do not see, and scores on them."""
 
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from mars_ray.problem.cache import digest
 from mars_ray.problem.data.read.cells import Array
 from mars_ray.problem.data.score.interval import around, batches, jackknife
 from mars_ray.problem.data.score.scorer import Answers, ScorerFailed
@@ -36,6 +38,21 @@ class Withheld:
     def draws(self) -> int:
         """How many windows, groups or rows vary as new data will."""
         return len(np.unique(self.folds if self.forward else self.rows if self.units is None else self.units))
+
+    def key(self) -> str:
+        """Return a digest of these rows and of how they are scored."""
+        scorer = self.answers and self.answers.scorer.source
+        arrays = self.rows - self.rows[0], self.folds - self.folds.min(), self.truth
+        contents = [own.tolist() if own.dtype == object else zlib.crc32(own.tobytes()) for own in arrays]
+        return digest(contents, self.by_fold, self.form.metric, self.form.positive, scorer)
+
+    def replicates(self, values: Array) -> list[float]:
+        """Return the score without each batch of rows in turn. A scorer script is too slow for that."""
+        if self.answers:
+            return []
+        places, batch, _ = self._batches(values, self.units)
+        found = self._scores(values, places, batch != np.arange(batch.max() + 1)[:, None])
+        return found.tolist() if np.isfinite(found).all() else []
 
     def part(self, places: Array) -> "Withheld":
         """Return the rows at these places, for a built-in metric."""
@@ -85,21 +102,29 @@ class Withheld:
             return max(half, self._half_width(values, rival, None) or 0)
         return half
 
-    def _half_width(self, values: Array, rival: Array | None, units: Array | None) -> float | None:
+    def _batches(self, values: Array, units: Array | None) -> tuple[Array, Array, int]:
+        """Return the places of the rows that a jackknife takes, their batches, and how many rows each stands for."""
         step = 1 if self.answers else values.size // MAX_CELLS + 1
         batch = batches(units, len(values), SCORER_BATCHES if self.answers else BATCHES)
         places = np.argsort(batch, kind="stable")[::step] if step > 1 else np.arange(len(values))
+        return places, batch[places], step
 
-        def scores(own: Array, kept: Array) -> Array:
-            if not self.answers:
-                folds = self.folds[places] if self.by_fold else None
-                return self.form.measure(self.truth[places], own[places], kept.astype(float), folds)
-            with ThreadPoolExecutor(SCORERS) as pool:
-                return np.array(list(pool.map(lambda mask: self._or_nan(own, np.flatnonzero(mask)), kept)))
+    def _scores(self, values: Array, places: Array, kept: Array) -> Array:
+        if not self.answers:
+            folds = self.folds[places] if self.by_fold else None
+            return self.form.measure(self.truth[places], values[places], kept.astype(float), folds)
+        with ThreadPoolExecutor(SCORERS) as pool:
+            return np.array(list(pool.map(lambda mask: self._or_nan(values, np.flatnonzero(mask)), kept)))
 
-        half = jackknife(
-            lambda kept: scores(values, kept) - (0 if rival is None else scores(rival, kept)), batch[places]
-        )
+    def _half_width(self, values: Array, rival: Array | None, units: Array | None) -> float | None:
+        places, batch, step = self._batches(values, units)
+
+        def difference(kept: Array) -> Array:
+            return self._scores(values, places, kept) - (
+                0 if rival is None else self._scores(rival, places, kept)
+            )
+
+        half = jackknife(difference, batch)
         # Fewer independent rows spread wider by a known factor. Within large units, it errs on the wide side.
         return half and half / (step**0.5 if units is None or self.draws > len(values) / 2 else 1)
 

@@ -175,7 +175,7 @@ def check_scores(task: ScriptTask, is_users_scorer: bool) -> None:
             if len(most) > 10:
                 held.raw_score(held.truth[most], most)
         if held.answers and task.refit_views:
-            sealed, _, plain = task.sealed()
+            _, plain = task.sealed_baseline(sealed := task.sealed_rows())
             sealed.raw_score(plain)
     except ScorerFailed as error:
         raise ScriptRejected(f"score.py failed on some of the withheld rows: {error}") from None

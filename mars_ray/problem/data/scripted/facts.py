@@ -8,9 +8,9 @@ import pyarrow as pa
 from mars_ray.errors import ScriptRejected
 from mars_ray.problem.data.deploy.bundle import Expected
 from mars_ray.problem.data.metrics import METRICS, find_metric
-from mars_ray.problem.data.partition import UNSEALED, Partition
+from mars_ray.problem.data.partition import Partition, sealing
 from mars_ray.problem.data.read.archives import unpacked
-from mars_ray.problem.data.read.cells import are_distinct
+from mars_ray.problem.data.read.cells import Array, are_distinct
 from mars_ray.problem.data.read.formats import separator_of
 from mars_ray.problem.data.read.names import listed
 from mars_ray.problem.data.score.submission import SubmissionFormat
@@ -77,7 +77,9 @@ def facts_of(
     paths: Mapping[str, Paths],
     unused: Sequence[str],
     is_shuffled: bool,
+    known: Array | None,
 ) -> TaskFacts:
+    about_sealing, warnings = sealing(partition, settings, known)
     told = " ".join(plan.notes.split())[:NOTES_CHARS]
     notes = [f"The model wrote a script for this layout, task/layout.py. It says: {told}"]
     notes += [f"Every view has the whole of {listed(plan.shared)}."] * bool(plan.shared)
@@ -118,8 +120,8 @@ def facts_of(
         split=None if partition.is_supplied else units.kind_of_split(settings),
         folds=partition.count,
         has_test=bool(plan.test),
-        notes=notes,
-        warnings=[UNSEALED] * (not partition.sealed and settings.sealed_share is None),
+        notes=notes + about_sealing,
+        warnings=warnings,
     )
 
 

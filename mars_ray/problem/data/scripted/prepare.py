@@ -22,6 +22,7 @@ from mars_ray.execution.packages import REQUIREMENTS, allowed_names, requested
 from mars_ray.execution.sandbox import Sandbox
 from mars_ray.problem.cache import once
 from mars_ray.problem.data.decide.reconcile import settled_metric
+from mars_ray.problem.data.known import Known
 from mars_ray.problem.data.partition import Partition
 from mars_ray.problem.data.read.cells import Array, random_keys
 from mars_ray.problem.data.read.files import DataFiles
@@ -52,6 +53,8 @@ class Preparer:
     files: DataFiles
     sandbox: Sandbox
     budget_seconds: float
+    known: Known | None = None
+    wishes: Sequence[str] = ()
 
     @cached_property
     def paths(self) -> dict[str, str]:
@@ -99,7 +102,8 @@ class Preparer:
         scorer = settings.scorer.read_text("utf-8", "replace") if settings.scorer else scripts.get("score.py")
         run = self._runner(scripts.get(REQUIREMENTS, ""))
         plan, units = self._list(run, script, folder / "listing")
-        partition = units.partition(settings, settings.horizon or plan.horizon)
+        known = self.known.among_units(units.ids, units.contents, script) if self.known else None
+        partition = units.partition(settings, settings.horizon or plan.horizon, known)
         subsets = _subsets(units, partition, units.kind_of_split(settings), settings.split_seed)
         parts = self._lay_out(
             run, script, plan, {n: units.ids.take(own) for n, own in subsets.items()}, folder
@@ -118,7 +122,12 @@ class Preparer:
         unused = checks.left_out(files.names, parts.values(), plan)
         for name in [name for name in parts if name.endswith("-probe")]:
             remove(parts.pop(name).folder)
-        columns = {"id": units.ids, "fold": partition.folds, "unit": partition.units}
+        columns = {
+            "id": units.ids,
+            "fold": partition.folds,
+            "unit": partition.units,
+            "content": units.contents,
+        }
         pq.write_table(pa.table(columns), folder / "units.parquet")
         manifest = Manifest(
             data=files.data,
@@ -128,13 +137,17 @@ class Preparer:
             sealed_folds=partition.sealed,
             forward=partition.forward,
             is_supplied=partition.is_supplied,
-            facts=facts_of(self.goal, settings, plan, form, units, partition, paths, unused, is_shuffled),
+            facts=facts_of(
+                self.goal, settings, plan, form, units, partition, paths, unused, is_shuffled, known
+            ),
             form=form,
             plan=plan,
             expected=expected(plan, self.paths, paths["test-0"], files.encoding),
             script=script,
             scorer=scorer,
             packages=list(run.packages),
+            requirements=scripts.get(REQUIREMENTS, ""),
+            wishes=list(self.wishes),
         )
         task = ScriptTask(manifest, folder, self.sandbox, files.scratch)
         task.facts = task.facts.model_copy(update={"validation_rows": len(task.validation.rows)})

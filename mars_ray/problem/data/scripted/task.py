@@ -1,7 +1,7 @@
 """A task that a layout script laid out. It is saved whole, so the script never runs again but on new data.
 
 task.json       the Manifest
-units.parquet   each unit's id and fold, and the number that it shares with those that depend on it
+units.parquet   each unit's id, content and fold, and the number that it shares with those that depend on it
 parts/NAME/     shared, new, train-all, and train-N and test-N for each fold and for the trial (parts.py)
 layout.py       for people to read, as score.py is
 """
@@ -52,6 +52,8 @@ class Manifest(BaseModel):
     script: str
     scorer: str | None
     packages: list[str] = []  # installed for both
+    requirements: str = ""  # that asked for those
+    wishes: list[str] = []  # the settings that the script was written to follow, in words
 
 
 @dataclass(frozen=True)
@@ -186,9 +188,11 @@ class ScriptTask(Task):
         samples = pa.concat_batches([self._part(f"test-{number}").sample for number in np.unique(held.folds)])
         return self.form.values([samples[name] for name in self.form.outputs])
 
-    def sealed(self) -> tuple[Withheld, str, Array]:
-        held = self._withheld(range(self.facts.folds, self.facts.folds + self.manifest.sealed_folds))
-        return held, "the sample submission", self.sample_values(held)
+    def sealed_rows(self) -> Withheld:
+        return self._withheld(range(self.facts.folds, self.facts.folds + self.manifest.sealed_folds))
+
+    def sealed_baseline(self, held: Withheld) -> tuple[str, Array]:
+        return "the sample submission", self.sample_values(held)
 
     def bundle(self, encoding: str, kept: Path) -> Bundle:
         manifest = self.manifest

@@ -97,7 +97,7 @@ class Units:
             raise ScriptRejected(f"the user asks for a split by {split}, so each unit needs its {split}")
         return split
 
-    def partition(self, settings: TaskSettings, horizon: int | None) -> Partition:
+    def partition(self, settings: TaskSettings, horizon: int | None, known: Array | None = None) -> Partition:
         """Withhold units as rows are withheld. Raises ScriptRejected."""
         split, marks = self.kind_of_split(settings), to_numpy(self._listing["split"])
         is_supplied = bool((marks == "validation").any()) and not (settings.split or settings.split_column)
@@ -118,7 +118,8 @@ class Units:
             train=self.dataset.train.with_columns({"group": texts(groups), "split": parts}, split),
             targets={"label": pc.if_else(is_free, labels, None)},
         )
-        own = _choose(settings, dataset, split, horizon, codes(pa.array(groups[is_free])), is_supplied)
+        known = None if known is None else known[is_free]
+        own = _choose(settings, dataset, split, horizon, codes(pa.array(groups[is_free])), is_supplied, known)
         folds, units = np.full(len(marks), NEVER), groups.copy()
         folds[is_free], eras = own.folds, None
         if own.eras is not None:
@@ -138,6 +139,7 @@ def _choose(
     horizon: int | None,
     groups: Array,
     is_supplied: bool,
+    known: Array | None,
 ) -> Partition:
     """Try for the fullest partition first: with sealed units, and with both of two classes on every side."""
     column = split if split in ("time", "group") else None
@@ -152,7 +154,9 @@ def _choose(
     for share, form in product(shares, forms):
         own = settings.model_copy(update={"sealed_share": share})
         try:
-            return choose_rows(own, dataset, decisions, form, copies=groups if count < len(groups) else None)
+            return choose_rows(
+                own, dataset, decisions, form, copies=groups if count < len(groups) else None, known=known
+            )
         except ValueError as error:
             fault = error
     raise ScriptRejected(f"these units cannot be split: {fault}")

@@ -7,6 +7,7 @@ from mars_ray.errors import GaveUp, InputError, ScriptRejected
 from mars_ray.execution.machine import Machine
 from mars_ray.execution.packages import installable
 from mars_ray.execution.sandbox import Sandbox
+from mars_ray.problem.data.known import Known
 from mars_ray.problem.data.prompts import WriteLayout
 from mars_ray.problem.data.scripted.facts import USABLE
 from mars_ray.problem.data.scripted.parts import SCRIPT
@@ -44,16 +45,25 @@ async def write_layout(
     machine: Machine,
     ask: Ask,
     notice: Callable[[str], Awaitable[None]],
+    known: Known | None,
 ) -> ScriptTask:
     """Raises InputError where the model asks the user, or none of its scripts passes."""
     settings, why = seen.settings, seen.why.rstrip(".")
-    preparer = Preparer(settings, seen.goal, seen.files, sandbox, budget_seconds)
-    preview = await in_thread(lambda: describe_files(preparer.paths, PREVIEW_CHARS, settings.encoding))
     given = settings.model_dump(exclude_defaults=True)
     wishes = [text.format(repr(given[name])) for name, text in WISHES.items() if name in given]
+    preparer = Preparer(settings, seen.goal, seen.files, sandbox, budget_seconds, known, wishes)
+    preview = await in_thread(lambda: describe_files(preparer.paths, PREVIEW_CHARS, settings.encoding))
     scorer = settings.scorer.read_text("utf-8", "replace") if settings.scorer else None
-    scripts: Files = {}
+    scripts: Files = known.scripts if known else {}
     rejected = None
+    if known and scripts:  # the code that is carried over reads what they write
+        rejected = "the description or the user's wishes have changed since it was written"
+        try:
+            if (known.goal.split(), list(known.wishes)) == (seen.goal.split(), wishes):
+                return await in_thread(preparer.prepare, scripts)
+        except ScriptRejected as error:
+            rejected = str(error).replace(f"{seen.files.scratch}/", "")
+        rejected += ". It served an earlier run, so keep its units' ids and its layout as far as you can"
 
     def read(reply: str) -> Files | str:
         prose, edits = reading.find_blocks(reply, SCRIPT)

@@ -1,0 +1,1 @@
+"""Explaining an answer: what drives its predictions, and where it errs."""
