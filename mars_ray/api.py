@@ -30,7 +30,7 @@ from mars_ray.record import RunRecord as RunRecord
 from mars_ray.redaction import Redactor
 from mars_ray.report.next_steps import next_steps, resume_command
 from mars_ray.report.watch import show_closing, watching
-from mars_ray.settings import Settings
+from mars_ray.settings import Settings, validate
 from mars_ray.store import events as e
 from mars_ray.store import journal
 from mars_ray.store.folder import Follower, RunFolder, link_tree, write_atomically
@@ -65,10 +65,8 @@ def run(*overrides: str, data: "pd.DataFrame | Mapping[str, pd.DataFrame] | None
     with _saved_frames(
         RunFolder(settings.run_dir), data if isinstance(data, Mapping) else {"train": data}
     ) as path:
-        return start(
-            settings.model_copy(update={"task": settings.task.model_copy(update={"data": path})}),
-            has_frames=True,
-        )
+        config = settings.model_dump()
+        return start(validate(config | {"task": config["task"] | {"data": path}}), has_frames=True)
 
 
 @contextmanager
@@ -129,7 +127,7 @@ def start(
                     link_tree(RunFolder(split_of).task, folder.task)
                 source = source or reopen_source(workspace, folder.task)
                 source.snapshot(folder.task)
-                notices = [inheritance.summary] if inheritance else []
+                notices = [inheritance.summary(settings)] if inheritance else []
                 return _drive(folder, Driver(backend, workspace, folder.load(), source, clock, notices))
             except InputError as error:
                 if _clear_if_worthless(folder):

@@ -25,11 +25,7 @@ MARGIN = 1.3  # on a measured time, beyond what the added rows explain
 OVERHEAD = 2.0  # seconds, for starting the reruns and writing the result
 # Of budget.time, for the ending of a blend of two and of more. The second member gains the most.
 PAIR_SHARE, BLEND_SHARE = 0.4, 0.25
-EXPLAINING = (
-    0.05,
-    5,
-    300,
-)  # its most slot time: a share of the run's, and the seconds that this is kept between
+EXPLAINING = 0.05, 5, 300  # its slot time: a share of the run's, and the fewest and the most seconds
 
 
 def reserve(run: Run, leaders: list[Node]) -> float:
@@ -61,10 +57,9 @@ def _seconds(run: Run, members: list[Node]) -> float:
     return MARGIN * (scoring * (len(members) > 1) + running)
 
 
-def _explaining_limit(run: Run, used: float = math.inf) -> float:
-    """Return the seconds that explaining may take. A search that has `used` little does not wait long for it."""
-    share, least, most = EXPLAINING
-    return min(share * run.settings.budget.time, most, max(least, share * used)) * run.settings.ending.explain
+def _explaining_limit(run: Run) -> float:
+    share, _, most = EXPLAINING
+    return min(share * run.settings.budget.time, most) * run.settings.ending.explain
 
 
 def _reruns(run: Run) -> bool:
@@ -206,14 +201,21 @@ async def _explain(run: Run, answer: Answered, deadline: float) -> None:
         return
     await asyncio.sleep(0.1)
     with _survived(run, "The report does not explain the answer."), _jobs(run, "explain") as execute:
-        members, used = await _members(run, answer.weights), await run.tree(TreeActor.seconds)
+
+        async def in_time(job: JobSpec) -> JobResult:
+            try:
+                async with _until(deadline - OVERHEAD / 4):
+                    return await execute(job)
+            except TimeoutError:
+                raise Invalid("The run's time ended first. `mars-ray finish` measures it.") from None
+
+        members, (share, least, most) = await _members(run, answer.weights), EXPLAINING
         wanted = max(map(run.problem.explaining_seconds, members.values()))
-        seconds = min(
-            max(_explaining_limit(run, used), min(wanted, _explaining_limit(run))),
-            deadline - now() - OVERHEAD,
-        )
+        # A short search does not wait long for more folds than the first.
+        seconds = max(least, wanted, share * await run.tree(TreeActor.seconds))
+        seconds = min(seconds, most if math.isinf(deadline) else _explaining_limit(run))
         async with _until(deadline):
-            explanation = await run.problem.explain(members, execute, seconds)
+            explanation = await run.problem.explain(members, in_time, seconds)
         if explanation:
             await run.record(Explained(weights=answer.weights, explanation=explanation))
 

@@ -67,7 +67,8 @@ class Expander:
     async def execute(self, change: Change, operator: str) -> tuple[Node, list[Node]]:
         """Run and score a solution, and add its node to the tree. Returns the node, and the leaders."""
         run, files = self._run, change.files
-        rival = self.brief.parents[0].result.node if self.brief.parents else None
+        # The user wants the score of a hint's step, even a poor one.
+        rival = self.brief.parents[0].result.node if self.brief.parents and not self._is_hinted else None
         is_urgent = bool(self.chain) or self._is_hinted
         measured = await measuring.measure(run, files, self.id, self._expected, is_urgent, rival)
         artifacts = Artifacts(files, measured.log, trained=measured.trained, commands=self._commands)

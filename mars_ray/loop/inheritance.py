@@ -65,13 +65,14 @@ class Inheritance(BaseModel):
     def event(self) -> Inherited:
         return Inherited(run=self.run, nodes=list(self.leaders), lessons=self.lessons)
 
-    @property
-    def summary(self) -> str:
+    def summary(self, settings: Settings) -> str:
+        given = settings.task.model_dump(exclude_defaults=True)
+        taken = [key for name in given if (key := f"task.{name}") not in settings.typed and name != "data"]
         nodes = ", ".join(map(str, self.leaders)) or "none"
         return (
-            f"Starting from {self.run}, with the task settings that you did not give again. Its nodes that are "
-            f"measured again: {nodes}. Lessons carried over: {len(self.lessons)}."
-        ) + " Its hints are not: give those that still hold again." * bool(self.hints)
+            f"Starting from {self.run}. Nodes taken: {nodes}. Lessons taken: {len(self.lessons)}. "
+            f"Settings taken: {', '.join(taken) or 'none'}."
+        ) + " Its hints stay behind: give those that still hold again." * bool(self.hints)
 
     def change(self, run: Run, node: int) -> Change:
         """Return a leader's changes, made to the user's code as it is now. Raises ValueError if that may not run."""

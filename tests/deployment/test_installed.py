@@ -52,7 +52,7 @@ def installed(root):
 
 
 def test_the_documented_api_searches_the_bundled_example(installed, tmp_path):
-    (example,) = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/configuration.md").read_text(), re.S)
+    example, *_ = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/python.md").read_text(), re.S)
     shorter = '"budget.nodes=1", "task.folds=1", "search.modular=false", "ending.rerun=false"'
     example = example.replace('"budget.nodes=4"', shorter).replace("budget.nodes=6", "budget.nodes=2")
     code = f"{example}\nprint(api.__file__, run.result.nodes, run.nodes.num_rows)"

@@ -2,9 +2,11 @@
 
 import shutil
 
+import pyarrow.parquet as pq
 import pytest
 from author import Author, write_task
 from harness import assert_whole, notices, table
+from recordings import Layer, write_recordings
 from scripted import resume, search
 
 from mars_ray import api
@@ -96,3 +98,22 @@ def test_what_is_no_run_or_another_kind_of_task_is_refused(data, run_dir, tmp_pa
     with pytest.raises(InputError, match="one of the two runs"):
         task = f"task.repo={data}", "task.evaluate=make", "task.higher_is_better=true"
         search(Author(), None, tmp_path / "new", f"start_from={run_dir}", *task)
+
+
+def test_a_layout_script_is_used_again_and_its_known_units_are_not_sealed(tmp_path, run_dir):
+    def units(run, sealed):
+        rows = pq.read_table(run / "task/units.parquet").to_pylist()
+        return {row["id"] for row in rows if (row["fold"] >= 1) == sealed}
+
+    write_recordings(tmp_path / "old")
+    write_recordings(tmp_path / "more", count=180)
+    search(Layer(), tmp_path / "old", run_dir, "budget.nodes=1", "search.modular=false")
+    result = search(
+        author := Layer(),
+        tmp_path / "more",
+        new := tmp_path / "new",
+        f"start_from={run_dir}",
+        "budget.nodes=1",
+    )
+    assert not author.asked("splitter") and table(new)[0]["action"] == "carried" and result.final_score
+    assert units(new, sealed=True) and not units(new, sealed=True) & units(run_dir, sealed=False)

@@ -1,6 +1,8 @@
 """Hints, and resumes with other settings."""
 
+import re
 import shlex
+import subprocess
 import threading
 
 import pytest
@@ -163,3 +165,19 @@ def test_the_resume_after_a_finish_raises_the_budget_that_was_used(data, run_dir
     assert "budget.nodes=2 budget.usd=500" in capsys.readouterr().out
     finish(run_dir)
     assert resume(Author(), *offered(capsys, "Resume")).nodes == 2
+
+
+def test_the_reproduce_commands_need_no_environment_of_the_shells(data, run_dir, tmp_path):
+    (repo := tmp_path / "repo").mkdir()
+    (repo / "model.py").write_text("SLOPE = 1\n")
+    (repo / "eval.py").write_text("import numpy, model\nprint(model.SLOPE)\n")
+    task = f"task.repo={repo}", "task.evaluate=python eval.py", "task.higher_is_better=true"
+    search(Author(), None, tmp_path / "own", *task, "budget.nodes=1")
+    search(Author(extra="import numpy"), data, run_dir, "budget.nodes=1")
+    (run_dir / "best/submission.csv").unlink()
+    for run in (tmp_path / "own", run_dir):
+        command = re.search(r"Reproduce +(.*)", repr(api.load(run)))[1]
+        subprocess.run(
+            command, shell=True, check=True, env={"PATH": "/usr/bin:/bin", "CUDA_VISIBLE_DEVICES": ""}
+        )
+    assert (run_dir / "best/submission.csv").read_bytes() == (run_dir / "submission.csv").read_bytes()

@@ -10,6 +10,7 @@ import pytest
 from harness import assert_whole, contents, events, mars_ray, table
 
 from mars_ray import api
+from mars_ray.config import settings_from
 from mars_ray.loop.in_process import InProcess
 from mars_ray.report.page import write_report
 from mars_ray.store import migration
@@ -46,10 +47,13 @@ def test_a_stored_run_opens_unchanged_and_resumes(unpack, tmp_path, name):
     assert {str(node): weight for node, weight in before.result.submission_nodes.items()} == result[
         "submission_nodes"
     ]
-    assert before.nodes.drop_columns(["parents", "numbers"]).to_pylist() == rows and before.files(
+    assert before.nodes.drop_columns(["parents", "numbers", "hint"]).to_pylist() == rows and before.files(
         result["best_node"]
     )
-    assert before.lessons.to_pylist() == table(run_dir, "lessons") and contents(run_dir) == files
+    assert (
+        before.lessons.drop_columns("origin").to_pylist() == table(run_dir, "lessons")
+        and contents(run_dir) == files
+    )
     assert write_report(RunFolder(run_dir)).stat().st_size
 
     shutil.rmtree(tmp_path / "data", ignore_errors=True)  # it resumes from the tables that it exported
@@ -81,3 +85,16 @@ def test_a_stored_run_resumes_on_ray(unpack, tmp_path):
     run_dir = unpack("format-1")
     mars_ray("resume", run_dir, f"budget.nodes={stored(run_dir)['nodes'] + 1}", cwd=tmp_path)
     assert list(assert_whole(run_dir).nodes.values())[-1].score
+
+
+def test_a_stored_run_takes_a_hint_and_a_new_run_starts_from_it(unpack, tmp_path):
+    files = contents(run_dir := unpack("format-1-table"))
+    settings = settings_from(["llm=offline", "start_from=run", "run_dir=new", "budget.nodes=1"])
+    new = api.start(settings, backend=InProcess())
+    assert new.nodes["action"].to_pylist() == ["carried"] and new.result.best_score
+    assert new.result.final_score is None and contents(run_dir) == files  # every row has shaped that run
+    api.hint(run_dir, "Try trees.")
+    api.resume(
+        run_dir, f"budget.nodes={stored(run_dir)['nodes'] + 1}", "resources.slots=1", backend=InProcess()
+    )
+    assert table(run_dir)[-1]["hint"] == 1 and len(assert_whole(run_dir).hints) == 1

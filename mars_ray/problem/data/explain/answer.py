@@ -39,12 +39,8 @@ async def explain(
         return explanation
     usable = {node: each for node, each in members.items() if each.numbers and each.trained.is_dir()}
     try:
-        if not usable or seconds <= 0:
-            raise Invalid(
-                "There was no time for it."
-                if usable
-                else "It needs a predict.py and the search's trained model."
-            )
+        if not usable:
+            raise Invalid("It needs a predict.py, and the model that the search trained.")
         node = max(usable, key=lambda node: usable[node].weight)
         found = await importances(task, usable[node], features, inputs, run, seconds)
     except (Invalid, GaveUp) as error:

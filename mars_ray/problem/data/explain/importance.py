@@ -52,14 +52,22 @@ async def importances(
         plan = {"seconds": seconds, "libraries": _libraries(member.files), "columns": columns[:most]}
         own = {SCRIPT: Path(shuffling.__file__).read_text("utf-8"), shuffling.PLAN: json.dumps(plan)}
         job = JobSpec({**member.files, **own}, ("python", SCRIPT), seconds + GRACE, inputs(view))
-        result, began = await run(replace(job, model=model, returns=shuffling.RESULT)), time.monotonic()
+        try:
+            result = await run(replace(job, model=model, returns=shuffling.RESULT))
+        except Invalid:
+            if done:
+                break
+            raise
+        began = time.monotonic()
         done.append((held, await in_thread(_read, task, view, result.returned)))
         took = result.seconds + time.monotonic() - began + most * task.facts.scorer_seconds
         if (seconds := seconds - took) < took or sum(len(own.rows) for own, _ in done) >= ENOUGH_ROWS:
             break
     done = [(held, own) for held, own in done if len(own) == len(done[0][1]) and own and own[0] is not None]
     if not done or len(done[0][1]) < 2:
-        raise Invalid("predict.py gave no submission for a sample of the rows in that time.")
+        raise Invalid(
+            "predict.py failed on a sample of the rows, or was too slow. `mars-ray finish` allows it longer."
+        )
     return await in_thread(_measure, task, names, done)
 
 
