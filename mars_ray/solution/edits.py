@@ -78,7 +78,8 @@ def _replace(path: str, source: str, find: str, text: str) -> str:
     _refuse_several(path, len(starts))
     if starts:
         start = starts[0]
-        if "\n" not in part and "\n" in text.strip():
+        starts_line = not source[source.rfind("\n", 0, start) + 1 : start].strip()
+        if starts_line and "\n" not in part and "\n" in text.strip():
             line = lines[source.count("\n", 0, start)]
             text = "\n".join(_reindent(path, new, list(filter(str.strip, wanted)), [line]))
         return source[:start] + text.strip() + source[start + len(part) :]

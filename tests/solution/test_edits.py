@@ -169,3 +169,8 @@ def test_a_solution_has_a_size_limit():
 def test_a_diff_shows_changed_new_and_deleted_files():
     lines = diff({"a": "1\n", "b": "2\n", "same": "0\n"}, {"a": "3\n", "c": "4\n", "same": "0\n"}).split("\n")
     assert [line for line in lines if len(line) == 2] == ["-1", "+3", "+4"] and "--- a/b is removed" in lines
+
+
+def test_lines_that_follow_the_end_of_a_line_keep_their_own_indentation():
+    files = {"a.py": "x = f(\n    1, 2)\n"}
+    assert apply(files, [Replace("a.py", "2)\n", "3)\ny = 4\n")]) == {"a.py": "x = f(\n    1, 3)\ny = 4\n"}
