@@ -145,7 +145,7 @@ def test_the_checkout_may_change_or_go_once_it_is_saved(repo, run):
     make(repo, CODE | files | scripts)
     for name in scripts:
         (repo / name).chmod(0o755)
-    assert set(run.save(look(repo)).linked) == {"data", "src/big.csv"}
+    assert set(run.save(look(repo)).linked) == {"data/big.csv", "data/tool.log", "src/big.csv"}
     put(repo, dict.fromkeys(files, "edited in place"))
     shutil.rmtree(repo)
     script = "cat rows.csv train.log; ./go; ./small.log; data/tool.log; cat src/big.csv data/big.csv"
@@ -156,7 +156,7 @@ def test_a_job_changes_no_saved_asset_and_reads_nothing_else_of_the_run(repo, ru
     run.save(look(make(repo, CODE | {"rows.csv": "1", "data/big.csv": LARGE}, {"alias": "data"})))
     tries = ["echo > alias/big.csv", "echo > data/new", "cat alias/../../repository.json", "echo > rows.csv"]
     script = "".join(f"if ({each}) 2>/dev/null; then echo '{each}'; fi\n" for each in tries)
-    assert run.in_job(script) == "echo > rows.csv\n"
+    assert run.in_job(script) == "echo > data/new\necho > rows.csv\n"
     assert run.in_job("cat rows.csv alias/*") == "1" + LARGE
 
 
@@ -165,7 +165,7 @@ def test_an_edit_shows_through_every_name(repo, run):
     links |= {"data/latest": "v1", "data/code": "../lib", "loop": "loop", "broken": "nowhere"}
     found = run.save(look(make(repo, CODE | {"lib/net.py": "x", "data/v1/big.csv": LARGE}, links)))
     assert set(found.files) == {*CODE, "lib/net.py"}
-    assert set(found.assets) == {"data/v1", *links} - {"loop", "broken"}
+    assert set(found.assets) == {"data/v1/big.csv", *links} - {"loop", "broken"}
     script = "cat a/net.py z/net.py lib/top/a/net.py data/code/net.py again/m.py data/latest/big.csv"
     assert run.prints(script, {"lib/net.py": "1", "model.py": "2"}) == "11112" + LARGE
 
