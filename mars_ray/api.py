@@ -29,6 +29,7 @@ from mars_ray.problem.sources import description_of, migrate_source, read_source
 from mars_ray.record import RunRecord as RunRecord
 from mars_ray.redaction import Redactor
 from mars_ray.report.next_steps import next_steps, resume_command
+from mars_ray.report.page import write_report
 from mars_ray.report.watch import show_closing, watching
 from mars_ray.settings import Settings, validate
 from mars_ray.store import events as e
@@ -216,19 +217,35 @@ def _continue(
         if was_old:
             migrate(folder)
         with closing(TreeActor(partial(FolderStorage, folder), clock)) as tree:
-            before, changed = _saved(state.settings), _saved(settings)
-            sections = {
-                name: changed[name] for name in changed if changed[name] != before[name] and name != "budget"
-            }
-            tree.record(e.Resumed(budget=settings.budget, settings=sections))
+            tree.record(_resumed(state.settings, settings))
         if state.task and not ended_by:
             description = Redactor(settings.llm.key_variable)(description_of(workspace))
             is_waiting = any(each.description == description for _, each in hints.waiting(folder))
             if not is_waiting and (edit := hints.edit_of_description(state, description)):
                 hints.post(folder, edit)
-        return _drive(folder, Driver(backend, workspace, tree.state, source, clock, notices), ended_by)
+        try:
+            return _drive(folder, Driver(backend, workspace, tree.state, source, clock, notices), ended_by)
+        except InputError:
+            if state.task:
+                _take_back(folder, state)
+            raise
     finally:
         remove(workspace.scratch)
+
+
+def _resumed(before: Settings, after: Settings) -> e.Resumed:
+    old, new = _saved(before), _saved(after)
+    sections = {name: new[name] for name in new if new[name] != old[name] and name != "budget"}
+    return e.Resumed(budget=after.budget, settings=sections)
+
+
+def _take_back(folder: RunFolder, before: State) -> None:
+    """Give a run whose resume was refused the settings and the outcome that it had."""
+    with closing(TreeActor(partial(FolderStorage, folder), lambda: before.seconds)) as tree:
+        if len(tree.state.nodes) == len(before.nodes) and (stopped := before.stopped or tree.state.stopped):
+            tree.record(_resumed(tree.state.settings, before.settings))
+            tree.stop(e.Stopped(reason=stopped.reason, detail=stopped.detail))
+    write_report(folder)
 
 
 def _drive(folder: RunFolder, driver: Driver, ended_by: Stop | None = None) -> RunRecord:

@@ -134,7 +134,9 @@ async def _prepare(
         )
     if workspace.settings.is_rule_written and (fault := offline.cannot_draft(problem.facts)):
         raise InputError(fault.message)
-    return problem, (f"Task: {source.summary}\n  {problem.facts.measured}", True)
+    facts = problem.facts
+    said = [facts.measured, *facts.notes, *(each for each in facts.warnings if each not in source.summary)]
+    return problem, ("\n  ".join([f"Task: {source.summary}", *said]), True)
 
 
 async def _try_given(settings: Settings, runner: RayRunner, problem: Problem) -> tuple[float | None, str]:

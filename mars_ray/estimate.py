@@ -12,6 +12,7 @@ from mars_ray.store.state import State
 # Calls and tokens for each node, by whether authors run commands: the means of the table in docs/steps.md.
 USUAL = {True: (4.6, 31_000), False: (3.1, 22_500)}
 REPLY_TOKENS, CALL_SECONDS = 1000, 30
+START_SECONDS = 15  # the ending is taken as two solutions' time
 RUN_SECONDS = 60, 1200  # for which estimates are given, where no solution has been timed
 
 
@@ -67,12 +68,13 @@ def estimate(
     for seconds in [timed] if timed else sorted({min(each, budget.node_seconds) for each in RUN_SECONDS}):
         in_flight = settings.search.max_in_flight or IN_FLIGHT_PER_SLOT * slots
         pace = min(slots / seconds, in_flight / (writing + seconds))  # nodes a second
-        fitting = limits | {"time": max(0, budget.time - writing) * pace}
+        fitting = limits | {"time": max(0, budget.time - START_SECONDS - writing - 2 * seconds) * pace}
         nodes = fitting[ends := min(fitting, key=fitting.__getitem__)]
         spent = text.cost(nodes * each.usd, nodes * each.tokens)
+        end = min(budget.time, START_SECONDS + writing + nodes / pace + 2 * seconds)
         lines.append(
             f"  if a solution runs {text.duration(seconds)}: {nodes:,.0f} nodes, {nodes * node.calls:,.0f} calls and "
-            f"{spent}; budget.{ends} ends the run, after {text.duration(min(budget.time, writing + nodes / pace))}"
+            f"{spent}; budget.{ends} ends the run, after {text.duration(end)}"
         )
     tokens = text.amount(round(node.input_tokens + node.output_tokens, -2))
     basis = f"  This rests on {node.calls:.1f} calls and {tokens} tokens for each node, from {node.basis}. "

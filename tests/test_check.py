@@ -16,12 +16,12 @@ PRICED, NODE = Tariff(Price(1e-6, 10e-6, 4000), False), NodeCost(4, 60_000, 4000
 @pytest.mark.parametrize(
     ("setting", "tariff", "expected"),
     [
-        ("budget.usd=10", PRICED, "100 nodes, 400 calls and $10.00; budget.usd ends the run, after 52m"),
+        ("budget.usd=10", PRICED, "100 nodes, 400 calls and $10.00; budget.usd ends the run, after 54m 15s"),
         ("budget.nodes=7", PRICED, "7 nodes, 28 calls and $0.70; budget.nodes ends"),
         (
-            "budget.time=62m",
+            "budget.time=3855s",
             PRICED,
-            "120 nodes, 480 calls and $12.00; budget.time ends the run, after 1h 02m",
+            "120 nodes, 480 calls and $12.00; budget.time ends the run, after 1h 04m",
         ),
         (
             "budget.tokens=640000",

@@ -192,7 +192,8 @@ class Worker:
         match outcome.end:
             case "time":
                 hung = " It had hung: its processes were all waiting, and not computing." * outcome.hung
-                return f"It was killed at the time limit of {seconds:.0f} seconds.{hung}"
+                limit = f"{round(seconds, 1 if seconds < 10 else None):g}"
+                return f"It was killed at the time limit of {limit} seconds.{hung}"
             case "memory":
                 return "It was killed for using more than its share of memory."
             case "disk":

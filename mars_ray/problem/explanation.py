@@ -49,5 +49,6 @@ class Explanation(Part):
     no_importances: str = ""  # why there are none
     slices: Slices | None = None
     confusion: Confusion | None = None
+    calibrated: str = ""  # the class whose probability the calibration shows
     calibration: list[tuple[float, float, int]] = []  # mean probability, share that came true, and cases
     residuals: list[tuple[float, float]] = []  # prediction, and truth minus prediction, of a sample

@@ -95,6 +95,7 @@ class TaskFacts(BaseModel):
     # Digests of what the search's scores and the final score are measured on. Equal ones can be compared.
     validation_key: str = ""
     final_key: str = ""
+    data_key: str = ""  # of the user's tables, wherever they lie
 
     @property
     def drafts_edit_given(self) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -91,7 +91,7 @@ def find_runs(paths: Sequence[Path]) -> list[RunFolder]:
 
 def write_comparison(runs: Sequence[RunFolder], destination: Path) -> Path:
     """Write comparison.html and comparison.parquet, print the table and return the page's path."""
-    loaded = [_load(folder) for folder in runs]
+    loaded = _with_data_named([_load(folder) for folder in runs])
     differing = _differing(loaded)
     tasks = [_groups(alike, differing, number) for number, alike in enumerate(_measured_alike(loaded), 1)]
     for folder in runs:
@@ -129,6 +129,18 @@ def _load(folder: RunFolder) -> Run:
     outcome = state.stopped.reason if state.stopped else status
     facts = summarise(state), state.task, state.final, best_curve(state)
     return Run(folder.path, settings, state.settings.typed, overview.models(state), outcome, *facts)
+
+
+def _with_data_named(runs: list[Run]) -> list[Run]:
+    """Give runs one task.data if their data was the same, and different ones if a file had changed between them."""
+    names, versions = dict[str, str](), Counter[str]()
+    for run in runs:
+        if run.task and (key := run.task.data_key):
+            if key not in names:
+                versions[path := run.settings["task.data"]] += 1
+                names[key] = path + f" (version {versions[path]})" * (versions[path] > 1)
+            run.settings["task.data"] = names[key]
+    return runs
 
 
 def _differing(runs: list[Run]) -> list[str]:
@@ -245,10 +257,9 @@ def _section(groups: list[Group], tables: list[list[Group]]) -> dict[str, Any]:
         notes.append("These are the searches' own best scores, since not every run has a final one.")
     others = [run for table in tables if table is not groups for group in table for run in group.runs]
     if same_data := [run for run in others if run.data == runs[0].data]:
-        apart = _label(runs[0], [runs[0], *same_data])
         notes.append(
-            f"Other runs on this data were scored on other rows or in another way, so they are not ranked with these "
-            f"({apart}). Give all the same task.folds, task.validation_share and task.sealed_share to compare them."
+            f"These runs ({_label(runs[0], [runs[0], *same_data])}) are not ranked with the others on this data, "
+            "which were scored on other rows or in another way. A budget can change the split unless task.folds is set."
         )
     if groups[1:] and all(group.row["scored_runs"] < 2 for group in groups):
         notes.append("With one run each, a difference is between these answers: another seed may undo it.")

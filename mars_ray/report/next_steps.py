@@ -13,6 +13,7 @@ from mars_ray.store.folder import RunFolder
 from mars_ray.store.state import State
 
 NEARLY_USED = 0.75  # of a budget. A resume needs room for its own start and ending.
+SHORTEST = 300  # seconds that are offered to a run with no valid node
 NO_TIME, NO_MEMORY = "killed at the time limit", "share of memory"  # in a node's problem
 
 
@@ -53,16 +54,21 @@ def next_steps(state: State, status: Status, folder: RunFolder, run: str) -> lis
         and (reason == "model" or (not state.best and (state.nodes or reason == "useless")))
     ):
         return [*steps, ("With an LLM", resume_command(state, run, "llm=gemini"))]
-    return [*steps, ("Resume", resume_command(state, run, *mends))]
+    return [*steps, ("Resume", resume_command(state, run))]
 
 
 def resume_command(state: State, run: str, *overrides: str) -> str:
-    """Return a resume with these overrides. It doubles each other budget that would end it at once."""
+    """Return a resume with these overrides. It doubles each budget that would end it at once, and mends faults."""
+    given = {each.partition("=")[0] for each in overrides}
+    overrides = (*(each for each in _mends(state) if each.partition("=")[0] not in given), *overrides)
     limits, spending, stop = state.settings.budget, state.spending, state.stopped
     reason, nodes = stop and stop.reason, len(state.nodes)
     is_perfect = stop is not None and "budget.nodes" in stop.detail and reason == "useless"
     budgets = {
-        "time": (state.seconds / limits.time, _whole_units(2 * max(limits.time, state.seconds))),
+        "time": (
+            state.seconds / limits.time,
+            _whole_units(max(2 * limits.time, 2 * state.seconds, 0 if state.best else SHORTEST)),
+        ),
         "nodes": (
             1 if is_perfect else nodes // (limits.nodes or nodes + 1),
             2 * max(limits.nodes or 0, nodes),

@@ -13,7 +13,7 @@ from scripted import backend, finish, resume, search
 from mars_ray import api
 from mars_ray.config import settings_from
 from mars_ray.errors import InputError
-from mars_ray.loop.in_process import InProcess
+from mars_ray.loop.in_process import InProcess, LocalRunner
 from mars_ray.solution.blocks import Write, render
 
 HINT = "The slope is exactly 2."
@@ -181,3 +181,15 @@ def test_the_reproduce_commands_need_no_environment_of_the_shells(data, run_dir,
             command, shell=True, check=True, env={"PATH": "/usr/bin:/bin", "CUDA_VISIBLE_DEVICES": ""}
         )
     assert (run_dir / "best/submission.csv").read_bytes() == (run_dir / "submission.csv").read_bytes()
+
+
+def test_a_resume_that_a_machine_refuses_leaves_the_run_as_it_was(data, run_dir, monkeypatch):
+    async def refuse(*_):
+        raise InputError("There is no GPU.")
+
+    search(Author(), data, run_dir, "budget.nodes=1")
+    before = api.load(run_dir)
+    monkeypatch.setattr(LocalRunner, "start", refuse)
+    with pytest.raises(InputError, match="no GPU"):
+        resume(Author(), run_dir, "resources=a100", "budget.nodes=2")
+    assert api.load(run_dir).settings == before.settings and assert_whole(run_dir).stopped.reason == "nodes"

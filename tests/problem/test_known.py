@@ -61,6 +61,10 @@ EXPORTS = {
         renumbered(table[::-1]).drop(columns="size").assign(extra=table.shop % 5)
     ),
     "rescaled": lambda table: renumbered(table[::-1]).assign(size=table["size"] * 1.7),
+    "rounded": lambda table: renumbered(table[::-1]).drop(columns="day").round(2),
+    "partly edited": lambda table: renumbered(table[::-1]).assign(
+        size=table["size"] * np.where(table.id % 3, 1, 12), kind=table.kind.replace("Red", "Rot")
+    ),
     "corrected": lambda table: table.assign(
         size=table["size"] + (table.id % 3 == 0), y=table.y + (table.id % 4 == 0)
     ),
@@ -89,7 +93,7 @@ def test_rows_that_nothing_tells_apart_are_not_sealed(sealed):
 def test_no_known_group_is_sealed(sealed):
     old, split = frame(400), {"split": "group", "split_column": "shop"}
     known = set(old.shop.drop(sealed(old, **split)))
-    new = frame(800, seed=1)
+    new = frame(800, seed=1).drop(columns="day")
     assert (shops := set(new.shop[sealed(new, **split)])) and not shops & known
 
 

@@ -8,8 +8,12 @@ import numpy as np
 import pytest
 from problem.builders import column, examples, kaggle, put, read, solve, stored, threshold, to_csv, write
 
+from mars_ray.execution.sandbox import Sandbox
+from mars_ray.problem.data.prepare import prepare
 from mars_ray.problem.data.score import final
 from mars_ray.problem.data.score.submission import BadSubmission
+from mars_ray.problem.data.survey import survey
+from mars_ray.settings import ExecutionSettings, TaskSettings
 
 TEST = examples(40, start=2001)
 
@@ -323,3 +327,15 @@ def test_the_reproducer_agrees_on_awkward_text(make, both_merges, data, keys):
     finished, reproduced = both_merges(make(), members, [0.25, 0.25, 0.5])
     assert finished == reproduced
     assert len(read(finished)) == len(TEST)
+
+
+def test_the_final_baseline_under_f1_is_the_rare_class(tmp_path):
+    (tmp_path / "data.csv").write_text(
+        "x,y\n" + "".join(f"{n},{'left' if n % 3 else 'stayed'}\n" for n in range(300))
+    )
+    seen = survey(
+        TaskSettings(data=tmp_path / "data.csv", target="y", metric="f1", positive_class="stayed"), tmp_path
+    )
+    task = prepare(seen, seen.guess, Sandbox(ExecutionSettings(sandbox="none")), tmp_path, node_seconds=60)
+    held = task.sealed_rows()
+    assert held.score(task.sealed_baseline(held)[1]) == pytest.approx(0.5, abs=0.02)

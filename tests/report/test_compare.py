@@ -91,7 +91,7 @@ def test_scores_on_other_rows_are_not_ranked(tmp_path, capsys):
         for key, score in (("1h", 0.6), ("2h", 0.9))
     ]
     assert [(row["table"], row["difference"]) for row in table(runs, tmp_path)] == [(1, None), (2, None)]
-    assert "not ranked with these (budget.time=3600)" in capsys.readouterr().out
+    assert "(budget.time=3600) are not ranked" in capsys.readouterr().out
 
 
 def test_presets_have_their_names_and_one_that_mostly_failed_is_not_first(tmp_path):
@@ -116,3 +116,21 @@ def test_a_difference_is_judged_on_the_rows_that_both_share(tmp_path, capsys):
     ]
     assert [row["beyond_noise"] for row in table(runs, tmp_path)] == [None, True, False]
     assert "-0.02, beyond noise" in capsys.readouterr().out
+
+
+def test_runs_are_seeds_of_one_row_only_on_the_same_data(tmp_path):
+    cases = [("/a", "old", 0), ("/copy", "old", 1), ("/a", "edited", 2)]
+    runs = [
+        finished(
+            tmp_path / str(seed),
+            0.8,
+            {"data_key": key, "validation_key": "rows"},
+            task={"data": path},
+            seed=seed,
+        )
+        for path, key, seed in cases
+    ]
+    assert [(row["task.data"], row["runs"]) for row in table(runs, tmp_path)] == [
+        ("/a", 2),
+        ("/a (version 2)", 1),
+    ]

@@ -89,7 +89,9 @@ def test_a_stored_run_resumes_on_ray(unpack, tmp_path):
 
 def test_a_stored_run_takes_a_hint_and_a_new_run_starts_from_it(unpack, tmp_path):
     files = contents(run_dir := unpack("format-1-table"))
-    settings = settings_from(["llm=offline", "start_from=run", "task.data=run/input", "run_dir=new", "budget.nodes=1"])
+    settings = settings_from(
+        ["llm=offline", "start_from=run", "task.data=run/input", "run_dir=new", "budget.nodes=1"]
+    )
     new = api.start(settings, backend=InProcess())
     assert new.nodes["action"].to_pylist() == ["carried"] and new.result.best_score
     assert new.result.final_score is None and contents(run_dir) == files  # every row has shaped that run

@@ -21,16 +21,12 @@ import pyarrow.parquet as pq
 from mars_ray.errors import InputError
 from mars_ray.execution.packages import REQUIREMENTS
 from mars_ray.problem.data.dataset import Dataset
+from mars_ray.problem.data.linkage import recognised, spelled_alike
 from mars_ray.problem.data.read.cells import (
     Array,
-    codes,
-    is_missing,
-    numbers,
     positions,
-    row_positions,
     texts,
-    to_numpy,
-)  # fmt: skip
+)
 from mars_ray.problem.data.read.dates import times
 from mars_ray.problem.data.read.formats import read_batches
 from mars_ray.problem.data.read.names import name_key
@@ -41,6 +37,7 @@ from mars_ray.settings import Split
 KNOWN, UNITS = "known", "units.parquet"
 ID, UNIT, CONTENT = "<id>", "<unit>", "<content>"  # no name_key is like these
 MOST_COLUMNS = 32  # the most varied features, which are enough to tell rows apart
+RENAMED_SHARE = 0.1  # of a group with a new name: more known rows than this make it an old one
 HEAD_BYTES = 2**16
 
 
@@ -83,21 +80,12 @@ class Known:
         found = np.zeros(len(dataset.labelled), bool)
         for old in self.tables:
             new = _rows(dataset, dataset.labelled, old.column_names)
-            found |= _recognised(new, old)
-            if (
-                column
-                and (key := ID if column == dataset.schema.id_column else name_key(column))
-                in old.column_names
-            ):
-                ours, theirs = new[key].combine_chunks(), old[key].combine_chunks()
-                if split == "group":
-                    found |= positions(_plain(ours), _plain(theirs)) >= 0
-                else:
-                    with suppress(
-                        ValueError
-                    ):  # where they are now written otherwise, the rows themselves tell
-                        moments = times(pa.concat_arrays([ours, theirs]), column)
-                        found |= moments[: len(ours)] <= np.nanmax(moments[len(ours) :])
+            ours, theirs = (
+                {name: table[name].combine_chunks() for name in table.column_names} for table in (new, old)
+            )
+            found |= _known_rows(
+                ours, theirs, split, ID if column == dataset.schema.id_column else name_key(column or "")
+            )
         return found
 
     def among_units(self, ids: pa.Array, contents: pa.Array, script: str) -> Array:
@@ -110,6 +98,20 @@ class Known:
             own |= positions(contents, old[CONTENT].combine_chunks()) >= 0
             found |= own | (script != self.scripts.get(SCRIPT) and own.sum() < len(old) / 2)
         return found
+
+
+def _known_rows(new: Mapping[str, pa.Array], old: Mapping[str, pa.Array], split: Split, key: str) -> Array:
+    """`key` is that of the split's column. One row that matched by chance must not cost a whole window or group."""
+    if split == "time" and key in old:
+        with suppress(ValueError):  # where times are now written otherwise, the rows themselves tell
+            moments = times(pa.concat_arrays([new[key], old[key]]), key)
+            return np.asarray(moments[: len(new[key])] <= np.nanmax(moments[len(new[key]) :]))
+    rows = recognised(new, old, ID)
+    if split != "group" or key not in old:
+        return rows
+    groups, known = spelled_alike(new[key], old[key])
+    is_renamed = np.bincount(groups, rows) > RENAMED_SHARE * np.bincount(groups)
+    return np.asarray(np.isin(groups, known) | is_renamed[groups])
 
 
 def _own_rows(run: Path, manifest: dict[str, Any], scratch: Path) -> pa.Table:
@@ -154,48 +156,3 @@ def _digest(dataset: Dataset, path: str) -> str:
         with open(dataset.files.path(name), "rb", buffering=0) as file:
             found.update(b"%d" % os.fstat(file.fileno()).st_size + file.read(HEAD_BYTES))
     return found.hexdigest()
-
-
-def _plain(cells: pa.Array) -> pa.Array:
-    """Spell cells as any export of them would be: fractions in single precision, and text in one case."""
-    encoded = cells.fill_null("").dictionary_encode()
-    words = pc.utf8_lower(pc.utf8_trim_whitespace(encoded.dictionary))
-    values = numbers(words)
-    rounded = pc.if_else(values == np.round(values), texts(values + 0.0), texts(values.astype(np.float32)))
-    words = pc.if_else(np.isfinite(values), rounded, words)
-    return pc.if_else(is_missing(encoded.dictionary), "", words).take(encoded.indices)
-
-
-def _recognised(new: pa.Table, old: pa.Table) -> Array:
-    """Mark the new rows that are old ones, by their ids or by their cells. Where neither can tell, mark all."""
-    common = [name for name in new.column_names if name in old.column_names]
-    if ID not in common or len(common) < 2:
-        return np.ones(len(new), bool)
-    ours, theirs = ({name: _plain(table[name].combine_chunks()) for name in common} for table in (new, old))
-    twins = positions(ours.pop(ID), theirs.pop(ID))
-    has_twin, chances = twins >= 0, {name: _chance(cells) for name, cells in theirs.items()}
-
-    def follows_id(name: str) -> bool:
-        agree = pc.equal(ours[name].filter(has_twin), theirs[name].take(twins[has_twin]))
-        return chances[name] < 0.9 and bool(to_numpy(agree).mean() > (1 + chances[name]) / 2)
-
-    def false_matches(names: Sequence[str]) -> float:
-        """How many old rows one new row would equal by chance."""
-        return len(old) * float(np.prod([chances[name] for name in names]))
-
-    are_ids_kept = bool(has_twin.any()) and any(map(follows_id, ours))
-    # A column that shares few values with its old self may have been recomputed, or be spelled anew.
-    shares = {name: float((positions(ours[name], theirs[name]) >= 0).mean()) for name in ours}
-    least = max([shares[name] for name in ours if false_matches([name]) < 1], default=0.1) / 2
-    steady = [name for name in ours if shares[name] >= least]
-    names = steady if steady and false_matches(steady) < 0.05 else list(ours)
-    if false_matches(names) < 0.5:
-        is_copy = row_positions([ours[name] for name in names], [theirs[name] for name in names]) >= 0
-        return np.asarray(is_copy | (has_twin & are_ids_kept))
-    return has_twin if are_ids_kept else np.full(len(new), has_twin.any())
-
-
-def _chance(cells: pa.Array) -> float:
-    """Return the chance that two different rows have the same cell."""
-    counts = np.bincount(codes(cells)).astype(float)
-    return float((counts * (counts - 1)).sum() / max(1, len(cells) * (len(cells) - 1)))

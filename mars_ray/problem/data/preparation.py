@@ -8,11 +8,13 @@ from mars_ray.errors import GaveUp, InputError, ScriptRejected, UnknownLayout
 from mars_ray.execution.machine import Machine
 from mars_ray.execution.sandbox import Sandbox
 from mars_ray.execution.workspace import Workspace
+from mars_ray.problem.cache import digest
 from mars_ray.problem.data.known import Known
 from mars_ray.problem.data.metrics import METRICS
 from mars_ray.problem.data.prepare import needs_scorer, prepare, settle
 from mars_ray.problem.data.problem import DataProblem
 from mars_ray.problem.data.prompts import Decide, WriteScorer
+from mars_ray.problem.data.read.names import SUFFIX
 from mars_ray.problem.data.scripted.writing import TRIES, write_layout
 from mars_ray.problem.data.survey import Survey, Unknown
 from mars_ray.problem.data.task import Task
@@ -23,6 +25,7 @@ from mars_ray.prompts import reading
 from mars_ray.prompts.request import Ask, Attempt
 from mars_ray.threads import in_thread
 
+KEYED_TABLES = 20
 Notice = Callable[[str], Awaitable[None]]
 
 
@@ -71,7 +74,9 @@ class DataSource:
             budget = self.workspace.settings.budget.time
             task = await write_layout(seen, self.sandbox, budget, machine, ask, notice, self.known)
         assert task
-        task.facts = task.facts.model_copy(update=await in_thread(task.keys))
+        tables = list(filter(SUFFIX.search, seen.files.names))[:KEYED_TABLES]
+        data_key = digest(await in_thread(seen.files.fingerprint, tables), len(seen.files.names))
+        task.facts = task.facts.model_copy(update=await in_thread(task.keys) | {"data_key": data_key})
         await in_thread(task.save, folder)
         return DataProblem(task, self.repository, self.workspace, folder)
 

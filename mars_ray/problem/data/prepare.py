@@ -85,7 +85,10 @@ def prepare(
         labels=dataset.digest(),
         tables={name: files.fingerprint([name]) for name in tables},
         facts=facts.model_copy(
-            update={"notes": [*found.notes, *_left_out(survey.found), *notes], "warnings": warnings}
+            update={
+                "notes": [*found.notes, *_left_out(survey.found, bool(decisions.horizon)), *notes],
+                "warnings": warnings,
+            }
         ),
         form=form,
         forward=partition.forward,
@@ -213,10 +216,11 @@ def _facts(
     )
 
 
-def _left_out(found: Found) -> list[str]:
+def _left_out(found: Found, is_forecast: bool) -> list[str]:
     dataset, notes = found.dataset, []
     if unlabelled := dataset.train_size - len(dataset.labelled):
-        notes.append(f"Rows without a label are left out: {unlabelled:,}.")
+        what = "are not trained on, though they may describe the future" if is_forecast else "are left out"
+        notes.append(f"Rows without a label {what}: {unlabelled:,}.")
     if unused := found.unused_files:
         notes.append(
             f"Solutions do not get files that could hold labels and belong to no row: {listed(unused, 5)}."

@@ -87,10 +87,12 @@ def slices(
 
 
 def _row_errors(form: SubmissionFormat, truth: Array, values: Array) -> tuple[str, Array]:
+    if not form.exclusive:  # of several targets, the first, as in the plots
+        truth, values = truth[:, :1], values[:, :1]
     if not form.numeric:
         return "error rate", (truth != values).mean(1)
     if form.kind != "number":
-        return "Brier score", ((truth - values) ** 2).sum(1) / (2 if form.exclusive else truth.shape[1])
+        return "Brier score", ((truth - values) ** 2).sum(1) / (1 + form.exclusive)
     if form.built_in and form.built_in.takes_logarithms:
         return "mean absolute error of the logarithm", abs(np.log1p(truth) - np.log1p(values)).mean(1)
     return "mean absolute error", abs(truth - values).mean(1)
@@ -108,11 +110,19 @@ def plots(form: SubmissionFormat, truth: Array, values: Array) -> dict[str, Any]
     if form.exclusive:
         actual, chosen = truth.argmax(1), values.argmax(1)
         confusion = _confusion(form.classes or form.outputs, actual, chosen)
-        return {"confusion": confusion, "calibration": _calibration(values.max(1), actual == chosen)}
+        return {
+            "confusion": confusion,
+            "calibrated": "the likeliest class",
+            "calibration": _calibration(values.max(1), actual == chosen),
+        }
     confusion = _confusion(
         form.classes if len(form.classes) == 2 else ["no", "yes"], truth[:, 0] > 0.5, values[:, 0] >= 0.5
     )
-    return {"confusion": confusion, "calibration": _calibration(values[:, 0], truth[:, 0])}
+    return {
+        "confusion": confusion,
+        "calibrated": f"class {confusion.classes[-1]}",
+        "calibration": _calibration(values[:, 0], truth[:, 0]),
+    }
 
 
 def _confusion(classes: list[str], actual: Array, chosen: Array) -> Confusion:

@@ -10,6 +10,7 @@ from mars_ray.problem.data.score.submission import SubmissionFormat
 from mars_ray.problem.facts import Series
 
 SEASONS = (4, 7, 12, 24, 52)  # in steps, where times are plain numbers
+CLASSES = 5  # that are tried as the constant
 CYCLES = (1, 7, 364.5)  # in days
 
 
@@ -19,6 +20,12 @@ def baseline(
     """Return the baseline's name, and its predictions for the sealed rows. The validation rows choose the season."""
     truth = form.truth(dataset.answers)
     constant = form.constant(truth[partition.training(partition.count)])
+    if form.kind == "label" and form.built_in:  # under F1 or recall, the commonest class is not the best
+        held, common = truth[partition.is_validation], np.argsort(-np.bincount(truth.ravel()))[:CLASSES]
+        constants = [constant, *(np.full_like(constant, label) for label in common)]
+        constant = max(
+            constants, key=lambda own: np.nan_to_num(form.measure(held, np.repeat(own, len(held), 0))[0])
+        )
     if not (series and partition.forward and form.kind == "number"):
         return "a constant prediction", np.repeat(constant, partition.is_sealed.sum(), axis=0)
     labelled, count = dataset.labelled, len(dataset.labelled)
