@@ -1,4 +1,4 @@
-"""What is derived from the user's files is made once on each machine, under a digest of its sources."""
+"""A cache of what is derived from the user's files, built once on each machine and keyed by a digest."""
 
 import fcntl
 import hashlib
@@ -13,7 +13,7 @@ def digest(*parts: object) -> str:
 
 
 def file_key(path: str) -> str:
-    """Names what is derived from a file, so that a cache never outlives the file's content."""
+    """Return a cache key that changes with a file's path, size or modification time."""
     status = os.stat(path)
     return digest(path, status.st_size, status.st_mtime_ns)
 

@@ -5,46 +5,46 @@ from pydantic import BaseModel, ConfigDict
 from mars_ray.problem.noise import Interval
 
 
-class Part(BaseModel):
+class _Record(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
-class Importance(Part):
+class Importance(_Record):
     name: str  # of a column or a side table
     loss: float  # how much worse the score is once it is shuffled
     interval: Interval | None
 
 
-class Importances(Part):
+class Importances(_Record):
     measured: list[Importance]  # the largest first
     rows: int
     failed: list[str]  # with these shuffled, predict.py gave no valid submission
-    untried: int  # for want of time
+    untried: int  # columns that there was no time to shuffle
 
 
-class Slice(Part):
+class Slice(_Record):
     rule: str  # such as "age from 18 to 25"
     rows: int
     error: float
 
 
-class Slices(Part):
+class Slices(_Record):
     error_name: str
     overall: float
     worst: list[Slice]  # only those that are worse beyond chance
 
 
-class Confusion(Part):
+class Confusion(_Record):
     classes: list[str]
     counts: list[list[int]]  # by true class, then by predicted class
 
 
-class Explanation(Part):
-    """All of it is measured on validation rows."""
+class Explanation(_Record):
+    """Feature importances, the worst slices and plots, all measured on validation rows."""
 
     rows: int
-    target: str  # that the plots show, where there are several
-    node: int | None = None  # whose model the importances are of
+    target: str  # the one that the plots show, where there are several
+    node: int | None = None  # the node whose model gave the importances
     importances: Importances | None = None
     no_importances: str = ""  # why there are none
     slices: Slices | None = None

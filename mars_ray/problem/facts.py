@@ -31,8 +31,8 @@ class Series(BaseModel):
 
     time: str  # the column
     time_format: str | None  # for strptime, with %q for the quarter; None where times are numbers
-    columns: list[str]  # that name a series; none where there is one
-    horizon: int | None  # where the engine made the test rows, their periods
+    columns: list[str]  # those that name a series; empty for a single series
+    horizon: int | None  # periods to forecast, where the engine made the test rows
     window: int = 1  # the periods that are predicted at once in the search
 
 
@@ -54,7 +54,7 @@ class Layout(BaseModel):
     train_rows: int
     test_rows: int
     series: Series | None = None
-    sides: dict[str, dict[str, str]] = {}  # each side table's columns that join, with the rows' own
+    sides: dict[str, dict[str, str]] = {}  # side table -> its join column -> the main table's column
 
 
 class Assessment(BaseModel):
@@ -64,7 +64,7 @@ class Assessment(BaseModel):
 
     score: float
     interval: tuple[float, float] | None  # 95%
-    method: str  # for people
+    method: str  # how it was measured, in words
     baseline: float | None  # on the same rows, or in as many runs
     baseline_name: str
     gain_interval: tuple[float, float] | None  # of the score minus the baseline's
@@ -95,7 +95,7 @@ class TaskFacts(BaseModel):
     # Digests of what the search's scores and the final score are measured on. Equal ones can be compared.
     validation_key: str = ""
     final_key: str = ""
-    data_key: str = ""  # of the user's tables, wherever they lie
+    data_key: str = ""  # a digest of the user's tables, whatever their location
 
     @property
     def drafts_edit_given(self) -> bool:

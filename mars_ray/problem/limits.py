@@ -1,4 +1,4 @@
-"""task.at_most and task.at_least."""
+"""The limits that task.at_most and task.at_least put on a solution's other numbers, such as its size."""
 
 from collections.abc import Mapping
 

@@ -7,6 +7,7 @@ Interval = tuple[float, float]
 
 
 def half_width(standard_error: float, freedom: int) -> float:
+    """Return half the width of a 95% interval, with `freedom` degrees of freedom."""
     from scipy.special import stdtrit  # late: it takes 0.2 s
 
     return float(stdtrit(freedom, 0.975) * standard_error)

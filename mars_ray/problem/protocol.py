@@ -9,17 +9,24 @@ from mars_ray.execution.machine import Machine
 from mars_ray.execution.runner import Input, JobResult, JobSpec
 from mars_ray.problem.explanation import Explanation
 from mars_ray.problem.facts import Assessment, TaskFacts
+from mars_ray.problem.noise import Interval
 from mars_ray.prompts.request import Ask
 from mars_ray.solution.files import Files
 
-# solution: to be scored. check and explore: run check.py or explore.py. trial: briefly, on a sample.
-# repeat: again, to confirm a score. rerun: on all the labelled data, for the answer. final: for its assessment.
-# command: an author's own, which replaces the job's. tuning: to be scored, with nothing kept.
-# explain: predict.py on shuffled columns.
 Purpose = Literal[
-    "solution", "tuning", "check", "trial", "explore", "command", "repeat", "rerun", "final", "explain"
+    "solution",  # to be scored
+    "tuning",  # to be scored, with nothing kept
+    "check",  # run check.py
+    "trial",  # a brief run on a sample
+    "explore",  # run explore.py
+    "command",  # an author's own command, which replaces the job's
+    "repeat",  # run again, to confirm a score
+    "rerun",  # train on all the labelled data, for the answer
+    "final",  # for the answer's assessment
+    "explain",  # run predict.py on shuffled columns
 ]
-RunJob = Callable[[JobSpec], Awaitable[JobResult]]  # in a slot. Raises Invalid unless it ends well.
+RunJob = Callable[[JobSpec], Awaitable[JobResult]]  # runs it in a slot; raises Invalid if it fails
+Notice = Callable[[str], Awaitable[None]]  # tells the user something
 Fits = Callable[[Collection[int]], bool]  # whether these nodes may be shipped together
 
 
@@ -70,7 +77,7 @@ class Scored:
 
 @dataclass(frozen=True)
 class Member:
-    """A node of an answer."""
+    """One of the nodes that an answer blends, or its only one."""
 
     files: Files
     weight: float
@@ -111,7 +118,7 @@ class Predicted:
 
 
 class Problem(Protocol):
-    """Nothing changes once it is prepared, so any thread may call it."""
+    """A prepared problem. It never changes, so any thread may call it."""
 
     facts: TaskFacts
     rules: Rules
@@ -124,16 +131,16 @@ class Problem(Protocol):
         """Return the jobs that serve a purpose, each limited to `seconds`: one for each fold, or none."""
 
     def score(self, purpose: Purpose, results: Sequence[JobResult]) -> Scored | None:
-        """Judge jobs that all ended well, or raise Invalid. A rerun's have only a submission."""
+        """Score jobs that all ended well, or raise Invalid. A rerun gives only a submission."""
 
     def is_perfect(self, score: float) -> bool:
         """Whether nothing can beat this score."""
 
-    def interval(self, new: Path | bytes, old: Path) -> tuple[float, float] | None:
+    def interval(self, new: Path | bytes, old: Path) -> Interval | None:
         """Return the 95% interval of one node's score minus another's, from their predictions."""
 
     def lag(self, results: Mapping[int, JobResult], rival: Path) -> Lag | None:
-        """Say how far some of a solution's jobs, by their numbers, are behind a node's predictions, if clearly."""
+        """Compare a solution's finished jobs, by number, with a rival's predictions. None unless clearly behind."""
 
     def blend(self, predictions: Mapping[int, Path], fits: Fits, stage: Path) -> Blend | None:
         """Return a blend of some of these nodes that beats the first, if any, and put its submission in `stage`."""
@@ -144,7 +151,7 @@ class Problem(Protocol):
         """Merge these reruns' submissions into `stage`. Raises Invalid if the result is unlike `reference`."""
 
     def ending_seconds(self, member: Member) -> list[float]:
-        """Estimate each job of a node's rerun and of `assess`. Its files need not be given."""
+        """Estimate the seconds of each job of a node's rerun and assessment. `member.files` may be empty."""
 
     async def assess(
         self, members: Sequence[Member], first: Member, is_rerun: bool, run: RunJob, slot_seconds: float
@@ -155,7 +162,7 @@ class Problem(Protocol):
         """
 
     def explaining_seconds(self, member: Member) -> float:
-        """Estimate the slot time that `explain` would like for a node. Its files need not be given."""
+        """Estimate the slot time that `explain` needs for a node. `member.files` may be empty."""
 
     async def explain(self, members: Mapping[int, Member], run: RunJob, seconds: float) -> Explanation | None:
         """Say where an answer errs and, with jobs that take at most `seconds`, what drives its predictions."""
@@ -181,15 +188,14 @@ class Source(Protocol):
     def snapshot(self, folder: Path) -> None:
         """Copy what the user might change during the run into the run's task folder."""
 
-    async def prepare(
-        self, folder: Path, machine: Machine, ask: Ask, notice: Callable[[str], Awaitable[None]]
-    ) -> Problem:
+    async def prepare(self, folder: Path, machine: Machine, ask: Ask, notice: Notice) -> Problem:
         """Settle how solutions are measured, and save every decision in the task folder."""
 
 
 def first_that_fit(count: int, fits: Fits) -> list[int]:
-    """Return position 0, and each later one that still fits beside those before it."""
+    """Greedily choose positions that can be shipped together, starting with 0."""
     members = [0]
     for index in range(1, count):
-        members += [index] * fits([*members, index])
+        if fits([*members, index]):
+            members.append(index)
     return members

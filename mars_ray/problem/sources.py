@@ -1,6 +1,6 @@
 """Opening the user's inputs: the one place that asks which kind of problem they make."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from mars_ray.problem.data.scripted.parts import SCRIPT
 from mars_ray.problem.data.scripted.task import ScriptTask
 from mars_ray.problem.data.survey import description, survey
 from mars_ray.problem.data.table_task import TableTask
-from mars_ray.problem.protocol import Predicted, Problem, Source
+from mars_ray.problem.protocol import Notice, Predicted, Problem, Source
 from mars_ray.problem.repository import migration as repository_migration
 from mars_ray.problem.repository.problem import RepositoryProblem, RepositorySource
 from mars_ray.problem.repository.snapshot import Repository, snapshot
@@ -34,8 +34,8 @@ def read_source(workspace: Workspace) -> Source:
     repository = snapshot(task, RESERVED, redact) if task.repo else None
     if repository and task.evaluate:
         return RepositorySource(task, repository)
-    earlier = workspace.settings.start_from
-    known = Known.of_run(earlier, workspace.scratch) if earlier else None
+    start_from = workspace.settings.start_from
+    known = Known.of_run(start_from, workspace.scratch) if start_from else None
     return DataSource(survey(task, workspace.scratch), repository, workspace, sandbox, known)
 
 
@@ -79,7 +79,7 @@ class _Prepared:
 
     problem: Problem
     paths: Sequence[Path]
-    changed: Sequence[str] = ()  # tables
+    changed: Sequence[str] = ()  # the user's tables that were edited since the run began
 
     @property
     def summary(self) -> str:
@@ -88,9 +88,7 @@ class _Prepared:
     def snapshot(self, folder: Path) -> None:
         pass
 
-    async def prepare(
-        self, folder: Path, machine: Machine, ask: Ask, notice: Callable[[str], Awaitable[None]]
-    ) -> Problem:
+    async def prepare(self, folder: Path, machine: Machine, ask: Ask, notice: Notice) -> Problem:
         if self.changed:
             await notice(
                 f"The run goes on with its own copy of {', '.join(self.changed)}, which you have changed."

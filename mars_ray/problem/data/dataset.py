@@ -32,8 +32,8 @@ class Side(BaseModel):
 
     joins: dict[str, str] = {}  # its column -> the id or a feature
     references: list[str] = []  # its columns that hold ids of rows
-    owner: str | None = None  # the one of those that says which row it is about
-    is_lookup: bool = False  # it holds for new rows too, so best/ keeps it
+    owner: str | None = None  # the reference that says which row an entry belongs to
+    is_lookup: bool = False  # it also applies to new rows, so best/ keeps it
     snapshot: str | None = None  # its column of times, where it was cut at each row's own time
     keeps_snapshot_time: bool = False  # events at that very time were kept
     # Under a split by time, its column of times, and how far past a window's start or end that may reach.
@@ -43,6 +43,8 @@ class Side(BaseModel):
 
 
 class Schema(BaseModel):
+    """The role of each column and side table."""
+
     model_config = ConfigDict(frozen=True)
 
     id_column: str  # made up where the data has none
@@ -50,14 +52,13 @@ class Schema(BaseModel):
     targets: list[str]
     per_class: dict[str, str] = {}  # class -> its column in the submission
     fold_column: str | None = None
-    features: list[str] = []  # but for those that name files
+    features: list[str] = []  # except those that name files
     train_only: list[str] = []
     excluded: list[str] = []  # by task.exclude
     snapshot: str | None = None  # the column that says when each row's prediction is made
     marks: dict[str, str] = {}  # the decimal mark in the user's tables, by their separator
-    header: list[
-        tuple[str, str | None]
-    ] = []  # the sample's columns, each with its key, or None for an output
+    # The sample submission's original header: each name with its key column, or with None for an output.
+    header: list[tuple[str, str | None]] = []
     references: list[str] = []  # columns that hold the ids of other rows, as views give them
     folders: list[str] = []  # the rows' paths that are not files
     shuffle_ids: bool = False  # the ids follow the labels, so the rows to predict swap theirs in the search
@@ -104,6 +105,7 @@ class Dataset:
         return set(self.schema.folders)
 
     def amended(self, **found: Any) -> "Dataset":
+        """Return a copy with these fields of the schema changed."""
         return replace(self, schema=self.schema.model_copy(update=found))
 
     def column(self, name: str) -> pa.Array:

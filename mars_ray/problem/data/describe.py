@@ -18,7 +18,8 @@ from mars_ray.problem.data.read.tables import Table
 SHORT_LIST = 20  # values, which are all shown
 
 
-def fit(lines: Iterable[str], limit: int) -> str:
+def clip_lines(lines: Iterable[str], limit: int) -> str:
+    """Join as many lines as `limit` characters hold."""
     kept, used = [], 0
     for line in lines:
         used += len(line) + 1
@@ -43,7 +44,7 @@ def describe_table(table: Table, names: Sequence[str], limit: int) -> str:
 def describe_columns(
     columns: Mapping[str, pa.Array], limit: int, lists: Mapping[str, pa.Array] | None = None
 ) -> str:
-    """With less of each column where there are many, and then by name alone."""
+    """Describe columns in `limit` characters. With many columns, each gets less detail, down to its name."""
     if len(columns) < limit / 15:
         described = [_column(name, cells, (lists or {}).get(name)) for name, cells in columns.items()]
         for lines in zip(*described, strict=True):
@@ -54,10 +55,13 @@ def describe_columns(
         by_kind[_kind(known) if len(known := present(cells[:200])) else "empty"].append(name)
     share = limit // max(1, len(by_kind))
     return "\n".join(
-        f"  {kind} ({len(own)}): " + text[: share - 30] + "..." * (len(text) > share - 30)
-        for kind, own in by_kind.items()
-        for text in [", ".join(own)]
+        f"  {kind} ({len(names)}): {_clipped(', '.join(names), share - 30)}"
+        for kind, names in by_kind.items()
     )
+
+
+def _clipped(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}..."
 
 
 def _kind(cells: pa.Array) -> str:
@@ -103,7 +107,6 @@ def listing(kinds: Mapping[str, Sequence[str]]) -> Iterable[str]:
     for kind, names in kinds.items():
         if "*" in kind:
             folders = sorted(set(map(dirname, names)))
-            among = f" in {len(folders):,} folders ({listed(list(map(basename, folders)), 4)})" * bool(
-                folders[1:]
-            )
+            examples = listed(list(map(basename, folders)), 4)
+            among = f" in {len(folders):,} folders ({examples})" if len(folders) > 1 else ""
             yield f"  {kind}: {len(names):,} files{among}, such as {names[0]!r} and {names[-1]!r}"

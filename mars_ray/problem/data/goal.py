@@ -16,7 +16,7 @@ METRIC_LIKE = (
     r"(?i)\b(loss|error|score|deviance|coefficient|correlation|divergence|distance|likelihood|rate"
     r"|specificity|variance)\b"
 )
-BEFORE = (  # these make another metric of a built-in one
+BEFORE = (  # words that turn a built-in metric into a different one
     r"weighted|normali[sz]ed|relative|adjusted|partial|scaled|trimmed|capped|symmetric|root|log|top \w+"
     r"|(?:macro|micro|samples?|class)(?: \w*average\w*)?|per \w+"
 )
@@ -43,14 +43,14 @@ def sentences(text: str) -> list[str]:
 
 
 def named_metric(goal: str) -> NamedMetric | None:
+    """Return the metric that a description names, preferring one that follows a cue such as "evaluated on"."""
     cues = [cue for sentence in sentences(goal) for cue in re.finditer(CUE, sentence)]
     for cue in cues:
         if found := _first_metric(cue["rest"], within=4):
             return found
     for cue in cues:
-        name = " ".join(
-            re.split(r"[,(:*`\]]|\.$| (?:between|with|of|on|for|which|and) ", cue["rest"])[0].split()[:6]
-        )
+        phrase = re.split(r"[,(:*`\]]|\.$| (?:between|with|of|on|for|which|and) ", cue["rest"])[0]
+        name = " ".join(phrase.split()[:6])
         is_metric = re.search(METRIC_LIKE, name) or re.search(OTHER_METRICS, name.lower())
         if name and (cue["noun"] or cue["verb"]) and (is_metric or (cue["noun"] or "").lower() == "metric"):
             return NamedMetric(name, None, not re.search(r"(?i)loss|error|devia|diverg|dist|[ps]e$", name))
@@ -92,12 +92,12 @@ def named_target(goal: str, columns: Sequence[str]) -> str | None:
             clause = re.sub(r"(?i)\b(each|every|per|by) `\w+`", " ", clause)
             quoted = [c for c in columns if re.search(f"[`'\"*]{re.escape(c)}[`'\"*]", clause, re.I)]
             # Unquoted, it must end the verb's object: not "the topic of the text", or "whether the price rises".
-            noun = re.split(r"(?i)\b(?:of|for|in|at|on|over|per|by|whether|if|which|who)\b|[,.:;(]", clause)[
-                0
-            ]
-            plain = [
-                c for c in columns if re.search(rf"{_phrase(c)}\s*$", noun, re.I) and " and " not in noun
-            ]
+            noun, *_ = re.split(
+                r"(?i)\b(?:of|for|in|at|on|over|per|by|whether|if|which|who)\b|[,.:;(]", clause
+            )
+            plain = (
+                [] if " and " in noun else [c for c in columns if re.search(rf"{_phrase(c)}\s*$", noun, re.I)]
+            )
             if len(found := quoted or sorted(plain, key=len)[-1:]) == 1:
                 return found[0]
     return None
@@ -159,4 +159,5 @@ def asks_for_number(goal: str) -> bool:
 
 
 def _phrase(name: str) -> str:
+    """Return a pattern for a name as whole words, joined by spaces, underscores or hyphens."""
     return r"(?<![^\W_])" + "[ _-]".join(map(re.escape, re.split("[ _-]", name))) + r"(?![^\W_])"

@@ -1,7 +1,7 @@
-"""The rows that shaped the run that this one starts from. None of them may be sealed.
+"""With start_from: the rows that earlier runs have used, none of which may be sealed.
 
-That run's code was written and chosen with all its labelled rows but the sealed ones. They are saved in
-task/known/, a table for each earlier run, so that they also hold for a run that starts from this one.
+An earlier run's code was written and chosen with all its labelled rows but the sealed ones. They are saved in
+task/known/, a table for each earlier run, so that a run that starts from this one knows them too.
 """
 
 import hashlib
@@ -43,10 +43,12 @@ HEAD_BYTES = 2**16
 
 @dataclass(frozen=True)
 class Known:
+    """The rows that earlier runs used, and the last run's layout script."""
+
     tables: Sequence[pa.Table]  # of text. One with no columns stands for rows that cannot be recognised.
-    scripts: Mapping[str, str]  # that laid the last run out, if any did
-    goal: str  # that they were written for
-    wishes: Sequence[str]
+    scripts: Mapping[str, str]  # the last run's layout script, scorer and requirements, if it had any
+    goal: str  # the description that those were written for
+    wishes: Sequence[str]  # the settings that they follow, in words
 
     @classmethod
     def of_run(cls, run: Path, scratch: Path) -> "Known":
@@ -78,14 +80,13 @@ class Known:
     def among_rows(self, dataset: Dataset, split: Split, column: str | None) -> Array:
         """Mark the labelled rows that were known, and those of a known group or time."""
         found = np.zeros(len(dataset.labelled), bool)
+        key = ID if column == dataset.schema.id_column else name_key(column or "")
         for old in self.tables:
             new = _rows(dataset, dataset.labelled, old.column_names)
             ours, theirs = (
                 {name: table[name].combine_chunks() for name in table.column_names} for table in (new, old)
             )
-            found |= _known_rows(
-                ours, theirs, split, ID if column == dataset.schema.id_column else name_key(column or "")
-            )
+            found |= _known_rows(ours, theirs, split, key)
         return found
 
     def among_units(self, ids: pa.Array, contents: pa.Array, script: str) -> Array:
@@ -93,7 +94,7 @@ class Known:
         found = np.zeros(len(ids), bool)
         for old in self.tables:
             if UNIT not in old.column_names:
-                return ~np.zeros_like(found)
+                return np.ones_like(found)
             own = positions(ids, old[UNIT].combine_chunks()) >= 0
             own |= positions(contents, old[CONTENT].combine_chunks()) >= 0
             found |= own | (script != self.scripts.get(SCRIPT) and own.sum() < len(old) / 2)
@@ -101,7 +102,10 @@ class Known:
 
 
 def _known_rows(new: Mapping[str, pa.Array], old: Mapping[str, pa.Array], split: Split, key: str) -> Array:
-    """`key` is that of the split's column. One row that matched by chance must not cost a whole window or group."""
+    """Mark the new rows that an old table has, or whose time or group it covers. `key` names the split's column.
+
+    A row that matches only by chance must not mark a whole window or group.
+    """
     if split == "time" and key in old:
         with suppress(ValueError):  # where times are now written otherwise, the rows themselves tell
             moments = times(pa.concat_arrays([new[key], old[key]]), key)
@@ -144,9 +148,8 @@ def _rows(dataset: Dataset, rows: Array, keys: Sequence[str]) -> pa.Table:
             with suppress(OSError):  # an earlier run's files may have gone, and then its ids must do
                 found[key] = texts(_digest(dataset, dataset.paths[name][row]) for row in rows.tolist())
         else:
-            found[key] = (
-                dataset.targets[name] if name in dataset.targets else dataset.train.column(name)
-            ).take(rows)
+            cells = dataset.targets[name] if name in dataset.targets else dataset.train.column(name)
+            found[key] = cells.take(rows)
     return pa.table(dict(sorted(found.items())))
 
 

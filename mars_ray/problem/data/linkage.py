@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from mars_ray.problem.data.read.cells import Array, codes, is_missing, numbers, positions, random_keys, texts
 
-# The most old rows that a new row may equal by chance: in all of its columns, in all but one, and in a few.
+# The most false matches to expect for a new row, when comparing all columns, all but one, or a few.
 BY_ALL, BY_MOST, BY_FEW = 0.5, 0.05, 0.005
 MOST_DECIMALS = 9
 
@@ -40,7 +40,7 @@ def recognised(new: Mapping[str, pa.Array], old: Mapping[str, pa.Array], id_colu
         return np.ones(len(new[id_column]), bool)
     columns = {name: spelled_alike(new[name], old[name]) for name in common}
     twins = positions(*map(pa.array, columns.pop(id_column)))
-    has_twin, chances = twins >= 0, {name: _chance(theirs) for name, (_, theirs) in columns.items()}
+    has_twin, chances = twins >= 0, {name: _collision_chance(theirs) for name, (_, theirs) in columns.items()}
 
     def follows_id(name: str) -> bool:
         ours, theirs = columns[name]
@@ -52,14 +52,14 @@ def recognised(new: Mapping[str, pa.Array], old: Mapping[str, pa.Array], id_colu
         name: random_keys(len(twins) + len(own[1]), seed)[np.concatenate(own)]
         for seed, (name, own) in enumerate(columns.items())
     }
-    keys = list(_telling_keys(hashes, chances, len(twins)))
+    keys = list(_identifying_keys(hashes, chances, len(twins)))
     if not keys:
         return has_twin if are_ids_kept else np.full(len(twins), has_twin.any())
     matches = [np.isin(key[: len(twins)], key[len(twins) :]) for key in keys]
     return np.asarray(np.any(matches, 0) | (has_twin & are_ids_kept))
 
 
-def _telling_keys(
+def _identifying_keys(
     hashes: Mapping[str, Array], chances: Mapping[str, float], new_rows: int
 ) -> Iterator[Array]:
     """Yield hashes of sets of columns in which two rows hardly ever agree by chance, for the new rows and the old.
@@ -67,28 +67,28 @@ def _telling_keys(
     The sets overlap little, so that an edit of some columns leaves another set whole.
     """
     whole: Array = reduce(np.add, hashes.values())
-    old_rows, copies = len(whole) - new_rows, _chance(whole[new_rows:])
+    old_rows, copies = len(whole) - new_rows, _collision_chance(whole[new_rows:])
 
-    def tells(names: list[str], key: Array, limit: float) -> bool:
-        """Columns that depend on each other agree more often than their own chances suggest."""
+    def identifies(names: list[str], key: Array, limit: float) -> bool:
+        """Whether chance matches are rare. The joint rate is measured too, since columns may be correlated."""
         is_rare = old_rows * np.prod([chances[name] for name in names]) < limit
-        return bool(is_rare and old_rows * (_chance(key[new_rows:]) - copies) < limit)
+        return bool(is_rare and old_rows * (_collision_chance(key[new_rows:]) - copies) < limit)
 
-    if not tells(list(hashes), whole, BY_ALL):
+    if not identifies(list(hashes), whole, BY_ALL):
         return
     yield whole
     names, key, found = list[str](), np.zeros_like(whole), 0
     for name in sorted(hashes, key=chances.__getitem__):
         names, key = [*names, name], key + hashes[name]
-        if tells(names, key, BY_FEW):
+        if identifies(names, key, BY_FEW):
             yield key
             names, key, found = [], np.zeros_like(whole), found + 1
     for name in hashes if found < 3 else ():
-        if tells([other for other in hashes if other != name], whole - hashes[name], BY_MOST):
+        if identifies([other for other in hashes if other != name], whole - hashes[name], BY_MOST):
             yield whole - hashes[name]
 
 
-def _chance(cells: Array) -> float:
+def _collision_chance(cells: Array) -> float:
     """Return the chance that two different rows have the same cell."""
     counts = np.unique(cells, return_counts=True)[1].astype(float)
     return float((counts * (counts - 1)).sum() / max(1, len(cells) * (len(cells) - 1)))

@@ -16,7 +16,7 @@ from mars_ray.problem.data.read.cells import Array
 
 Function = Callable[[Array, Array, Array], Any]  # truth (n,), prediction (n,), weights (b, n) -> (b,)
 EPSILON = 1e-15
-OTHER_METRICS = (  # usual ones that are not built in, and so are no slips of the pen
+OTHER_METRICS = (  # common metrics that are not built in, so their names are not typos
     r"^(w?rmsse|[wn]r?m[sa]p?e|wape|mase|rmspe|rr?m?ae|rrmse|mda?pe|maape|wmape|cvrmse|m?ap(@?(k|\d+))?|mrr|n?dcg(@?\w+)?"
     r"|f(0\.?5|[2-9]|beta)|pauc|m?iou|dice|crps|bleu|rouge\S*|[wc]er|mean.?average.?precision)$"
 )
@@ -79,6 +79,7 @@ def _pearson(y: Array, p: Array, w: Array) -> Any:
 
 
 def ranks(values: Array) -> Array:
+    """Return ranks from 1, with the mean rank for ties."""
     _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
     return np.asarray((counts.cumsum() - (counts - 1) / 2)[inverse])
 
@@ -103,13 +104,15 @@ def _by_threshold(y: Array, p: Array, w: Array) -> tuple[Array, Array]:
 
 
 def _roc_auc(y: Array, p: Array, w: Array) -> Any:
-    good, bad = _by_threshold(y, p, w)
-    return (bad * (good.cumsum(1) - good / 2)).sum(1) / (good.sum(1) * bad.sum(1))
+    positives, negatives = _by_threshold(y, p, w)
+    return (negatives * (positives.cumsum(1) - positives / 2)).sum(1) / (positives.sum(1) * negatives.sum(1))
 
 
 def _average_precision(y: Array, p: Array, w: Array) -> Any:
-    good, bad = _by_threshold(y, p, w)
-    return (good * _ratio(good.cumsum(1), (good + bad).cumsum(1))).sum(1) / good.sum(1)
+    positives, negatives = _by_threshold(y, p, w)
+    return (positives * _ratio(positives.cumsum(1), (positives + negatives).cumsum(1))).sum(
+        1
+    ) / positives.sum(1)
 
 
 def _of_counts(formula: Callable[[Array, Array, Array], Any]) -> Function:
@@ -122,30 +125,30 @@ def _of_counts(formula: Callable[[Array, Array, Array], Any]) -> Function:
     return function
 
 
-def _f1s(hits: Array, true: Array, said: Array) -> Array:
-    return _ratio(2 * hits, true + said)
+def _f1s(hits: Array, true: Array, predicted: Array) -> Array:
+    return _ratio(2 * hits, true + predicted)
 
 
-def _macro_f1(hits: Array, true: Array, said: Array) -> Any:
-    return _f1s(hits, true, said).sum(1) / (true + said > 0).sum(1)
+def _macro_f1(hits: Array, true: Array, predicted: Array) -> Any:
+    return _f1s(hits, true, predicted).sum(1) / (true + predicted > 0).sum(1)
 
 
-def _weighted_f1(hits: Array, true: Array, said: Array) -> Any:
-    return (_f1s(hits, true, said) * true).sum(1) / true.sum(1)
+def _weighted_f1(hits: Array, true: Array, predicted: Array) -> Any:
+    return (_f1s(hits, true, predicted) * true).sum(1) / true.sum(1)
 
 
-def _balanced_accuracy(hits: Array, true: Array, said: Array) -> Any:
+def _balanced_accuracy(hits: Array, true: Array, predicted: Array) -> Any:
     return _ratio(hits, true).sum(1) / (true > 0).sum(1)
 
 
-def _mcc(hits: Array, true: Array, said: Array) -> Any:
+def _mcc(hits: Array, true: Array, predicted: Array) -> Any:
     total = true.sum(1)
-    spread = np.sqrt((total**2 - (said**2).sum(1)) * (total**2 - (true**2).sum(1)))
-    return _ratio(hits.sum(1) * total - (true * said).sum(1), spread)
+    spread = np.sqrt((total**2 - (predicted**2).sum(1)) * (total**2 - (true**2).sum(1)))
+    return _ratio(hits.sum(1) * total - (true * predicted).sum(1), spread)
 
 
-def _kappa(hits: Array, true: Array, said: Array) -> Any:
-    total, chance = true.sum(1), (true * said).sum(1)
+def _kappa(hits: Array, true: Array, predicted: Array) -> Any:
+    total, chance = true.sum(1), (true * predicted).sum(1)
     return _ratio(hits.sum(1) * total - chance, total**2 - chance)
 
 
@@ -200,7 +203,7 @@ METRICS: Mapping[str, Metric] = {metric.name: metric for metric in (
     Metric("macro_f1", "label", True, _of_counts(_macro_f1), ("f1 macro", "macro averaged f1")),
     Metric("weighted_f1", "label", True, _of_counts(_weighted_f1), ("f1 weighted", "weighted averaged f1")),
     Metric("micro_f1", "label", True, _accuracy, ("f1 micro", "micro averaged f1")),
-    Metric("precision", "label", True, _of_counts(lambda hits, _, said: _ratio(hits, said)[:, 1]), (), True),
+    Metric("precision", "label", True, _of_counts(lambda hits, _, predicted: _ratio(hits, predicted)[:, 1]), (), True),
     Metric("recall", "label", True, _of_counts(lambda hits, true, _: _ratio(hits, true)[:, 1]),
            ("sensitivity",), True),
     Metric("mcc", "label", True, _of_counts(_mcc), ("matthews correlation coefficient", "matthews corrcoef")),
@@ -228,18 +231,15 @@ def nearest_metric(name: str) -> str | None:
     if find_metric(name) or re.search(OTHER_METRICS, name.lower()):
         return None
     near = [alias for alias in _BY_ALIAS if sorted(alias) == sorted(_bare(name))]
-    if not near and not any(mentions(name)):  # weighted_rmse is no slip
+    if not near and not any(mentions(name)):  # weighted_rmse is not a typo
         near = difflib.get_close_matches(_bare(name), _BY_ALIAS, 1, 0.75)
     return _BY_ALIAS[near[0]].name if near else None
 
 
 def mentions(text: str) -> Iterator[tuple[str, Metric, str]]:
     """Yield each metric that a text names, between the words before and after it. The longest phrase wins."""
-    tokens = [
-        t
-        for t in re.findall(r"[a-z0-9]+", text.lower().replace("²", "2").replace("@", " at "))
-        if t != "score"
-    ]
+    tokens = re.findall(r"[a-z0-9]+", text.lower().replace("²", "2").replace("@", " at "))
+    tokens = [token for token in tokens if token != "score"]
     start = 0
     while start < len(tokens):
         for end in range(min(len(tokens), start + 7), start, -1):

@@ -85,6 +85,7 @@ def _valid_node(run: Path, id_column: str) -> ValidNode | None:
 
 
 def _exported(run: Path, old: Old, saved: SavedTask, node: ValidNode | None, scratch: Path) -> Dataset:
+    """Rebuild the dataset from the tables in the run's input/."""
     if not node:
         raise ValueError("no node is valid")
     source, recipe, facts, folds = run / "input", old["recipe"], saved.manifest.facts, saved.partition.folds
@@ -105,16 +106,14 @@ def _exported(run: Path, old: Old, saved: SavedTask, node: ValidNode | None, scr
             (name, key if key in keys else None)
             for name, key in zip(spec["header"], spec["sources"], strict=True)
         ],
-        shared={
-            path: path for name in recipe["shared"] for path in [f"shared/{name.removeprefix(f'{MADE}/')}"]
-        },
+        shared={path: path for path in map(_shared_path, recipe["shared"])},
     )
     if facts.split_column and facts.split_column not in train.fields and saved.partition.units is not None:
         train = train.with_columns({facts.split_column: texts(saved.partition.units)}, "units")
     if lacking := [key for key in keys if key not in test.fields]:
         given = _read(node.folder / "submission.csv", scratch, spec["sources"])
         test = test.with_columns({key: given.column(key) for key in lacking}, given.path)
-    tables = [train, test][: 1 + facts.has_test]  # without test rows, test.csv repeats the validation rows
+    tables = [train, test] if facts.has_test else [train]  # else test.csv repeats the validation rows
     ids, *paths = (
         pa.concat_arrays([table.column(c) for table in tables]) for c in (id_column, *file_columns)
     )
@@ -160,8 +159,12 @@ def _original(run: Path, old: Old, saved: SavedTask, node: ValidNode | None, scr
     }
     if replace(found.dataset, targets=as_read).digest() != old["labels"]:
         raise ValueError("its ids or labels are not the run's")
-    shared = {name: f"shared/{name.removeprefix(f'{MADE}/')}" for name in recipe["shared"]}
+    shared = {name: _shared_path(name) for name in recipe["shared"]}
     return with_sides(found.dataset.amended(shared=shared), found.others)[0]
+
+
+def _shared_path(name: str) -> str:
+    return f"shared/{name.removeprefix(f'{MADE}/')}"
 
 
 def _read(path: Path, scratch: Path, names: list[str] | None = None) -> Table:
@@ -192,9 +195,10 @@ def _read_spec(reproducer: Path) -> dict[str, list[str]]:
 
 def _verify(task: TableTask, node: ValidNode | None) -> None:
     """Raise ValueError unless the task gives a valid node its rows and its score."""
-    if node and not task.prediction_ids.equals(node.ids):
+    if not node:
+        return
+    if not task.prediction_ids.equals(node.ids):
         raise ValueError(f"its ids are not those of {node.folder}")
-    if node and not math.isclose(
-        score := task.rescore(node.folder / "predictions.parquet"), node.score, abs_tol=1e-12
-    ):
+    score = task.rescore(node.folder / "predictions.parquet")
+    if not math.isclose(score, node.score, abs_tol=1e-12):
         raise ValueError(f"by its labels, {node.folder} scores {score} and not {node.score}")

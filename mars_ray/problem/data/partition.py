@@ -18,14 +18,14 @@ ALL_KNOWN = (
 
 @dataclass(frozen=True)
 class Partition:
-    """Each array has one entry per labelled row. The search's folds come first, and then the sealed ones."""
+    """The fold of each labelled row. The search's folds are numbered first, and then the sealed ones."""
 
     folds: Array  # the fold that scores the row, or NEVER
     units: Array | None  # rows of one unit are not independent: copies, a group, or a block of time
-    how: str
-    sealed: int = 0  # folds
+    how: str  # the split in words
+    sealed: int = 0  # the number of sealed folds
     eras: Array | None = None  # by time: the first fold that may not train on the row, or NEVER
-    is_supplied: bool = False
+    is_supplied: bool = False  # the user's data names the validation rows
 
     @property
     def count(self) -> int:
@@ -45,7 +45,13 @@ class Partition:
     def is_sealed(self) -> Array:
         return self.folds >= self.count
 
+    @property
+    def sealed_sentence(self) -> str:
+        """The end of TaskFacts.measured, or nothing where no row is sealed."""
+        return f" Another {self.is_sealed.sum():,} are sealed for the final score." if self.sealed else ""
+
     def training(self, number: int) -> Array:
+        """Mark the rows that a fold trains on."""
         if self.eras is not None:
             return self.eras < number
         if self.is_supplied and number >= self.count:  # its rows are part of the user's first fold
@@ -55,10 +61,9 @@ class Partition:
 
 def sealing(partition: Partition, settings: TaskSettings, known: Array | None) -> tuple[list[str], list[str]]:
     """Return the notes and the warnings about a partition's sealed rows."""
-    if not partition.sealed:
-        return [], [UNSEALED if known is None else ALL_KNOWN] * (settings.sealed_share is None)
-    if known is None:
+    if not partition.sealed and settings.sealed_share is None:
+        return [], [UNSEALED if known is None else ALL_KNOWN]
+    if not partition.sealed or known is None:
         return [], []
-    return [
-        f"Earlier runs were shaped by {known.sum():,} of these {len(known):,} rows, and none of those is sealed."
-    ], []
+    note = f"Earlier runs were shaped by {known.sum():,} of these {len(known):,} rows, and none of those is sealed."
+    return [note], []

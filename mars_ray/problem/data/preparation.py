@@ -1,6 +1,6 @@
 """Preparing a task with a model's help: the metric, the split, and any scripts that they need."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,14 +19,13 @@ from mars_ray.problem.data.scripted.writing import TRIES, write_layout
 from mars_ray.problem.data.survey import Survey, Unknown
 from mars_ray.problem.data.task import Task
 from mars_ray.problem.facts import Decisions
-from mars_ray.problem.protocol import Problem
+from mars_ray.problem.protocol import Notice, Problem
 from mars_ray.problem.repository.snapshot import Repository
 from mars_ray.prompts import reading
 from mars_ray.prompts.request import Ask, Attempt
 from mars_ray.threads import in_thread
 
-KEYED_TABLES = 20
-Notice = Callable[[str], Awaitable[None]]
+KEYED_TABLES = 20  # the most tables that go into TaskFacts.data_key
 
 
 @dataclass(frozen=True)
@@ -50,10 +49,11 @@ class DataSource:
         guess = self.survey.guess
         column = f" on {guess.split_column}" if guess.split_column else ""
         column += f", forecasting {guess.horizon:,} periods" if guess.horizon else ""
-        doubts = [*self.survey.warnings, *[f"Without a script, {self.survey.left_out}."] * guess.needs_script]
-        return "\n".join(
-            [f"{guess.metric} and a {guess.split} split{column}, before the model's review", *doubts]
-        )
+        lines = [f"{guess.metric} and a {guess.split} split{column}, before the model's review"]
+        lines += self.survey.warnings
+        if guess.needs_script:
+            lines.append(f"Without a script, {self.survey.left_out}.")
+        return "\n".join(lines)
 
     def snapshot(self, folder: Path) -> None:
         if self.repository:
@@ -104,7 +104,8 @@ class DataSource:
                     known=self.known,
                 )
             except (ScriptRejected, GaveUp) as error:
-                rejected = Attempt(scorer or "", reason := str(error))
+                reason = str(error)
+                rejected = Attempt(scorer or "", reason)
                 if isinstance(error, GaveUp):
                     break
         raise InputError(f"The model could not write a scorer: {reason}\nGive task.metric or task.scorer.")

@@ -63,7 +63,10 @@ def prepare(
     scorer: str | None = None,
     known: Known | None = None,
 ) -> TableTask:
-    """Raises ScriptRejected for the model's scorer, or UnknownLayout where the labels are no valid submission."""
+    """Split the rows, save the dataset and measure the baseline.
+
+    Raises ScriptRejected for the model's scorer, or UnknownLayout where the labels are not a valid submission.
+    """
     settings, found = survey.settings, survey.found
     if settings.scorer:
         scorer = settings.scorer.read_text(encoding="utf-8", errors="replace")
@@ -79,17 +82,12 @@ def prepare(
     dataset, files = found.dataset, found.dataset.files
     facts = _facts(survey.goal, dataset, decisions, form, partition, panel)
     notes, doubts = sealing(partition, settings, is_known)
-    warnings = [*survey.warnings, *doubts]
+    notes = [*found.notes, *_left_out(survey.found, bool(decisions.horizon)), *notes]
     manifest = Manifest(
         fingerprint=files.fingerprint(dataset.linked_files()),
         labels=dataset.digest(),
         tables={name: files.fingerprint([name]) for name in tables},
-        facts=facts.model_copy(
-            update={
-                "notes": [*found.notes, *_left_out(survey.found, bool(decisions.horizon)), *notes],
-                "warnings": warnings,
-            }
-        ),
+        facts=facts.model_copy(update={"notes": notes, "warnings": [*survey.warnings, *doubts]}),
         form=form,
         forward=partition.forward,
         sealed_folds=partition.sealed,
@@ -139,6 +137,7 @@ def _completed(
 
 
 def _constant(found: Found, form: SubmissionFormat, partition: Partition) -> dict[str, str]:
+    """Return the value that fills each output column of the sample submission."""
     cells = form.cells(form.constant(form.truth(found.dataset.answers)[partition.training(0)]))
     values = [column[0].as_py() for column in cells]
     if form.kind == "other" and (sample := found.sample):
@@ -156,21 +155,18 @@ def _facts(
 ) -> TaskFacts:
     held, total = int(partition.is_validation.sum()), len(dataset.labelled)
     rows = f"{held:,} of the {total:,} labelled rows" if held < total else f"all {total:,} labelled rows"
-    folds = f", {'averaged' if form.ranks_rows else 'pooled'} over {partition.count} folds" * (
-        partition.count > 1
-    )
-    measured = f"Scored on {rows}, withheld from solutions{folds}: {partition.how}."
-    measured += f" Another {partition.is_sealed.sum():,} are sealed for the final score." * bool(
-        partition.sealed
+    combined = "averaged" if form.ranks_rows else "pooled"
+    folds = f", {combined} over {partition.count} folds" if partition.count > 1 else ""
+    measured = (
+        f"Scored on {rows}, withheld from solutions{folds}: {partition.how}.{partition.sealed_sentence}"
     )
     if form.positive and (form.kind != "label" or not form.built_in or form.built_in.binary):
         measured += f" The positive class is {form.positive!r}."
     series = None
     if panel:
         calendar, horizon = panel.calendar, decisions.horizon
-        window = pc.count_distinct(
-            dataset.train.column(calendar.column).take(dataset.labelled[partition.folds == 0])
-        ).as_py()
+        first_fold = dataset.labelled[partition.folds == 0]
+        window = pc.count_distinct(dataset.train.column(calendar.column).take(first_fold)).as_py()
         series = Series(
             time=calendar.column,
             columns=panel.series,
@@ -179,15 +175,10 @@ def _facts(
             window=window,
         )
         if horizon:
-            first, *_, last = calendar.following(horizon) * 2
-            which = (
-                f"each of the {panel.count:,} series of {listed(panel.series)}"
-                if panel.series
-                else "one series"
-            )
-            measured += (
-                f" The answer is a forecast of {horizon:,} periods, from {first} to {last}, for {which}."
-            )
+            times = calendar.following(horizon)
+            span = f"{horizon:,} periods, from {times[0]} to {times[-1]}"
+            each = f"each of the {panel.count:,} series of {listed(panel.series)}"
+            measured += f" The answer is a forecast of {span}, for {each if panel.series else 'one series'}."
     layout = Layout(
         train="train.csv",
         test="test.csv",
@@ -198,7 +189,7 @@ def _facts(
         classes=form.classes,
         train_only=dataset.schema.train_only,
         train_rows=int(partition.training(0).sum()),
-        test_rows=int((partition.folds == 0).sum()) + len(dataset.test_rows) * (not partition.forward),
+        test_rows=int((partition.folds == 0).sum()) + (0 if partition.forward else len(dataset.test_rows)),
         series=series,
         sides={name: side.joins for name, side in dataset.schema.sides.items()},
     )
@@ -217,6 +208,7 @@ def _facts(
 
 
 def _left_out(found: Found, is_forecast: bool) -> list[str]:
+    """Return notes on the rows and files that solutions do not get."""
     dataset, notes = found.dataset, []
     if unlabelled := dataset.train_size - len(dataset.labelled):
         what = "are not trained on, though they may describe the future" if is_forecast else "are left out"

@@ -1,7 +1,8 @@
 """A prepared task as the search's problem: solutions predict withheld rows, and the engine scores them."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from mars_ray.problem.data.views.view import PARTS
 from mars_ray.problem.explanation import Explanation
 from mars_ray.problem.facts import Assessment
 from mars_ray.problem.limits import check_limits, limits, limits_rule
+from mars_ray.problem.noise import Interval
 from mars_ray.problem.protocol import Blend, Fits, Given, Invalid, Lag, Member, Purpose, Rules, RunJob, Scored
 from mars_ray.problem.repository.problem import Assets, model_lists
 from mars_ray.problem.repository.snapshot import Repository
@@ -30,7 +32,7 @@ from mars_ray.threads import in_thread
 SUBMISSION = "submission.csv"
 RESERVED = ("input", SUBMISSION, "reproduce.py", "members", DEPLOY)  # the engine's own names in best/
 CHEAP_SECONDS = 60  # a node that ran no longer is refitted for the sealed rows
-START_SECONDS = 3  # of a run of predict.py, that it takes whatever its rows
+START_SECONDS = 3  # the fixed cost of one run of predict.py, however few its rows
 COSTS_RULE = (
     " Those are the seconds of one run of `predict.py`, imports included, and the megabytes in `model/`."
 )
@@ -43,18 +45,27 @@ ANGLES = (
 
 @dataclass(frozen=True)
 class ViewInput:
-    """The input that gives a job a view as its input/ folder: all of it, or the part for one step."""
+    """The input that gives a job a view as its input/ folder: all of it, or what one step sees."""
 
     view: View
-    part: str | None
+    step: str | None
 
     def build(self, scratch: Path, fetch: Fetch) -> Callable[[Job], Job]:
-        links = self.view.links(self.part, scratch, fetch)
+        links = self.view.links(self.step, scratch, fetch)
         return lambda job: replace(job, links={**job.links, **links})
 
 
+@contextmanager
+def _checking_submission() -> Iterator[None]:
+    """Turn BadSubmission into the protocol's Invalid."""
+    try:
+        yield
+    except BadSubmission as error:
+        raise Invalid(f"Its submission.csv was refused: {error}") from None
+
+
 class DataProblem:
-    is_noisy = False  # the sealed rows measure what luck in the search is worth
+    is_noisy = False  # no score is repeated: the sealed rows correct for luck in the search
 
     def __init__(self, task: Task, repository: Repository | None, workspace: Workspace, folder: Path) -> None:
         """`repository` is the user's own solution, if they brought one. `folder` is the run's task folder."""
@@ -62,8 +73,10 @@ class DataProblem:
         self.facts = task.facts.model_copy(update={"protected": repository.protected if repository else []})
         self._is_limited = bool(limits(self._settings.task))
         text = rules_text(is_tabular=task.facts.layout is not None)
+        if self._is_limited:
+            text += f"\n-{limits_rule(self._settings.task)}{COSTS_RULE}"
         self.rules = Rules(
-            text=text + f"\n-{limits_rule(self._settings.task)}{COSTS_RULE}" * self._is_limited,
+            text=text,
             contents_title="What input/ holds",
             command=TRAIN,
             script=TRAIN,
@@ -85,18 +98,20 @@ class DataProblem:
             *(view for view, _ in task.explained_views),
         ]
         self.inputs: Mapping[str, Input] = self._code | {
-            self._inputs(view, part)[-1]: ViewInput(view, part)
+            self._inputs(view, step)[-1]: ViewInput(view, step)
             for view in views
             if view
-            for part in (None, *PARTS)
+            for step in (None, *PARTS)
         }
         self._trained_rows = sum(view.train_size for view in task.views)
         self.rerun_factor = task.full.train_size / self._trained_rows
 
-    def _inputs(self, view: View, part: str | None = None) -> list[str]:
-        return [*self._code, f"{view.name}/{part}" if part else view.name]
+    def _inputs(self, view: View, step: str | None = None) -> list[str]:
+        return [*self._code, f"{view.name}/{step}" if step else view.name]
 
-    def _fit(self, files: Files, seconds: float, view: View, ahead: View | None = None) -> list[JobSpec]:
+    def _training_jobs(
+        self, files: Files, seconds: float, view: View, ahead: View | None = None
+    ) -> list[JobSpec]:
         """Return the jobs that train on a view and predict its rows, and also those of `ahead`."""
         job = JobSpec(files, ("python", TRAIN), seconds, protected=self.facts.protected, reserved=RESERVED)
         views = [view, *filter(None, [ahead])]
@@ -111,12 +126,12 @@ class DataProblem:
         task = self._task
         match purpose:
             case "solution" | "tuning":
-                jobs = [job for view in task.views[:-1] for job in self._fit(files, seconds, view)]
-                last, *ahead = self._fit(files, seconds, task.views[-1], task.ahead)
+                jobs = [job for view in task.views[:-1] for job in self._training_jobs(files, seconds, view)]
+                last, *ahead = self._training_jobs(files, seconds, task.views[-1], task.ahead)
                 # The last job's log is shown to authors, so that of the test rows goes first.
                 return [*ahead, *(replace(job, keep=purpose == "solution") for job in (*jobs, last))]
             case "trial" if task.trial:
-                return self._fit(files, seconds, task.trial)
+                return self._training_jobs(files, seconds, task.trial)
             case "check":
                 return [
                     JobSpec(files, ("python", "check.py"), seconds, self._inputs(task.trial or task.views[0]))
@@ -127,7 +142,7 @@ class DataProblem:
                 inputs, protected = self._inputs(task.views[0]), self.facts.protected
                 return [JobSpec(files, (), seconds, inputs, protected=protected)]
             case "rerun":
-                return [replace(job, keep=True) for job in self._fit(files, seconds, task.full)]
+                return [replace(job, keep=True) for job in self._training_jobs(files, seconds, task.full)]
         return []
 
     def score(self, purpose: Purpose, results: Sequence[JobResult]) -> Scored | None:
@@ -135,18 +150,13 @@ class DataProblem:
             return None
         submissions = [each.returned for result in results for each in result.steps or [result]]
         if len(results) > len(self._task.views):
-            submissions.append(submissions.pop(0))
-        try:
+            submissions.append(submissions.pop(0))  # the test rows' job ran first
+        with _checking_submission():
             if purpose == "trial" and self._task.trial:
                 self._task.read(self._task.trial, submissions[0])
                 return None
-            scored = (
-                self._task.score(submissions)
-                if purpose in ("solution", "tuning")
-                else Scored(0, submission=submissions[0])
-            )
-        except BadSubmission as error:
-            raise Invalid(f"Its submission.csv was refused: {error}") from None
+            is_scored = purpose in ("solution", "tuning")
+            scored = self._task.score(submissions) if is_scored else Scored(0, submission=submissions[0])
         if not results[0].steps:
             if self._is_limited:
                 raise Invalid(f"The task limits the model, so it needs two steps: {TRAIN} and {PREDICT}.")
@@ -161,7 +171,7 @@ class DataProblem:
     def is_perfect(self, score: float) -> bool:
         return self._task.is_perfect(score)
 
-    def interval(self, new: Path | bytes, old: Path) -> tuple[float, float] | None:
+    def interval(self, new: Path | bytes, old: Path) -> Interval | None:
         return self._task.interval(new, old)
 
     def lag(self, results: Mapping[int, JobResult], rival: Path) -> Lag | None:
@@ -182,27 +192,23 @@ class DataProblem:
     def merge(
         self, reruns: Mapping[int, Path], weights: Mapping[int, float], reference: Path, stage: Path
     ) -> None:
-        try:
+        with _checking_submission():
             self._task.finish(reruns, weights, reference, stage / SUBMISSION)
-        except BadSubmission as error:
-            raise Invalid(f"Its submission.csv was refused: {error}") from None
 
     def _search_models(self, member: Member, is_rerun: bool) -> list[Path | None]:
         """Return the search's own models where those should predict the sealed rows, and otherwise none."""
-        task, is_supplied = self._task, self._task.is_supplied
+        task = self._task
         is_costly = len(task.views) == 1 and not task.forward and member.seconds > CHEAP_SECONDS
-        if not member.numbers or not member.trained.is_dir() or (is_supplied and task.views[1:]):
+        if not member.numbers or not member.trained.is_dir() or (task.is_supplied and len(task.views) > 1):
             return []
-        return (
-            model_folders(member.trained, task.predicts_apart or self._is_limited)
-            if is_costly or not is_rerun
-            else []
-        )
+        if is_rerun and not is_costly:
+            return []
+        return model_folders(member.trained, task.predicts_apart or self._is_limited)
 
     def ending_seconds(self, member: Member) -> list[float]:
         task, reruns = self._task, self._settings.ending.rerun
         predicting = member.numbers.get("predict_seconds", 0)  # which more training rows do not lengthen
-        apart = min(predicting, START_SECONDS) * task.predicts_apart
+        apart = min(predicting, START_SECONDS) if task.predicts_apart else 0
         training = max(0, member.seconds - predicting * len(task.views) - apart)
 
         def refit(view: View) -> float:
@@ -212,7 +218,7 @@ class DataProblem:
         jobs = [predicting] * len(models) * len(task.refit_views) or list(map(refit, task.refit_views))
         if jobs:  # the intervals come after the last
             jobs[0] += self.facts.scorer_seconds * 3 * SCORER_BATCHES / SCORERS
-        return jobs + [refit(task.full)] * reruns
+        return [*jobs, refit(task.full)] if reruns else jobs
 
     async def assess(
         self, members: Sequence[Member], first: Member, is_rerun: bool, run: RunJob, slot_seconds: float
@@ -227,7 +233,9 @@ class DataProblem:
                 member.files, ("python", PREDICT), seconds, self._inputs(view, "test"), returns=SUBMISSION
             )
             jobs = [replace(job, model=model) for model in self._search_models(member, is_rerun)]
-            results = await asyncio.gather(*map(run, jobs or self._fit(member.files, seconds, view)))
+            results = await asyncio.gather(
+                *map(run, jobs or self._training_jobs(member.files, seconds, view))
+            )
             return [(result.steps or [result])[0].returned for result in results]
 
         submissions = await asyncio.gather(
@@ -236,10 +244,8 @@ class DataProblem:
         is_own = views is task.search_views or all(self._search_models(each, is_rerun) for each in members)
         how = "as the search trained it" if is_own else "after a refit without them"
         weights = [member.weight for member in members]
-        try:
+        with _checking_submission():
             return await in_thread(assess, task, submissions, weights, members[0].predictions, how)
-        except BadSubmission as error:
-            raise Invalid(f"Its submission.csv was refused: {error}") from None
 
     def explaining_seconds(self, member: Member) -> float:
         return wanted_seconds(self._task, member)

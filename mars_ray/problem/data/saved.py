@@ -38,7 +38,7 @@ class Manifest(BaseModel):
     by_fold: bool = False  # the score is the mean of the folds' own, and not that of their pooled predictions
     sample: dict[str, str]  # output -> the constant that fills the sample submission of each view
     scorer: str | None = None
-    splitter: str | None = None  # of format 1, for people to read: its output is in the dataset
+    splitter: str | None = None  # a format-1 run's preparation script, kept only for people to read
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,8 @@ class SavedTask:
                 "unit": self.partition.units,
                 "era": self.partition.eras,
             }
-            pq.write_table(
-                pa.table({k: v for k, v in columns.items() if v is not None}), folder / "split.parquet"
-            )
+            table = pa.table({name: values for name, values in columns.items() if values is not None})
+            pq.write_table(table, folder / "split.parquet")
         write_manifest(self.manifest, folder)
 
     @classmethod

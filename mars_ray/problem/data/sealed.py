@@ -19,7 +19,7 @@ def assess(
 ) -> Assessment:
     """Score the members' blend. `leader` is the first one's predictions.parquet. Raises BadSubmission."""
     form, held = task.form, task.sealed_rows()
-    name, plain = task.sealed_baseline(held)
+    name, baseline_values = task.sealed_baseline(held)
     values = np.empty_like(held.truth)
     for number, view in enumerate(task.refit_views):  # the search's views ask for the same rows
         merged = (
@@ -28,18 +28,17 @@ def assess(
         )
         values[np.searchsorted(held.rows, view.test_rows)] = form.merge(merged, weights)
     score, half = held.score(values), held.half_width(values)
-    rival = gain = None
+    baseline = gain_half = None
     with suppress(BadSubmission):
-        rival = held.score(plain)
-        gain = held.half_width(values, plain)
+        baseline = held.score(baseline_values)
+        gain_half = held.half_width(values, baseline_values)
 
     where = "window" if task.forward else "group" if task.facts.split == "group" else "independent unit"
     method = f"Scored once on {len(held.rows):,} sealed rows"
-    method += f" in {held.draws:,} {where}{'s' * (held.draws > 1)}" * (
-        task.facts.split in ("time", "group") or (not task.facts.layout and held.draws < len(held.rows))
-    )
+    if task.facts.split in ("time", "group") or (not task.facts.layout and held.draws < len(held.rows)):
+        method += f" in {held.draws:,} {where}{'s' * (held.draws > 1)}"
     method += f" that had no part in the search, {how}."
-    # How much so few windows or groups differ shows only among the validation rows.
+    # Too few sealed windows or groups cannot show their own spread, so take it from the validation rows.
     if held.draws < MIN_UNITS and half is not None:
         validation = task.validation
         if validation.draws >= MIN_UNITS and (usual := validation.half_width(task.validation_values(leader))):
@@ -48,10 +47,12 @@ def assess(
             method += f" The interval cannot show how much another {where} would differ."
     return Assessment(
         score=score,
-        interval=None if half is None else held.interval(score, half, rival),
+        interval=None if half is None else held.interval(score, half, baseline),
         method=method,
-        baseline=rival,
+        baseline=baseline,
         baseline_name=name,
-        gain_interval=None if rival is None or gain is None else (score - rival - gain, score - rival + gain),
+        gain_interval=None
+        if baseline is None or gain_half is None
+        else (score - baseline - gain_half, score - baseline + gain_half),
         replicates=held.replicates(values),
     )

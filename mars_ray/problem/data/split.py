@@ -19,7 +19,7 @@ from mars_ray.problem.facts import Decisions
 from mars_ray.settings import TaskSettings
 
 AUTO_FOLDS, FOLDS_BELOW_ROWS, FOLDS_FROM_SECONDS = 5, 5000, 300
-SEALED_ROWS = 10, 50_000  # the fewest that are worth sealing, and the most that are needed
+MIN_SEALED_ROWS, MAX_SEALED_ROWS = 10, 50_000
 
 
 def choose_rows(
@@ -31,7 +31,7 @@ def choose_rows(
     copies: Array | None = None,
     known: Array | None = None,
 ) -> Partition:
-    """Return the fullest split that these rows allow. Raises ValueError where the settings cannot be followed.
+    """Choose the validation and sealed rows, with as many folds as the data allows. Raises ValueError.
 
     No row that `known` marks is sealed, and nor is its group, copy or window.
     """
@@ -51,10 +51,11 @@ def choose_rows(
     truth, fault = form.truth(dataset.answers), ValueError()
     strata, column = strata_of(form, truth), decisions.split_column
     groups = _groups(dataset, column) if decisions.split == "group" and column and not own else None
-    for wanted in _choices(settings, dataset, node_seconds):
+    attempts = 20 if groups is not None else 8 if column and not own else 1
+    for wanted in _requests(settings, dataset, node_seconds):
         wanted = replace(wanted, known=known)
         # A draw of groups or a short window may miss a rare class, and another may not.
-        for attempt in range(1 if own or not column else 20 if groups is not None else 8):
+        for attempt in range(attempts):
             seed = settings.split_seed + attempt * 2**32
             try:
                 if own:
@@ -62,13 +63,11 @@ def choose_rows(
                 elif groups is not None:
                     chosen = _by_groups(groups, str(column), wanted, seed)
                 elif decisions.split == "time" and column:
-                    chosen = _unsealing(
-                        by_time(dataset, column, decisions.horizon, wanted, 2**attempt), known
-                    )
+                    windows = by_time(dataset, column, decisions.horizon, wanted, stretch=2**attempt)
+                    chosen = _unseal_known(windows, known)
                 else:
-                    chosen = _by_rows(
-                        strata if decisions.split == "stratified" else None, copies, len(truth), wanted, seed
-                    )
+                    classes = strata if decisions.split == "stratified" else None
+                    chosen = _by_rows(classes, copies, len(truth), wanted, seed)
                 _check(chosen, settings, decisions.metric, form, truth)
             except ValueError as error:
                 fault = error
@@ -77,8 +76,8 @@ def choose_rows(
     raise fault
 
 
-def _choices(settings: TaskSettings, dataset: Dataset, node_seconds: float) -> Iterator[Wanted]:
-    """Yield what to ask for: the best first, and then less of what the user has not set."""
+def _requests(settings: TaskSettings, dataset: Dataset, node_seconds: float) -> Iterator[Wanted]:
+    """Yield the splits to try: the ideal one, then with fewer folds or nothing sealed, unless the user set those."""
     # Models of images or sound are never cheap, however few the rows.
     is_cheap = (
         len(dataset.labelled) < FOLDS_BELOW_ROWS and node_seconds >= FOLDS_FROM_SECONDS and not dataset.paths
@@ -92,6 +91,7 @@ def _choices(settings: TaskSettings, dataset: Dataset, node_seconds: float) -> I
 def _check(
     chosen: Partition, settings: TaskSettings, metric: str, form: SubmissionFormat, truth: Array
 ) -> None:
+    """Raise ValueError unless a partition follows the settings, and the metric is defined on its rows."""
     if settings.folds not in (None, chosen.count):
         raise ValueError(
             f"task.folds={settings.folds}, but these rows make only {chosen.count} ({chosen.how})"
@@ -115,6 +115,7 @@ def _check(
 
 
 def strata_of(form: SubmissionFormat, truth: Array) -> Array | None:
+    """Return the number to stratify each row by: its class, or a quantile of its target."""
     if form.kind == "other":
         return None
     if form.kind == "number":
@@ -152,7 +153,7 @@ def _supplied(dataset: Dataset) -> Partition | None:
 def _sealed_share(wanted: Wanted, rows: int) -> float:
     if wanted.sealed_share is not None:
         return wanted.sealed_share
-    return min(SEALED_SHARE, SEALED_ROWS[1] / rows) if SEALED_SHARE * rows >= SEALED_ROWS[0] else 0
+    return min(SEALED_SHARE, MAX_SEALED_ROWS / rows) if SEALED_SHARE * rows >= MIN_SEALED_ROWS else 0
 
 
 def _seal_supplied(own: Partition, strata: Array | None, wanted: Wanted, seed: int) -> Partition:
@@ -161,14 +162,14 @@ def _seal_supplied(own: Partition, strata: Array | None, wanted: Wanted, seed: i
     rows = first if wanted.known is None else first[~wanted.known[first]]
     count = min(len(first) / 2, _sealed_share(wanted, len(own.folds)) * len(own.folds))
     share = min(1, count / len(rows)) if len(rows) else 0
-    if not share or (wanted.sealed_share is None and share * len(rows) < SEALED_ROWS[0]):
+    if not share or (wanted.sealed_share is None and share * len(rows) < MIN_SEALED_ROWS):
         return own
     folds, keys = own.folds.copy(), random_keys(len(rows), seed)
-    folds[rows[_by_row(None if strata is None else strata[rows], keys, share, 1) == 0]] = own.count
+    folds[rows[_deal_rows(None if strata is None else strata[rows], keys, share, 1) == 0]] = own.count
     return replace(own, folds=folds, sealed=int(folds.max() == own.count))
 
 
-def _unsealing(chosen: Partition, known: Array | None) -> Partition:
+def _unseal_known(chosen: Partition, known: Array | None) -> Partition:
     """Take the sealed windows that hold known rows, and those before them, out of the final score."""
     if known is None or chosen.eras is None or not (known & chosen.is_sealed).any():
         return chosen
@@ -181,12 +182,12 @@ def _unsealing(chosen: Partition, known: Array | None) -> Partition:
     return replace(chosen, folds=folds, eras=eras, sealed=chosen.sealed - lost)
 
 
-def _dealt(
+def _seal_and_split(
     deal: Callable[[Array, float, int], Array], item_of: Array, sealed_share: float, wanted: Wanted
 ) -> tuple[Array, int]:
-    """Seal some of the rows' items, and divide the rest. Returns the items' folds, and how many folds are sealed.
+    """Seal some items (rows, copies or groups) and split the rest. Returns each one's fold, and the sealed folds.
 
-    `deal` takes some items, a share and a number of parts, and gives each item's part.
+    `item_of` gives each row's item. `deal` takes items, a share and a number of folds, and gives each item's fold.
     """
     count = int(item_of.max()) + 1
     folds, share, items = wanted.folds or wanted.usual_folds, wanted.share, np.arange(count)
@@ -194,7 +195,8 @@ def _dealt(
     free, is_sealed = items, np.zeros(count, bool)
     if wanted.known is not None:
         free = np.setdiff1d(items, item_of[wanted.known])
-        sealed_share *= np.isin(item_of, free).sum() >= SEALED_ROWS[0]
+        if np.isin(item_of, free).sum() < MIN_SEALED_ROWS:
+            sealed_share = 0
     if sealed_share:
         is_sealed[free] = deal(free, min(1, sealed_share * (count / len(free))), 1) != NEVER
     rest = items[~is_sealed]
@@ -206,26 +208,23 @@ def _dealt(
 
 
 def _by_rows(strata: Array | None, copies: Array | None, count: int, wanted: Wanted, seed: int) -> Partition:
-    first = (
-        np.arange(count) if copies is None else np.unique(copies, return_index=True)[1]
-    )  # stands for its copies
+    # One row stands for all its copies.
+    first = np.arange(count) if copies is None else np.unique(copies, return_index=True)[1]
     strata = strata[first] if strata is not None and np.bincount(strata[first]).max() > 1 else None
 
     def deal(items: Array, share: float, parts: int) -> Array:
-        return _by_row(None if strata is None else strata[items], random_keys(len(items), seed), share, parts)
+        return _deal_rows(
+            None if strata is None else strata[items], random_keys(len(items), seed), share, parts
+        )
 
-    chosen, sealed = _dealt(
+    chosen, sealed = _seal_and_split(
         deal, first if copies is None else copies, _sealed_share(wanted, len(first)), wanted
     )
-    how = "drawn at random" + ", stratified by the target" * (strata is not None)
+    how = "drawn at random" if strata is None else "drawn at random, stratified by the target"
     if copies is None:
         return Partition(chosen, None, how, sealed)
-    return Partition(
-        chosen[copies],
-        copies,
-        f"{how}, with the {count - len(first):,} copies beside their originals",
-        sealed,
-    )
+    how += f", with the {count - len(first):,} copies beside their originals"
+    return Partition(chosen[copies], copies, how, sealed)
 
 
 def _groups(dataset: Dataset, column: str) -> Array:
@@ -236,16 +235,16 @@ def _groups(dataset: Dataset, column: str) -> Array:
 
 def _by_groups(groups: Array, column: str, wanted: Wanted, seed: int) -> Partition:
     sizes = np.bincount(groups)
-    sealed_share = _sealed_share(wanted, len(groups)) * (len(sizes) > 2)
-    chosen, sealed = _dealt(
-        lambda items, *more: _by_size(sizes[items], seed, *more), groups, sealed_share, wanted
+    sealed_share = _sealed_share(wanted, len(groups)) if len(sizes) > 2 else 0
+    chosen, sealed = _seal_and_split(
+        lambda items, *more: _deal_groups(sizes[items], seed, *more), groups, sealed_share, wanted
     )
     partition = Partition(chosen[groups], groups, "", sealed)
     held = len(np.unique(groups[partition.is_validation]))
     return replace(partition, how=f"whole groups of {column!r}, {held:,} of the {len(sizes):,}")
 
 
-def _by_row(strata: Array | None, keys: Array, share: float, folds: int) -> Array:
+def _deal_rows(strata: Array | None, keys: Array, share: float, folds: int) -> Array:
     """Deal out the shuffled rows class by class. A class's only row is always trained on."""
     strata = np.zeros(len(keys), int) if strata is None else strata
     counts = np.bincount(strata)
@@ -264,8 +263,8 @@ def _by_row(strata: Array | None, keys: Array, share: float, folds: int) -> Arra
     return result
 
 
-def _by_size(sizes: Array, seed: int, share: float, folds: int) -> Array:
-    """Deal out groups of these sizes."""
+def _deal_groups(sizes: Array, seed: int, share: float, folds: int) -> Array:
+    """Assign groups to folds of about equal size or, with one fold, hold out about `share` of their rows."""
     order = np.argsort(random_keys(len(sizes), seed))
     result = np.full(len(sizes), NEVER)
     if folds > 1:

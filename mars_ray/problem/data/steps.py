@@ -8,20 +8,15 @@ TRAIN, PREDICT = "main.py", "predict.py"
 
 
 def scripts_of(files: Files) -> list[str]:
-    """Return the scripts to run in turn. A predict.py that main.py uses, or does without, is no step of its own."""
+    """Return the scripts to run in turn. predict.py is left out if it is imported, or main.py predicts itself."""
     if PREDICT not in files:
         return [TRAIN]
     is_imported = any(
         "predict" in imports(text) for name, text in files.items() if name.endswith(".py") and name != PREDICT
     )
-    texts = [
-        str(node.value)
-        for node in ast.walk(syntax_tree(files.get(TRAIN, "")))
-        if isinstance(node, ast.Constant)
-    ]
+    nodes = ast.walk(syntax_tree(files.get(TRAIN, "")))
+    texts = [str(node.value) for node in nodes if isinstance(node, ast.Constant)]
     predicts_itself = any(text.endswith((PREDICT, "submission.csv")) and " " not in text for text in texts)
-    return (
-        [TRAIN]
-        if is_imported or (predicts_itself and "main" not in imports(files[PREDICT]))
-        else [TRAIN, PREDICT]
-    )
+    if is_imported or (predicts_itself and "main" not in imports(files[PREDICT])):
+        return [TRAIN]
+    return [TRAIN, PREDICT]

@@ -82,7 +82,7 @@ def _look(settings: TaskSettings, files: DataFiles) -> Survey | Unknown:
     try:
         return _by_rule(settings, files, goal)
     except InputError as error:
-        # Beside plain tables, a rule that fails has found a fault. Among other files, it may have taken the wrong ones.
+        # With a few plain tables, the error is a fault in the data. With more, the rules may have misread it.
         data = [name for name in files.names if not is_document(name)]
         is_plain = (len(data) <= 4 and all(map(SUFFIX.search, data))) or not any(map(is_submission, data))
         if not isinstance(error, UnknownLayout) and (is_plain or str(error).startswith("task.")):
@@ -95,11 +95,11 @@ def _look(settings: TaskSettings, files: DataFiles) -> Survey | Unknown:
         return Unknown(settings, goal, files, str(error))
 
 
-def _by_rule(settings: TaskSettings, files: DataFiles, told: str) -> Survey:
-    named = None if settings.metric else named_metric(told)
+def _by_rule(settings: TaskSettings, files: DataFiles, described: str) -> Survey:
+    named = None if settings.metric else named_metric(described)
     metric = named.built_in if named and named.is_firm else find_metric(settings.metric or "")
-    found = discover(files, settings, told, has_classes=bool(metric and metric.needs != "number"))
-    goal = told or f"Predict {listed(found.dataset.schema.targets)}."
+    found = discover(files, settings, described, has_classes=bool(metric and metric.needs != "number"))
+    goal = described or f"Predict {listed(found.dataset.schema.targets)}."
     lost = left_out(found, goal, settings.missing_labels is not None)
     excluded, guessed = excluded_columns(found, settings.exclude), guess(found, settings, goal)
     try:
@@ -107,7 +107,7 @@ def _by_rule(settings: TaskSettings, files: DataFiles, told: str) -> Survey:
     except ValueError as error:
         raise InputError(str(error)) from None
     # The user's own code was written for the built-in view.
-    if lost and told and not settings.repo:
+    if lost and described and not settings.repo:
         guessed = guessed.model_copy(update={"needs_script": True, "reason": f"{guessed.reason} But {lost}."})
     form = form_for(found, guessed, built_in(settings, guessed), goal)
     warnings = leak_warnings(found.dataset, [*excluded, guessed.split_column])

@@ -45,11 +45,12 @@ class TableTask(Task):
         self._scorer = Scorer(manifest.scorer, sandbox, scratch) if manifest.scorer else None
         self.validation = self.withheld(partition.is_validation, manifest.by_fold)
         self.predicted_rows = np.concatenate([self.validation.rows, dataset.test_rows])
+        self._series = self.facts.layout.series if self.facts.layout else None
         self._ids: dict[str, pa.Array] = {}
         self.shuffled_columns = 0 if dataset.paths else len(dataset.schema.features) + len(self.owners())
 
         # Later rows may hold earlier labels, so by time each window, and the test rows, are predicted apart.
-        beside = dataset.test_rows[: 0 if self.forward else None]
+        beside = dataset.test_rows[:0] if self.forward else dataset.test_rows
         self.views = [
             self.fold_view(f"fold-{number}", number, number, beside) for number in range(partition.count)
         ]
@@ -58,16 +59,10 @@ class TableTask(Task):
         self.trial = None
         if len(dataset.labelled) > TRIAL_ABOVE:
             first, training = self.views[0], partition.training(0)
-            classes = (
-                strata_of(self.form, self.form.truth(dataset.answers)[training])
-                if self.form.classes
-                else None
-            )
-            split = (
-                self.facts.split,
-                self.facts.split_column,
-                layout.series if (layout := self.facts.layout) else None,
-            )
+            classes = None
+            if self.form.classes:
+                classes = strata_of(self.form, self.form.truth(dataset.answers)[training])
+            split = self.facts.split, self.facts.split_column, self._series
             train, test = trial_rows(dataset, first.train_rows, first.test_rows, classes, *split)
             if len(test) and len(train) <= 0.75 * training.sum():
                 self.trial = self._view("trial", train, test, first.shuffle_ids, first.cuts)
@@ -102,9 +97,8 @@ class TableTask(Task):
 
     def save(self, folder: Path) -> None:
         (folder / SCRIPT).unlink(missing_ok=True)  # of a preparation that was cut short
-        replace(self.saved, manifest=self.saved.manifest.model_copy(update={"facts": self.facts})).save(
-            folder
-        )
+        manifest = self.saved.manifest.model_copy(update={"facts": self.facts})
+        replace(self.saved, manifest=manifest).save(folder)
 
     @classmethod
     def load(cls, folder: Path, sandbox: Sandbox, scratch: Path) -> "TableTask":
@@ -135,7 +129,8 @@ class TableTask(Task):
         changed = []
         for name, fingerprint in self.saved.manifest.tables.items():
             with suppress(OSError, InputError):
-                changed += [name] * (self.dataset.files.fingerprint([name]) != fingerprint)
+                if self.dataset.files.fingerprint([name]) != fingerprint:
+                    changed.append(name)
         return changed
 
     def read(self, view: View, submission: bytes | Path) -> Array:
@@ -153,8 +148,7 @@ class TableTask(Task):
         return self.withheld(partition.is_sealed, self.form.ranks_rows and partition.sealed > 1)
 
     def sealed_baseline(self, held: Withheld) -> tuple[str, Array]:
-        layout = self.facts.layout
-        return baseline(self.dataset, self.form, self.saved.partition, layout.series if layout else None)
+        return baseline(self.dataset, self.form, self.saved.partition, self._series)
 
     @cached_property
     def explained_views(self) -> list[tuple[View, Withheld]]:
@@ -162,9 +156,8 @@ class TableTask(Task):
         most = min(EXPLAINED_ROWS, max(500, EXPLAINED_CELLS // max(1, len(dataset.schema.features))))
         for number, view in enumerate(self.views if self.shuffled_columns else ()):
             rows = view.test_rows[view.test_rows < dataset.train_size]
-            rows = (
-                rows if self.forward else rows[:most]
-            )  # they are in no order; a forecast needs its whole window
+            if not self.forward:  # a forecast needs its whole window
+                rows = rows[:most]
             chosen = np.isin(dataset.labelled, rows)
             own = self._view(
                 f"explained-{number}", dataset.labelled[~chosen][:1], rows, view.shuffle_ids, view.cuts
@@ -194,6 +187,7 @@ class TableTask(Task):
         return table_bundle(dataset, self.saved.manifest, encoding)
 
     def _answers(self, rows: Array) -> pa.RecordBatch:
+        """Return the answers.csv that a scorer script gets for these rows."""
         dataset, schema = self.dataset, self.dataset.schema
         files = [name for name in dataset.paths if name in dataset.train.fields]
         others = [*schema.train_only, *schema.excluded, *files, *schema.features]

@@ -24,11 +24,12 @@ from mars_ray.problem.data.score.scorer import ScorerFailed
 from mars_ray.problem.data.score.submission import BadSubmission, SubmissionFormat
 from mars_ray.problem.data.score.withheld import Withheld
 from mars_ray.problem.facts import TaskFacts
+from mars_ray.problem.noise import Interval
 from mars_ray.problem.protocol import Blend, Fits, Lag, Scored
 
 MIN_PERFECT_ROWS = 1000  # on fewer, a perfect score may be luck
 MIN_PRUNING_ROWS = 100
-CLEARLY = 1.3  # half-widths of a 95% interval, since a solution is judged after each fold
+CLEARLY = 1.3  # the lag to prune at, in half-widths of a 95% interval; over 1 since each fold is a new test
 
 
 class View(Protocol):
@@ -62,12 +63,11 @@ class Task(ABC):
     is_supplied: bool  # the user chose the validation rows
     predicts_apart: bool  # the test rows are in `ahead`, for the last fold alone, and not in every view
     views: Sequence[View]  # one for each fold
-    ahead: View | None
+    ahead: View | None  # the test rows, where they are predicted apart
     trial: View | None  # a few rows, for trial runs
     full: View  # all the labelled data. With no test rows, some of it stands in for those.
-    # For each sealed fold: to train on all that may come before it, or only on what the search's last fold did.
-    refit_views: Sequence[View]
-    search_views: Sequence[View]
+    refit_views: Sequence[View]  # one for each sealed fold, trained on all the rows that it may be
+    search_views: Sequence[View]  # the same folds, trained only on the rows of the search's last fold
     validation: Withheld
     predicted_rows: Array  # of predictions.parquet: the validation rows, then the test rows
     final: FinalSubmission
@@ -120,17 +120,17 @@ class Task(ABC):
         return {}
 
     def owners(self) -> dict[str, str]:
-        """Return each side table that is about rows, with its column of their ids."""
+        """Return each side table whose entries belong to rows, with its column of their ids."""
         return {}
 
-    def measure_baseline(self, plain: Array, is_users_scorer: bool) -> None:
+    def measure_baseline(self, sample_values: Array, is_users_scorer: bool) -> None:
         """Add the scores of the true answers and of the sample submission's values to the facts.
 
         A scorer is refused unless the first is the better. The user's own need not take answers as predictions.
         """
         held, higher = self.validation, self.facts.higher_is_better
         try:
-            began, baseline = time.monotonic(), held.raw_score(plain)
+            began, baseline = time.monotonic(), held.raw_score(sample_values)
             seconds, perfect = time.monotonic() - began, held.perfect
             if perfect is None and not is_users_scorer:
                 held.raw_score(held.truth)  # for its reason
@@ -138,18 +138,17 @@ class Task(ABC):
             if is_users_scorer:
                 raise InputError(f"task.scorer: {error}") from None
             raise ScriptRejected(f"score.py failed on the sample or on the true answers: {error}") from error
-        if (
-            held.answers
-            and perfect is not None
-            and not (perfect > baseline if higher else perfect < baseline)
-        ):
+        is_ordered = perfect is None or (perfect > baseline if higher else perfect < baseline)
+        if held.answers and not is_ordered:
             reason = (
                 f"the true answers score {perfect:g} and the sample submission {baseline:g}, but "
                 f"{'higher' if higher else 'lower'} should be better"
             )
             raise InputError(f"task.scorer: {reason}") if is_users_scorer else ScriptRejected(reason)
         found = {"baseline": baseline if np.isfinite(baseline) else None, "perfect": perfect}
-        self.facts = self.facts.model_copy(update=found | {"scorer_seconds": seconds * bool(held.answers)})
+        self.facts = self.facts.model_copy(
+            update=found | {"scorer_seconds": seconds if held.answers else 0.0}
+        )
 
     def score(self, submissions: Sequence[bytes]) -> Scored:
         """Score a solution from its submission for each of `views`, then `ahead`. Folds are merged on the test rows."""
@@ -169,7 +168,8 @@ class Task(ABC):
         predictions = to_parquet(self.form, self.prediction_ids, values, held)
         if not self.facts.has_test:
             return Scored(score, predictions)
-        self.final.write(values[held:], file := io.BytesIO())
+        file = io.BytesIO()
+        self.final.write(values[held:], file)
         return Scored(score, predictions, file.getvalue())
 
     def rescore(self, predictions: Path) -> float:
@@ -184,7 +184,7 @@ class Task(ABC):
             and score == self.validation.perfect
         )
 
-    def interval(self, new: bytes | Path, old: bytes | Path) -> tuple[float, float] | None:
+    def interval(self, new: bytes | Path, old: bytes | Path) -> Interval | None:
         if self.validation.answers:
             return None
         ours, theirs = map(self.validation_values, (new, old))
@@ -199,15 +199,16 @@ class Task(ABC):
         One window of time is not enough, since the next may differ as a whole.
         """
         held, values, places = self.validation, np.empty_like(self.validation.truth), []
-        if held.answers or len(submissions) < 1 + self.forward:
+        if held.answers or len(submissions) < (2 if self.forward else 1):
             return None
         for fold, submission in submissions.items():
             own = np.searchsorted(self.predicted_rows, self.views[fold].test_rows)
-            places.append(own[is_held := own < len(held.rows)])
+            is_held = own < len(held.rows)
+            places.append(own[is_held])
             values[places[-1]] = self.read(self.views[fold], submission)[is_held]
         if len(rows := np.sort(np.concatenate(places))) < MIN_PRUNING_ROWS:
             return None
-        part, ours, theirs = held.part(rows), values[rows], self.validation_values(rival)[rows]
+        part, ours, theirs = held.subset(rows), values[rows], self.validation_values(rival)[rows]
         lag, half = Lag(part.score(ours), part.score(theirs)), part.half_width(ours, theirs)
         sign = 1 if self.facts.higher_is_better else -1
         return lag if half is not None and sign * lag.difference < -CLEARLY * half else None

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from mars_ray.problem.data.decide.structure import dataset_times, unseen_groups
-from mars_ray.problem.data.describe import describe_table, fit, listing
+from mars_ray.problem.data.describe import clip_lines, describe_table, listing
 from mars_ray.problem.data.layout.discover import Found
 from mars_ray.problem.data.read.kinds import kinds_of
 from mars_ray.problem.data.read.names import listed
@@ -16,7 +16,7 @@ def preview(found: Found, excluded: Collection[str], form: SubmissionFormat) -> 
     dataset = found.dataset
     schema, train, test = dataset.schema, dataset.train, dataset.test
     lines = [
-        "Files, with archives as folders:\n" + fit(listing(kinds_of(dataset.files.names)), 1500),
+        "Files, with archives as folders:\n" + clip_lines(listing(kinds_of(dataset.files.names)), 1500),
         f"Labelled rows: {len(dataset.labelled):,}, from {train.name}. Test rows: {len(dataset.test_rows):,}.",
         f"Id: {schema.id_column!r}. Targets: {listed(schema.targets)}.",
         f"By the rules' choice of metric, each prediction would have to be {form.asked}.",
@@ -42,4 +42,4 @@ def preview(found: Found, excluded: Collection[str], form: SubmissionFormat) -> 
         f"{t.name}: {t.rows:,} rows\n{describe_table(t, [c for c in t.columns if c not in excluded], room)}"
         for t in found.others
     )
-    return f"{fit(lines, PREVIEW_CHARS)}\n{fit(others, OTHERS_CHARS)}".strip()
+    return f"{clip_lines(lines, PREVIEW_CHARS)}\n{clip_lines(others, OTHERS_CHARS)}".strip()

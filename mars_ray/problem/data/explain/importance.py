@@ -94,7 +94,7 @@ def _measure(task: Task, names: Sequence[str], done: Sequence[tuple[Withheld, Ru
     rows = np.concatenate([held.rows for held, _ in done])
     order, held = np.argsort(rows), done[0][0]
     if done[1:]:
-        held = task.validation.part(np.searchsorted(task.validation.rows, rows[order]))
+        held = task.validation.subset(np.searchsorted(task.validation.rows, rows[order]))
     joined = [
         None if any(part is None for part in parts) else np.concatenate(parts)[order]
         for parts in zip(*(own for _, own in done), strict=True)

@@ -67,9 +67,8 @@ def in_submission_order(test: Table | None, sample: Table | None, keys: Sequence
         require_unique(given, test.name, ", ".join(keys))
         order = locate(wanted, given)  # a spreadsheet may have dropped leading zeros from one of the two
         if (order < 0).any() or len(np.unique(order)) != test.rows:
-            odd = (
-                wanted.filter(order < 0) if (order < 0).any() else given.filter(positions(given, wanted) < 0)
-            )
+            is_lost = order < 0
+            odd = wanted.filter(is_lost) if is_lost.any() else given.filter(positions(given, wanted) < 0)
             raise (UnknownLayout if (order < 0).all() else InputError)(
                 f"{sample.name} does not match {test.name}: only one has {listed(odd[:3].to_pylist())} "
                 f"({sample.rows:,} and {test.rows:,} rows)"
@@ -93,6 +92,7 @@ def require_unique(ids: pa.Array, table: str, column: str) -> None:
 
 
 def _class_folders(files: DataFiles, index: FileIndex, sample: Table | None) -> tuple[Table, Table | None]:
+    """Build the training table, and any test table, from one folder of files for each class."""
     names = index.of_part("train", "validation") or index.of_part(None)
     folders = [name.rpartition("/")[0] for name in names]
     classes = [folder.rpartition("/")[2] for folder in folders]
@@ -102,11 +102,11 @@ def _class_folders(files: DataFiles, index: FileIndex, sample: Table | None) -> 
         raise UnknownLayout("there is no training table, and no folder per class")
     if sample and not index.of_part("test") and not index.of_part("train"):
         raise UnknownLayout("there is a sample submission, but no folder is named for training or test files")
-    for folder in sorted(index.folders):  # such as train/test_tube/, beside train/flask/
+    # Refuse a class folder whose name looks like a split, such as train/test_tube/.
+    parents = set(map(os.path.dirname, folders))
+    for folder in sorted(index.folders):
         above = os.path.dirname(folder)
-        if part_of(above) not in (None, part_of(folder)) and above in {
-            os.path.dirname(f) for f in set(folders)
-        }:
+        if above in parents and part_of(above) not in (None, part_of(folder)):
             raise UnknownLayout(f"{folder} could be a class, or hold {part_of(folder)} files")
     key = sample.columns[0] if sample else "id"
     label = sample.columns[1] if sample and len(sample.columns) == 2 else "label"
@@ -121,7 +121,7 @@ def _class_folders(files: DataFiles, index: FileIndex, sample: Table | None) -> 
 
 
 def _unlisted_test_files(files: DataFiles, index: FileIndex, train: Table) -> Table | None:
-    """A folder of test files that no table lists. They are named as the training table names its own."""
+    """Build a test table from a folder of files that no table lists, naming them as the training table does."""
     if not (names := index.of_part("test")):
         return None
     key = train.columns[0]
@@ -160,6 +160,7 @@ def _join(train: Table, labels: Table) -> Table:
 
 
 def _append(train: Table, validation: Table) -> Table:
+    """Append the validation table to the training table, with a new column that tells them apart."""
     if lacking := [column for column in train.columns if column not in validation.columns]:
         raise InputError(f"{validation.name} lacks columns of {train.name}: {listed(lacking)}")
     name = next(name for name in ("split", "partition", "subset", "usage") if not train.find(name))
@@ -173,7 +174,7 @@ def _append(train: Table, validation: Table) -> Table:
 
 
 def _marked_test_rows(table: Table) -> tuple[Table, Table | None]:
-    """One table may mark its own test rows in a column such as `split`."""
+    """Split off the test rows that a column such as `split` marks, if one does."""
     for column in (column for column in table.columns if name_key(column) in PART_NAMES):
         parts = [PART_WORDS.get(cell.lower()) for cell in table.column(column).to_pylist()]
         if "test" not in parts or not {"train", "validation"} & set(parts):

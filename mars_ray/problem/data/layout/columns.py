@@ -45,25 +45,21 @@ def find_columns(
     asked = list(dict.fromkeys(require_column(train, name, "task.target") for name in settings.targets))
     filled = _filled_columns(test) if test else set()
     # A test table may carry the target as an empty column, but also a feature that is mostly empty.
-    known = filled | {
-        c
-        for c in (test.columns if test else ())
-        if c in train.fields and c not in filled and _is_sparse(train, c)
-    }
-    spare = [column for column in train.columns if column not in known and column != fold_column]
+    blank = [c for c in test.columns if c not in filled] if test else []
+    known = filled | {c for c in blank if c in train.fields and _is_sparse(train, c)}
+    candidates = [column for column in train.columns if column not in known and column != fold_column]
     per_class: dict[str, str] = {}
     if sample:
         keys = _keys(sample, train, test, asked)
         outputs = [column for column in sample.columns if column not in keys]
         targets, per_class = _targets_for(
-            outputs, asked, [c for c in spare if c not in keys], train, sample, test
+            outputs, asked, [c for c in candidates if c not in keys], train, sample, test
         )
-        own = [key for key in keys if len(keys) == 1 or _is_unique(key, train, test)] or _own_id(
-            train, test, targets
-        )
+        own = [key for key in keys if len(keys) == 1 or _is_unique(key, train, test)]
+        own = own or _own_id(train, test, targets)
         filled = filled if test else set(keys)
     else:
-        targets = asked or _only_target(spare, train, test is not None, goal, settings.horizon)
+        targets = asked or _only_target(candidates, train, test is not None, goal, settings.horizon)
         own = keys = _own_id(train, test, targets)
     if own and (entity := _entity_keys(own[0], train, targets, settings)):
         own, keys = [], keys if sample else [key for key in entity if not test or key in test.fields]
@@ -126,6 +122,7 @@ def _is_unique(column: str, *tables: Table | None) -> bool:
 
 
 def _keys(sample: Table, train: Table, test: Table | None, asked: list[str]) -> list[str]:
+    """Return the sample submission's columns that name a row."""
     columns = sample.columns
     if len(columns) == 1:
         return []
@@ -140,12 +137,18 @@ def _keys(sample: Table, train: Table, test: Table | None, asked: list[str]) -> 
 
 
 def _targets_for(
-    outputs: list[str], asked: list[str], spare: list[str], train: Table, sample: Table, test: Table | None
+    outputs: list[str],
+    asked: list[str],
+    candidates: list[str],
+    train: Table,
+    sample: Table,
+    test: Table | None,
 ) -> tuple[list[str], dict[str, str]]:
+    """Return the targets behind the sample's output columns and, if those are classes, each class's column."""
     if all(column in train.columns for column in outputs) and set(asked) in (set(), set(outputs)):
         return outputs, {}
     if len(outputs) > 1:
-        for column in asked or spare[:50]:
+        for column in asked or candidates[:50]:
             classes = pc.unique(present(train.column(column)))
             if len(classes) <= len(outputs) and (matched := _match_classes(classes.to_pylist(), outputs)):
                 return [column], matched
@@ -153,13 +156,13 @@ def _targets_for(
         return asked, {}
     if asked:
         raise InputError(f"task.target is {listed(asked)}, but {sample.name} asks for {listed(outputs)}")
-    if len(outputs) == 1 and spare and (test or len(spare) == 1):
-        return _only_target(spare, train, True, ""), {}
+    if len(outputs) == 1 and candidates and (test or len(candidates) == 1):
+        return _only_target(candidates, train, True, ""), {}
     raise UnknownLayout(f"{train.name} has no target column: {sample.name} asks for {listed(outputs)}")
 
 
 def _match_classes(classes: list[str], outputs: list[str]) -> dict[str, str]:
-    """Columns are named for their class, perhaps after one prefix such as `class_`."""
+    """Map each class to the output column that is named for it, perhaps after a prefix such as `class_`."""
     first = outputs[0]
     for cut in range(len(first)):
         if not all(output.startswith(first[:cut]) for output in outputs):
@@ -173,30 +176,30 @@ def _match_classes(classes: list[str], outputs: list[str]) -> dict[str, str]:
 
 
 def _only_target(
-    spare: list[str], train: Table, has_test: bool, goal: str, horizon: int | None = None
+    candidates: list[str], train: Table, has_test: bool, goal: str, horizon: int | None = None
 ) -> list[str]:
     """Return the one column that the test rows lack, that the description asks for, or whose name says so."""
-    keys = {*_own_id(train, None, []), *time_columns(train.head, spare[:100])}
-    rest = [column for column in spare if column not in keys]
-    named = [column for column in spare or train.columns if name_key(column) in ("target", "label")]
-    told = list(filter(None, [named_target(goal, rest if spare else train.columns)]))
+    keys = {*_own_id(train, None, []), *time_columns(train.head, candidates[:100])}
+    rest = [column for column in candidates if column not in keys]
+    named = [column for column in candidates or train.columns if name_key(column) in ("target", "label")]
+    told = list(filter(None, [named_target(goal, rest if candidates else train.columns)]))
     is_forecast = horizon or asks_for_forecast(goal)
-    amounts = [
-        c
-        for c in rest
-        if is_forecast and words(c)[-1:] != ["id"] and all_match(present(train.head[c]), r"^\PL*$")
-    ]
-    for found in (spare * has_test, named, told, rest, amounts):
+    amounts = [c for c in rest if is_forecast and words(c)[-1:] != ["id"]]
+    amounts = [c for c in amounts if all_match(present(train.head[c]), r"^\PL*$")]
+    for found in (candidates if has_test else [], named, told, rest, amounts):
         if len(found) == 1:
             return found
     which = (
-        f"could be any of {listed(spare)}" if spare else "is not clear, since the test table has every column"
+        f"could be any of {listed(candidates)}"
+        if candidates
+        else "is not clear, since the test table has every column"
     )
     fault = UnknownLayout if has_test else InputError  # of one table, only the user can say
     raise fault(f"the target in {train.name} {which}: set task.target=COLUMN")
 
 
 def _own_id(train: Table, test: Table | None, targets: list[str]) -> list[str]:
+    """Return the user's id column, in a list that is empty where there is none."""
     columns = [column for column in (test or train).columns if column not in targets]
     if column := find_name("id", columns):
         return [column]

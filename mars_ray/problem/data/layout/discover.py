@@ -1,6 +1,7 @@
 """From the user's files to a dataset that has been checked."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -41,7 +42,7 @@ class Found:
 
     @cached_property
     def unused_files(self) -> list[str]:
-        """The files that are no table that was read, and belong to no row."""
+        """The files that were not read as tables and belong to no row."""
         tables = (*self.sources.main.values(), *self.others)
         used = {*(table.name for table in tables), *self.dataset.linked_files()}
         return [name for name in self.dataset.files.names if name not in used and not is_document(name)]
@@ -60,13 +61,11 @@ def discover(files: DataFiles, settings: TaskSettings, goal: str, has_classes: b
             refuse_totals(table)
     found = _read(files, sources, index, settings, goal)
     schema, others = found.dataset.schema, list[Table]()
-    for name in sorted(
-        set(sources.others).difference(found.dataset.linked_files() if sources.others else ())
-    ):
-        try:
-            others += filter(lambda table: table.rows, [open_table(files, name)])
-        except NotATable:
-            continue
+    row_files = found.dataset.linked_files() if sources.others else ()
+    for name in sorted(set(sources.others).difference(row_files)):
+        with suppress(NotATable):
+            if (other := open_table(files, name)).rows:
+                others.append(other)
     main = {role: table for role, table in sources.main.items() if role != "sample"}
     kept = {schema.id_column, *schema.keys, *(schema.targets if has_classes or schema.per_class else ())}
     tables, notes, marks = with_plain_numbers([*main.values(), *others], kept, settings.decimal)
@@ -74,12 +73,8 @@ def discover(files: DataFiles, settings: TaskSettings, goal: str, has_classes: b
         sources = replace(sources, **dict(zip(main, tables, strict=False)))  # type: ignore[arg-type]
         found = _read(files, sources, index, settings, goal)
     _check_features(found, bool(others))
-    return replace(
-        found,
-        dataset=found.dataset.amended(marks=marks),
-        others=tables[len(main) :],
-        notes=notes + found.notes,
-    )
+    dataset = found.dataset.amended(marks=marks)
+    return replace(found, dataset=dataset, others=tables[len(main) :], notes=notes + found.notes)
 
 
 def _without_counter(sources: Sources) -> Table | None:
@@ -96,16 +91,10 @@ def _without_counter(sources: Sources) -> Table | None:
 def _read(files: DataFiles, sources: Sources, index: FileIndex, settings: TaskSettings, goal: str) -> Found:
     train, test, sample = assemble(files, sources, index)
     schema = find_columns(train, test, sample, settings, goal)
-    shown = {
-        schema.id_column,
-        schema.fold_column,
-        *schema.keys,
-        *schema.targets,
-        *schema.features,
-        *schema.train_only,
-    }
+    shown = {schema.id_column, schema.fold_column, *schema.keys, *schema.targets}
+    shown |= {*schema.features, *schema.train_only}
     counters = [column for column in train.columns if column not in shown]
-    notes = [f"Columns that only number the rows are left out: {listed(counters)}."] * bool(counters)
+    notes = [f"Columns that only number the rows are left out: {listed(counters)}."] if counters else []
     if sample and sources.sample:
         names = [name.replace("Unnamed: 0", "") for name in sources.sample.columns]
         keys = [column if column in schema.keys else None for column in sample.columns]
@@ -164,9 +153,8 @@ def _paths(dataset: Dataset, index: FileIndex) -> dict[str, list[str]]:
         parts += ["test"] * len(dataset.test_rows)
         cells = dataset.column(column).to_pylist()
         found[name] = paths = [index.resolve(cell, part) for cell, part in zip(cells, parts, strict=True)]
-        if lost := [
-            cells[row] for row in (*dataset.labelled, *dataset.test_rows) if cells[row] and not paths[row]
-        ]:
+        rows = (*dataset.labelled, *dataset.test_rows)
+        if lost := [cells[row] for row in rows if cells[row] and not paths[row]]:
             raise InputError(f"column {column!r} names files that are not in task.data: {listed(lost, 3)}")
     return found
 

@@ -23,8 +23,8 @@ class Calendar:
     column: str
     history: Any  # the distinct times in order: a pandas DatetimeIndex, or whole numbers
     step: Any  # a pandas offset or duration, or a whole number
-    form: str | None  # of the dates
-    zone: str = ""  # as the latest date has it
+    form: str | None  # the dates' format, or None for whole numbers
+    zone: str = ""  # the time-zone suffix of the latest date
 
     def _following(self) -> Iterator[Any]:
         """Yield the later times. Weekdays and hours that the history always leaves out are left out."""
@@ -63,13 +63,12 @@ class Calendar:
 
     def periods_until(self, end: Any, most: int) -> int | None:
         """Return how many of the later times are not after `end`, or None for none."""
-        return (
-            sum(1 for _ in takewhile(lambda time: time <= end, islice(self._following(), most + 1))) or None
-        )
+        later = islice(self._following(), most + 1)
+        return sum(1 for _ in takewhile(lambda time: time <= end, later)) or None
 
 
 def calendar_of(cells: pa.Array, column: str) -> Calendar:
-    """Raises ValueError unless the times are regular, though some may be absent."""
+    """Find the regular step of a column of times, some of which may be absent. Raises ValueError if it has none."""
     import pandas as pd
 
     distinct = pc.unique(present(cells))
@@ -105,6 +104,7 @@ def calendar_of(cells: pa.Array, column: str) -> Calendar:
 
 
 def _usual_gap(history: Array, irregular: ValueError) -> Any:
+    """Return the commonest gap between times. Raises `irregular` unless nearly all gaps are multiples of it."""
     gaps, counts = np.unique(np.diff(history), return_counts=True)
     if counts.max(initial=0) < counts.sum() / 2 or not len(gaps):
         raise irregular

@@ -27,6 +27,7 @@ def missing_words() -> pa.Array:
 
 
 def present(cells: pa.Array) -> pa.Array:
+    """Return the cells that are not missing, trimmed."""
     trimmed = pc.utf8_trim_whitespace(cells)
     return trimmed.filter(pc.invert(pc.is_in(trimmed, missing_words())))
 
@@ -83,7 +84,7 @@ def positions(cells: pa.Array, among: pa.Array) -> Array:
 
 
 def locate(cells: pa.Array, among: pa.Array) -> Array:
-    """Positions, allowing for the respelling that data frames do (7.0 for 007)."""
+    """Like `positions`, but also matches a cell that a data frame has respelled, such as 7.0 for 007."""
     found = positions(cells, among)
     if (found < 0).any():
         encoded = cells.dictionary_encode()
@@ -94,6 +95,7 @@ def locate(cells: pa.Array, among: pa.Array) -> Array:
 
 
 def codes(cells: pa.Array) -> Array:
+    """Number the distinct cells from 0, in order of first appearance."""
     return to_numpy(cells.dictionary_encode().indices)
 
 
@@ -122,6 +124,7 @@ def random_keys(count: int, seed: int) -> Array:
 
 
 def raw_bytes(cells: pa.Array) -> bytes:
+    """Return the text of all the cells, end to end."""
     _, offsets, data = cells.buffers()
     if not len(cells):
         return b""

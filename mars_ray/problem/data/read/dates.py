@@ -28,21 +28,9 @@ DATE = (
     r"|Q[1-4][- ]\d{4}$"
     r"|(\d{1,2}[ -])?(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?[ -](\d{1,2},? )?\d{2,4}\b)"
 )
-TIME_WORDS = {
-    "date",
-    "time",
-    "timestamp",
-    "datetime",
-    "year",
-    "quarter",
-    "month",
-    "week",
-    "day",
-    "period",
-    "step",
-    "era",
-}
-FORMS = {  # that pandas does not guess; %q is the quarter
+TIME_WORDS = {"date", "time", "timestamp", "datetime", "period", "step", "era"}
+TIME_WORDS |= {"year", "quarter", "month", "week", "day"}
+FORMS = {  # date formats that pandas does not guess; %q is the quarter
     r"\d{4}([- ]?Q)[1-4]": r"%Y\1%q",
     r"\d{4}([- ]?W)\d\d": r"%G\1%V",
     r"Q[1-4]([- ])\d{4}": r"Q%q\1%Y",
@@ -56,7 +44,7 @@ MAX_FORMS = 8  # in one column
 
 
 def looks_like_dates(cells: pa.Array) -> bool:
-    """Judged on the first cells."""
+    """Whether the first cells of a column are all dates."""
     known = set(map(str.strip, cells[:50].to_pylist())).difference(MISSING)
     return bool(known) and all(re.match(DATE, cell) and not re.match(NUMBER, cell) for cell in known)
 
@@ -77,9 +65,8 @@ def times(cells: pa.Array, column: str) -> Array:
         try:
             moments = to_numpy(encoded.dictionary.cast(pa.timestamp("us")).cast(pa.int64()))
         except pa.ArrowInvalid:
-            moments, *others = (
-                dates.astype(np.int64) for dates, _ in readings(encoded.dictionary.to_pylist(), column)
-            )
+            parsed = readings(encoded.dictionary.to_pylist(), column)
+            moments, *others = (dates.astype(np.int64) for dates, _ in parsed)
             if any((np.argsort(moments) != np.argsort(other)).any() for other in others):
                 raise either_order(column, encoded.dictionary[0].as_py()) from None
     return np.where(missing, np.nan, np.append(moments, 0)[to_numpy(encoded.indices.fill_null(0))])

@@ -82,7 +82,7 @@ def _without_filler(batch: pa.RecordBatch, header: list[str]) -> pa.RecordBatch:
 
 
 def _is_quoted(head: str, separator: str) -> bool:
-    """Raw text, as TSV files hold it, may open a quote and never close it, which would swallow rows."""
+    """Whether quote marks delimit cells. In raw text, an unclosed quote would otherwise swallow rows."""
     lines = re.split("\r?\n", head)[:-1] if '"' in head else []
     widths = {line.count(separator) for line in lines if line.strip()}
     if len(widths) != 1 or widths == {0}:
@@ -113,10 +113,11 @@ def _dialect(head: str, name: str, separators: str) -> Dialect:
         if rows:
             width, count = max(Counter(len(row) for row, _ in rows).items(), key=lambda pair: pair[::-1])
             share = count / len(rows)
-            candidates.append((width > 1 and share >= 0.5, share, width, separator, quoted, rows))
+            rank = width > 1 and share >= 0.5, share, width
+            candidates.append((rank, separator, quoted, rows))
     if not candidates:
         raise InputError(f"{name} is empty")
-    _, _, width, separator, quoted, rows = max(candidates, key=lambda candidate: candidate[:3])
+    (_, _, width), separator, quoted, rows = max(candidates, key=lambda candidate: candidate[0])
     filled = [sum(map(bool, map(str.strip, row))) for row, _ in rows]
     for (row, line), count in zip(rows, filled, strict=True):
         unnamed_index = len(row) == 2 and not row[0].strip()

@@ -28,7 +28,7 @@ def link_or_copy(source: str, target: str) -> None:
 
 
 def link_missing(source: Path, destination: Path) -> None:
-    """Give a folder each file of another that it lacks."""
+    """Link into `destination` each file of `source` that it lacks."""
 
     def link(file: str, target: str) -> None:
         if not os.path.lexists(target):
@@ -76,7 +76,7 @@ class DataFiles:
         return self.path(name) != f"{self._root}/{name}"
 
     def fingerprint(self, names: Iterable[str]) -> str:
-        """Every name and size, and up to 8 MB of each of up to 200 files. Times and places do not count."""
+        """Hash every name and size, and up to 8 MB of each of up to 200 files. Times and locations do not count."""
         listed = sorted(set(names))
         found = hashlib.sha256()
         for index, name in enumerate(listed):

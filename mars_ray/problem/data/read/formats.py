@@ -17,7 +17,7 @@ from mars_ray.problem.data.read.names import column_names
 from mars_ray.problem.data.read.workbook import sheet_as_csv
 
 MAX_UNSTREAMED_BYTES = 500 * 10**6  # of what is read whole: a .json file or line, and an unzipped .xlsx
-MAX_ROWS = 10**8  # of Parquet, which says so at once. As text, a column of as many numbers nears 2 GB.
+MAX_ROWS = 10**8  # in a Parquet file: as text, a column of so many numbers nears Arrow's 2 GB
 
 
 class NotATable(InputError):
@@ -25,7 +25,7 @@ class NotATable(InputError):
 
 
 def read_batches(path: str, name: str, encoding: str) -> Iterator[pa.RecordBatch]:
-    """Yield at least one batch, which may be empty."""
+    """Read a table of any format as batches of text. There is at least one, which may be empty."""
     suffix = name.lower().rpartition(".")[2]
     try:
         if suffix in ("parquet", "pq"):
@@ -52,9 +52,8 @@ def read_batches(path: str, name: str, encoding: str) -> Iterator[pa.RecordBatch
 
 def separator_of(path: str, name: str, encoding: str) -> str:
     """Return what separates a table's cells, or nothing where it is no text table."""
-    return str(
-        (next(read_batches(path, name, encoding)).schema.metadata or {}).get(b"separator", b"").decode()
-    )
+    metadata = next(read_batches(path, name, encoding)).schema.metadata or {}
+    return str(metadata.get(b"separator", b"").decode())
 
 
 def wrong_encoding(name: str, encoding: str) -> InputError:
@@ -76,12 +75,14 @@ def _parquet(path: str, name: str) -> Iterator[pa.RecordBatch]:
         ]
         stored = sorted(file.schema_arrow.names, key=lambda field: field not in index)
         header = [str(counter["name"] or "") for counter in counters]
-        names = column_names(header + [f * (not f.startswith("__index_level_")) for f in stored], name)
+        header += ["" if field.startswith("__index_level_") else field for field in stored]
+        names = column_names(header, name)
         kinds = {column["field_name"]: column["numpy_type"] for column in saved.get("columns", [])}
         yield pa.record_batch([texts([])] * len(names), names)
         rows = 0
         for batch in file.iter_batches(max(100, 10**6 // len(names))):
-            places = np.arange(rows, rows := rows + len(batch))
+            places = np.arange(rows, rows + len(batch))
+            rows += len(batch)
             cells = [texts(counter["start"] + counter["step"] * places) for counter in counters]
             yield pa.record_batch(cells + [_parquet_text(batch, f, kinds.get(f, "")) for f in stored], names)
 

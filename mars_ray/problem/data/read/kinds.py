@@ -28,7 +28,7 @@ def kinds_of(names: Iterable[str]) -> dict[str, list[str]]:
 
 
 def _kinds(entries: list[tuple[str, str]], prefix: str) -> Iterator[tuple[str, list[str]]]:
-    """`entries` are the files under folders of one kind, each by its path from there and by its whole path."""
+    """Yield each kind with its files. An entry is a file's path below `prefix`, and its whole path."""
     files, folders = defaultdict(list), defaultdict(list)
     for rest, name in entries:
         top, is_deeper, below = rest.partition("/")
@@ -43,15 +43,19 @@ def _kinds(entries: list[tuple[str, str]], prefix: str) -> Iterator[tuple[str, l
 
 
 def _alike(names: Collection[str], are_files: bool) -> dict[str, list[str]]:
-    """Group siblings by their shape where many share one, and where that leaves too many kinds, more coarsely."""
+    """Group sibling names by a shape that many share. With too many shapes, group the rest by suffix."""
     shapes = defaultdict(list)
     for name in names:
         shapes[shape_of(name) if are_files else _starred(name)].append(name)
     groups, are_words = defaultdict(list), len(shapes) > MAX_SHAPES
+    usual = len(names) / 10 if are_words else 3 if are_files else 1
     for shape, own in shapes.items():
-        is_common = len(own) > (len(names) / 10 if are_words else 3 if are_files else 1)
+        is_common = len(own) > usual
         for name in own:
-            groups[
-                shape if is_common else "*" + splitext(name)[1].lower() * are_files if are_words else name
-            ].append(name)
+            if is_common:
+                groups[shape].append(name)
+            elif are_words:
+                groups["*" + (splitext(name)[1].lower() if are_files else "")].append(name)
+            else:
+                groups[name].append(name)
     return groups

@@ -44,6 +44,10 @@ def part_of(name: str) -> Part | None:
     return None
 
 
+def is_table(name: str) -> bool:
+    return SUFFIX.search(name) is not None
+
+
 def is_document(name: str) -> bool:
     return DOCUMENT.search(name) is not None
 
@@ -58,11 +62,11 @@ def listed(names: Sequence[str], limit: int = 12) -> str:
 
 
 def name_key(name: str) -> str:
-    """Column names that differ only in case, spaces or underscores have one key."""
+    """Normalise a column name, so that case, spaces and underscores do not count."""
     return re.sub(r"[\s_]+", "", name.casefold())
 
 
 def find_name(name: str, names: Sequence[str]) -> str | None:
-    return (
-        name if name in names else next((other for other in names if name_key(other) == name_key(name)), None)
-    )
+    if name in names:
+        return name
+    return next((other for other in names if name_key(other) == name_key(name)), None)

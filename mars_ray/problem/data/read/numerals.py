@@ -26,12 +26,12 @@ MAX_JUDGED, MAX_STRAYS = 300, 0.1  # cells of a column, and the share of them th
 
 
 @dataclass(frozen=True)
-class Spelling:
-    """What one column of one table shows."""
+class NumberStyle:
+    """How one column of one table writes its numbers."""
 
     marks: str  # the decimal marks that fit all its numbers
-    odd: list[str]  # its numbers that are more than digits
-    count: int
+    odd: list[str]  # a sample of its numbers that have marks besides digits
+    count: int  # its cells that are not missing
     strays: float  # how many of its cells are not numbers
     may_be_lists: bool  # such as 1,2
     has_errors: bool
@@ -49,35 +49,32 @@ def with_plain_numbers(
     `known` from the training data settle what these tables leave in doubt.
     A column is numbers in all the tables that have it, or in none. Parquet and JSON only follow the others.
     """
-    columns: dict[str, dict[str, Spelling]] = defaultdict(dict)  # by the column's key, then by table
+    columns: dict[str, dict[str, NumberStyle]] = defaultdict(dict)  # by the column's key, then by table
     written = {
         name_key(c) for table in tables if table.separator for c in table.columns if words(c)[-1:] != ["id"]
     }
     for table in tables:
         for column in table.columns:
             if column not in kept and name_key(column) in written:
-                columns[name_key(column)][table.name] = _spelling(table.sample[column], table.separator)
+                columns[name_key(column)][table.name] = _style(table.sample[column], table.separator)
     shown: dict[str, set[str]] = defaultdict(set)  # the marks that each table surely uses
     for key, seen in list(columns.items()):
         if sum(s.strays for s in seen.values()) > MAX_STRAYS * sum(s.count for s in seen.values()):
             del columns[key]
             continue
-        for name, spelling in seen.items():
-            shown[name] |= (
-                {spelling.marks} if len(spelling.marks) == 1 and not spelling.may_be_lists else set()
-            )
+        for name, style in seen.items():
+            if len(style.marks) == 1 and not style.may_be_lists:
+                shown[name].add(style.marks)
     results, changed, used = [], {}, {}
     for table in tables:
         alike = set().union(*(shown[other.name] for other in tables if other.separator == table.separator))
+        trained = set((known or {}).get(table.separator, ""))
         marks = {}
         for column in (column for column in table.columns if name_key(column) in columns):
             seen = columns[name_key(column)]
-            evidence = (
-                set().union(*(shown[name] for name in seen))
-                or alike
-                or set((known or {}).get(table.separator, ""))
-            )
-            mark, own = _mark(table, column, seen[table.name], evidence, MARKS[decimal]), seen[table.name]
+            evidence = set().union(*(shown[name] for name in seen)) or alike
+            own = seen[table.name]
+            mark = _mark(table, column, own, evidence or trained, MARKS[decimal])
             if mark and own.odd:
                 used[table.separator] = mark
             is_plain = not any(s.has_errors or not all(map(_is_plain, s.odd)) for s in seen.values())
@@ -88,23 +85,19 @@ def with_plain_numbers(
                     changed[column] = f"{cell!r} as {plain_numbers(pa.array([cell]), mark)[0].as_py()!r}"
         results.append(table.derive(marks, partial(_rewritten, table, marks)) if marks else table)
     examples = ", ".join(list(dict.fromkeys(changed.values()))[:3])
-    return (
-        results,
-        [f"Solutions get plain numbers in {listed(list(changed))}: {examples}."] * bool(changed),
-        used,
-    )
+    notes = [f"Solutions get plain numbers in {listed(list(changed))}: {examples}."] if changed else []
+    return results, notes, used
 
 
 _is_plain = re.compile(NUMBER).match
 
 
-def _spelling(column: pa.Array, separator: str) -> Spelling:
+def _style(column: pa.Array, separator: str) -> NumberStyle:
     cells = present(column)
     marked = cells.filter(pc.match_substring_regex(cells, r"[^\d+-]|\d-"))
-    judged = marked.take(
-        pa.array(range(0, len(marked), len(marked) // MAX_JUDGED + 1), pa.int64())
-    ).to_pylist()
-    bare = {cell: re.sub(MINUS, r"-\1\2\3", re.sub(CURRENCY, "", cell[:60])) for cell in judged}
+    places = range(0, len(marked), len(marked) // MAX_JUDGED + 1)
+    sample = marked.take(pa.array(places, pa.int64())).to_pylist()
+    bare = {cell: re.sub(MINUS, r"-\1\2\3", re.sub(CURRENCY, "", cell[:60])) for cell in sample}
     fits = {
         cell: {mark for mark, pattern in PATTERNS.items() if re.match(pattern, number, re.ASCII)}
         for cell, number in bare.items()
@@ -121,12 +114,12 @@ def _spelling(column: pa.Array, separator: str) -> Spelling:
     may_be_lists = marks == "," and separator in (",", "") and all(pairs)
     if may_be_lists:  # the items of a list have like lengths
         may_be_lists = max(len(p[1]) for p in pairs if p) <= max(len(p[2]) for p in pairs if p)
-    return Spelling(
+    return NumberStyle(
         marks, odd, len(cells), strays, may_be_lists, pc.is_in(column, pa.array(ERRORS)).true_count > 0
     )
 
 
-def _mark(table: Table, column: str, own: Spelling, evidence: set[str], given: str | None) -> str | None:
+def _mark(table: Table, column: str, own: NumberStyle, evidence: set[str], given: str | None) -> str | None:
     """Return a column's decimal mark, or None to leave it as it is. Raises InputError where it is in doubt."""
     if given:
         return given if given in own.marks else None

@@ -66,7 +66,8 @@ class Table:
         """Yield each batch with the rows that it holds."""
         start = 0
         for batch in self.batches(columns):
-            yield slice(start, start := start + len(batch)), batch
+            yield slice(start, start + len(batch)), batch
+            start += len(batch)
 
     def column(self, name: str) -> pa.Array:
         """One column, without the spaces around its cells."""

@@ -15,7 +15,7 @@ MAX_COLUMNS = 100  # that are looked at
 
 
 def refuse_totals(table: Table) -> None:
-    """A total is named so and leaves out cells that all other rows fill, or is the last row and adds up."""
+    """Raise InputError for a summary row: one named like "Total" with blank cells, or a last row of sums."""
     rows = table.sample.select(table.columns[:MAX_COLUMNS])
     if len(rows) < 3:
         return

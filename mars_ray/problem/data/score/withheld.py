@@ -54,7 +54,7 @@ class Withheld:
         found = self._scores(values, places, batch != np.arange(batch.max() + 1)[:, None])
         return found.tolist() if np.isfinite(found).all() else []
 
-    def part(self, places: Array) -> "Withheld":
+    def subset(self, places: Array) -> "Withheld":
         """Return the rows at these places, for a built-in metric."""
         units = None if self.units is None else self.units[places]
         return replace(

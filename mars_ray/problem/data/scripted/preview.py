@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pyarrow.parquet as pq
 
-from mars_ray.problem.data.describe import describe_columns, fit, listing
+from mars_ray.problem.data.describe import clip_lines, describe_columns, listing
 from mars_ray.problem.data.read.kinds import kinds_of
 from mars_ray.problem.data.read.names import SUFFIX, is_document
 from mars_ray.problem.data.scripted.records import FAULTS, HEAD_BYTES, first_rows, read_json
@@ -18,7 +18,7 @@ MAX_KINDS = 40
 def describe_files(paths: Mapping[str, str], limit: int, encoding: str = "utf-8") -> str:
     """List the files, and show the start of one of each kind. `paths` says where each is."""
     kinds = kinds_of(name for name in paths if not is_document(name))
-    tree = fit(listing(kinds), limit // 3)
+    tree = clip_lines(listing(kinds), limit // 3)
     # Tables say most, and of those the largest.
     shown = sorted(
         (names[0] for names in kinds.values()),
@@ -29,7 +29,7 @@ def describe_files(paths: Mapping[str, str], limit: int, encoding: str = "utf-8"
         key=lambda name: (not SUFFIX.search(name), name.count("/"), name),
     )
     room = (limit - len(tree)) / max(1, sum(1 if SUFFIX.search(name) else 0.4 for name in shown))
-    return f"{tree}\n{fit((_describe(paths[name], name, int(room), encoding) for name in shown), limit - len(tree))}"
+    return f"{tree}\n{clip_lines((_describe(paths[name], name, int(room), encoding) for name in shown), limit - len(tree))}"
 
 
 def _describe(path: str, name: str, room: int, encoding: str) -> str:

@@ -20,7 +20,7 @@ from mars_ray.problem.data.read.files import DataFiles
 from mars_ray.problem.data.read.names import listed
 from mars_ray.problem.data.read.tables import cached_table
 from mars_ray.problem.data.score.submission import SubmissionFormat
-from mars_ray.problem.data.split import SEALED_ROWS, choose_rows
+from mars_ray.problem.data.split import MAX_SEALED_ROWS, choose_rows
 from mars_ray.problem.facts import Decisions
 from mars_ray.settings import Split, TaskSettings
 
@@ -150,7 +150,7 @@ def _choose(
         forms.insert(0, forms[0].model_copy(update={"kind": "probability", "metric": "roc_auc"}))
     shares, count = [settings.sealed_share], int(groups.max()) + 1
     if settings.sealed_share is None and split != "time" and not is_supplied:
-        shares = [min(SEALED_SHARE, SEALED_ROWS[1] / count), 0] if count >= FEWEST_TO_SEAL else [0]
+        shares = [min(SEALED_SHARE, MAX_SEALED_ROWS / count), 0] if count >= FEWEST_TO_SEAL else [0]
     for share, form in product(shares, forms):
         own = settings.model_copy(update={"sealed_share": share})
         try:

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from mars_ray.problem.data.dataset import Dataset
-from mars_ray.problem.data.describe import describe_columns, describe_table, fit
+from mars_ray.problem.data.describe import clip_lines, describe_columns, describe_table
 from mars_ray.problem.data.layout.leaks import judged
 from mars_ray.problem.data.read.cells import random_keys
 from mars_ray.problem.data.read.names import listed
@@ -41,7 +41,7 @@ def contents(dataset: Dataset, view: TableView, form: SubmissionFormat) -> str:
     own |= {name: dataset.train.column(name).take(some) for name in schema.train_only[:20]}
     own[schema.id_column] = ids = dataset.ids.take(some)
     own |= {name: pa.array(file_names(dataset, name, "train", some[:9], ids[:9])) for name in dataset.paths}
-    text = f"{fit(lines, CONTENTS_CHARS // 2)}\nColumns of train.csv:\n{describe_columns(own, 900)}\n"
+    text = f"{clip_lines(lines, CONTENTS_CHARS // 2)}\nColumns of train.csv:\n{describe_columns(own, 900)}\n"
     text += describe_table(dataset.train, schema.features, CONTENTS_CHARS - len(text))
     sides = []
     for name, table in dataset.sides.items():
@@ -55,4 +55,4 @@ def contents(dataset: Dataset, view: TableView, form: SubmissionFormat) -> str:
         joined += cut + " Each step gets the part that is about its own rows." * bool(side.owner)
         columns = describe_table(table, table.columns, max(300, SIDES_CHARS // len(dataset.sides) - 150))
         sides.append(f"input/{name}: {table.rows:,} rows.{joined}\n{columns}")
-    return "\n".join([text.strip(), fit(sides, SIDES_CHARS)]).strip()
+    return "\n".join([text.strip(), clip_lines(sides, SIDES_CHARS)]).strip()
