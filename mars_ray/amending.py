@@ -1,4 +1,4 @@
-"""Settings that follow from those of an earlier run: for its resume, and for a new run that starts from it."""
+"""Deriving settings from an earlier run's: for its resume, and for a new run that starts from it."""
 
 import re
 import shlex
@@ -12,8 +12,8 @@ from mars_ray.errors import InputError
 from mars_ray.settings import GROUPS, Settings, validate
 
 RESUMABLE = ("budget", "llm", "resources", "execution")  # sections whose change leaves the scores comparable
-OF_THE_RUN = ("run_dir", "start_from", "typed")
-OUTLAST_PRESETS = ("resources.address", "resources.slots")
+FIXED = ("run_dir", "start_from", "typed")  # never changed, nor passed on to another run
+OUTLAST_PRESETS = ("resources.address", "resources.slots")  # kept when a resume chooses another preset
 
 
 def amended(settings: Settings, overrides: Sequence[str], is_prepared: bool) -> Settings:
@@ -26,7 +26,7 @@ def amended(settings: Settings, overrides: Sequence[str], is_prepared: bool) -> 
     kept = [preset for group, preset in presets.items() if group not in groups]
     before, after = flat(composed(list(presets.values()))), flat(composed([*kept, *overrides]))
     for key in keys:
-        if key in OF_THE_RUN:
+        if key in FIXED:
             raise InputError(f"A resume cannot change {key}.")
         if is_prepared and key.partition(".")[0] not in RESUMABLE:
             raise InputError(
@@ -35,19 +35,21 @@ def amended(settings: Settings, overrides: Sequence[str], is_prepared: bool) -> 
             )
 
     def is_replaced(key: str) -> bool:
+        """Whether a newly chosen preset resets this setting."""
         return key.partition(".")[0] in groups and key not in OUTLAST_PRESETS
 
     config = settings.model_dump(mode="json")
     for key, value in after.items():
         # A preset may set other sections too, as llm=offline does.
-        follows_preset = value != before.get(key) and key not in (*settings.typed, *OF_THE_RUN)
-        if is_replaced(key) or follows_preset or any(_overlap(key, each) for each in set(keys) - groups):
+        follows_preset = value != before.get(key) and key not in (*settings.typed, *FIXED)
+        is_overridden = any(_overlap(key, each) for each in set(keys) - groups)
+        if is_replaced(key) or follows_preset or is_overridden:
             _put(config, key, value)
     return checked(config, [*(word for word in settings.typed if not is_replaced(key_of(word))), *overrides])
 
 
 def with_task_of(earlier: Settings, settings: Settings) -> Settings:
-    """Give a new run the task settings of the one that it starts from, but for those that the user gave."""
+    """Give a new run the task settings of the one that it starts from, except those that the user gave."""
     own = settings.task.model_dump(mode="json", exclude_defaults=True)
     typed = {key.split(".")[1] for key in settings.typed if key.startswith("task.")}
     if (earlier.task.evaluate and "data" in own) or (earlier.task.data and "evaluate" in own):
@@ -63,9 +65,9 @@ def start_from_command(settings: Settings, overrides: Sequence[str] = ()) -> str
     usual = flat(validate(composed(presets)).model_dump(mode="json"))
     usual["budget.node_time"] = settings.budget.time / 6
     own = [
-        f"{key}={_written(value)}"
+        f"{key}={_in_hydra_syntax(value)}"
         for key, value in flat(settings.model_dump(mode="json")).items()
-        if value != usual.get(key) and key.partition(".")[0] not in ("task", *OF_THE_RUN)
+        if value != usual.get(key) and key.partition(".")[0] not in ("task", *FIXED)
     ]
     words = [word for word in presets if key_of(word) not in changed]
     words += [word for word in own if not any(_overlap(key_of(word), key) for key in changed)]
@@ -84,13 +86,14 @@ def _put(config: dict[str, Any], key: str, value: object) -> None:
     config[name] = value
 
 
-def _written(value: object) -> str:
-    """Write a value in Hydra's grammar."""
+def _in_hydra_syntax(value: object) -> str:
     if isinstance(value, dict):
-        return "{" + ",".join(f"{name}:{_written(each)}" for name, each in value.items()) + "}"
+        return "{" + ",".join(f"{name}:{_in_hydra_syntax(each)}" for name, each in value.items()) + "}"
     if isinstance(value, list):
-        return f"[{','.join(map(_written, value))}]"
+        return f"[{','.join(map(_in_hydra_syntax, value))}]"
     if isinstance(value, str):
         is_plain = re.fullmatch(r"(?!(?i:true|false|null|inf|nan)$)[A-Za-z/][\w./:@+-]*", value, re.ASCII)
         return value if is_plain else QuotedString(value, Quote.single).with_quotes()
-    return "null" if value is None else f"{value:.12g}" if isinstance(value, float) else str(value).lower()
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return "null" if value is None else str(value).lower()

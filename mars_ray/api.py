@@ -5,8 +5,7 @@ import re
 import secrets
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
-from functools import partial
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,8 +21,8 @@ from mars_ray.loop import hints
 from mars_ray.loop.backend import Backend
 from mars_ray.loop.calls import PING
 from mars_ray.loop.driver import Driver, Stopwatch
-from mars_ray.loop.inheritance import inherit
-from mars_ray.loop.tree_actor import TreeActor
+from mars_ray.loop.inheritance import Inheritance, inherit
+from mars_ray.loop.tree_actor import open_tree
 from mars_ray.prediction import write_frame
 from mars_ray.problem.sources import description_of, migrate_source, read_source, reopen_source
 from mars_ray.record import RunRecord as RunRecord
@@ -38,7 +37,6 @@ from mars_ray.store.folder import Follower, RunFolder, link_tree, write_atomical
 from mars_ray.store.migration import is_old, migrate
 from mars_ray.store.solutions import Solutions
 from mars_ray.store.state import State
-from mars_ray.store.storage import FolderStorage
 from mars_ray.store.summary import write_result, write_tables
 from mars_ray.system import require_linux
 
@@ -63,21 +61,21 @@ def run(*overrides: str, data: "pd.DataFrame | Mapping[str, pd.DataFrame] | None
         return start(settings)
     if settings.task.data:
         raise InputError("Give either data or task.data.")
-    with _saved_frames(
-        RunFolder(settings.run_dir), data if isinstance(data, Mapping) else {"train": data}
-    ) as path:
+    frames = data if isinstance(data, Mapping) else {"train": data}
+    with _saved_frames(RunFolder(settings.run_dir), frames) as path:
         config = settings.model_dump()
         return start(validate(config | {"task": config["task"] | {"data": path}}), has_frames=True)
 
 
 @contextmanager
 def _saved_frames(folder: RunFolder, frames: "Mapping[str, pd.DataFrame]") -> Iterator[Path]:
-    """Write the frames into the run folder, where a resume finds them, unless the run is refused."""
+    """Write data frames into the run folder, where a resume finds them. They are removed if the run is refused."""
     folder.require_free()
     try:
         folder.data.mkdir(parents=True)
         for name, frame in frames.items():
-            if not re.fullmatch(r"\w[\w -]*", stem := str(name).removesuffix(".csv")):
+            stem = str(name).removesuffix(".csv")
+            if not re.fullmatch(r"\w[\w -]*", stem):
                 raise InputError(f"data: {name!r} is no name for a table. Use letters, digits and _.")
             write_frame(frame, folder.data / f"{stem}.parquet")
         yield folder.data
@@ -102,7 +100,7 @@ def start(
     clock, folder = Stopwatch(began or time.monotonic()), RunFolder(settings.run_dir)
     folder.require_free(has_frames)
     settings, inheritance = inherit(settings)
-    # L stays the same when a resume extends budget.time.
+    # The node time limit is fixed now, so that it stays the same when a resume extends budget.time.
     budget = settings.budget.model_copy(update={"node_time": settings.budget.node_seconds})
     settings = settings.model_copy(update={"budget": budget})
     workspace = Workspace(secrets.token_hex(6), settings)
@@ -115,14 +113,7 @@ def start(
             raise InputError(f"run_dir: cannot create {folder.path}: {error.strerror}.") from None
         with folder.owned():
             folder.require_free(has_frames)
-            Solutions.create(folder.solutions)
-            first: list[e.AnyEvent] = [
-                e.Started(key=workspace.run, time=time.time() - clock(), settings=_saved(settings))
-            ]
-            if inheritance:
-                write_atomically(folder.inheritance, inheritance.model_dump_json().encode())
-                first.append(inheritance.event)
-            write_atomically(folder.journal, b"".join(map(journal.encode, first)))
+            _create(folder, workspace, time.time() - clock(), inheritance)
             try:
                 if split_of:
                     link_tree(RunFolder(split_of).task, folder.task)
@@ -140,7 +131,19 @@ def start(
         remove(workspace.scratch)
 
 
-def _saved(settings: Settings) -> Any:
+def _create(folder: RunFolder, workspace: Workspace, began: float, inheritance: Inheritance | None) -> None:
+    """Write a new run's first files. The journal comes last, since it makes the folder a run."""
+    Solutions.create(folder.solutions)
+    first: list[e.AnyEvent] = [
+        e.Started(key=workspace.run, time=began, settings=_redacted(workspace.settings))
+    ]
+    if inheritance:
+        write_atomically(folder.inheritance, inheritance.model_dump_json().encode())
+        first.append(inheritance.event)
+    write_atomically(folder.journal, b"".join(map(journal.encode, first)))
+
+
+def _redacted(settings: Settings) -> Any:
     return json.loads(Redactor(settings.llm.key_variable)(settings.model_dump_json()))
 
 
@@ -155,7 +158,7 @@ def resume(
         settings = amended(here, overrides, is_prepared=state.task is not None)
         limit = state.stopped.reason if state.stopped else ""
         if limit in BUDGETS and getattr(settings.budget, limit) == getattr(state.settings.budget, limit):
-            write_result(folder, state)  # a kill may have come between its last line and these
+            write_result(folder, state)  # in case it was killed after the journal's last line
             write_tables(folder, state)
             command = resume_command(state, str(folder.path), *overrides)
             print(
@@ -169,7 +172,8 @@ def resume(
 def finish(run_dir: str | Path, backend: Backend = ON_RAY) -> RunRecord:
     """Run the ending now, with no model. A live run is asked to do so itself, and is waited for."""
     folder = _existing(run_dir)
-    if was_live := folder.is_alive():
+    was_live = folder.is_alive()
+    if was_live:
         if is_old(folder):
             raise InputError(f"An earlier release is running the search in {folder.path}. Stop it first.")
         print(f"Waiting for the ending of the search in {folder.path}.", flush=True)
@@ -205,18 +209,19 @@ def _continue(
     backend: Backend,
     ended_by: Stop | None = None,
 ) -> RunRecord:
-    """Drive a stopped run on. The caller owns its folder."""
+    """Continue a stopped run or, with `ended_by`, run only its ending. The caller holds the folder's lock."""
     workspace = Workspace(state.started.key, settings.model_copy(update={"run_dir": folder.path}))
     clock = Stopwatch(began - state.seconds)
     try:
         remove(workspace.scratch)
         folder.finish_request.unlink(missing_ok=True)
-        notices = migrate_source(workspace) if (was_old := is_old(folder)) and state.task else []
+        was_old = is_old(folder)
+        notices = migrate_source(workspace) if was_old and state.task else []
         source = reopen_source(workspace, folder.task) if state.task else read_source(workspace)
         source.snapshot(folder.task)
         if was_old:
             migrate(folder)
-        with closing(TreeActor(partial(FolderStorage, folder), clock)) as tree:
+        with open_tree(folder, clock) as tree:
             tree.record(_resumed(state.settings, settings))
         if state.task and not ended_by:
             description = Redactor(settings.llm.key_variable)(description_of(workspace))
@@ -227,22 +232,23 @@ def _continue(
             return _drive(folder, Driver(backend, workspace, tree.state, source, clock, notices), ended_by)
         except InputError:
             if state.task:
-                _take_back(folder, state)
+                _undo_resume(folder, state)
             raise
     finally:
         remove(workspace.scratch)
 
 
 def _resumed(before: Settings, after: Settings) -> e.Resumed:
-    old, new = _saved(before), _saved(after)
+    old, new = _redacted(before), _redacted(after)
     sections = {name: new[name] for name in new if new[name] != old[name] and name != "budget"}
     return e.Resumed(budget=after.budget, settings=sections)
 
 
-def _take_back(folder: RunFolder, before: State) -> None:
-    """Give a run whose resume was refused the settings and the outcome that it had."""
-    with closing(TreeActor(partial(FolderStorage, folder), lambda: before.seconds)) as tree:
-        if len(tree.state.nodes) == len(before.nodes) and (stopped := before.stopped or tree.state.stopped):
+def _undo_resume(folder: RunFolder, before: State) -> None:
+    """Restore the settings and the stop reason of a run whose resume was refused before it added a node."""
+    with open_tree(folder, lambda: before.seconds) as tree:
+        stopped = before.stopped or tree.state.stopped
+        if stopped and len(tree.state.nodes) == len(before.nodes):
             tree.record(_resumed(tree.state.settings, before.settings))
             tree.stop(e.Stopped(reason=stopped.reason, detail=stopped.detail))
     write_report(folder)
@@ -257,7 +263,7 @@ def _drive(folder: RunFolder, driver: Driver, ended_by: Stop | None = None) -> R
 
 
 def _clear_if_worthless(folder: RunFolder) -> bool:
-    """Empty the folder of a new run that was refused, so that the same command works once that is mended."""
+    """Empty the folder of a refused run that has no result and no cost, so that its command can be run again."""
     state = folder.load()
     spending = state.spending
     paid = any(usage.usd or usage.input_tokens for role, usage in spending.by_role.items() if role != PING)

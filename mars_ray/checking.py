@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-from contextlib import suppress
 from dataclasses import replace
 from statistics import median
 from typing import TypeVar
@@ -14,15 +13,15 @@ from mars_ray.cluster.reminders import likely_cause
 from mars_ray.cluster.runner import RayRunner
 from mars_ray.errors import GaveUp, InputError
 from mars_ray.estimate import estimate, measured_cost, usual_cost
-from mars_ray.execution.hub import named_models
-from mars_ray.execution.job import Progress, SandboxError
 from mars_ray.execution.machine import Machine
 from mars_ray.execution.outputs import remove
-from mars_ray.execution.packages import REQUIREMENTS, requested
+from mars_ray.execution.runner import let_run
 from mars_ray.execution.workspace import Workspace
 from mars_ray.llm.model import Call, Fault, Model, load_model, ping
 from mars_ray.llm.tariff import Tariff, choose_tariff
 from mars_ray.loop.inheritance import inherit
+from mars_ray.loop.measuring import given_fails
+from mars_ray.loop.provisions import Provisions
 from mars_ray.problem.protocol import Invalid, OverLimit, Problem, Source
 from mars_ray.problem.sources import read_source
 from mars_ray.prompts.request import Reader, Request
@@ -41,8 +40,8 @@ class _NeedsModel(Exception):
     """Preparing the task takes a script, which would have to be paid for."""
 
 
-class _NoQueue:
-    """The owner of a runner that holds no slots."""
+class _IdleOwner:
+    """Stands in for the executor as a runner's owner. It queues no jobs, and prints notices."""
 
     waiting = 0
 
@@ -54,12 +53,13 @@ class _NoQueue:
 
 
 def check(settings: Settings) -> list[Finding]:
-    """Raises InputError where a run would."""
+    """Try the machines, the task and the models. Raises InputError where a run would."""
     RunFolder(settings.run_dir).require_free()
     settings, _ = inherit(settings)
-    # With no task, llm=offline is how a machine is checked with no key, so it is tried as for a language model.
-    llm = settings.llm.model_copy(update={"client": LlmSettings.model_fields["client"].default})
-    tried = settings if settings.task.paths else settings.model_copy(update={"llm": llm})
+    tried = settings
+    if not settings.task.paths:  # llm=offline then only stands for "no key", so probe as for a language model
+        llm = settings.llm.model_copy(update={"client": LlmSettings.model_fields["client"].default})
+        tried = settings.model_copy(update={"llm": llm})
     workspace, model = Workspace(secrets.token_hex(6), tried), load_model(settings.llm)
     try:
         workspace.open()
@@ -73,32 +73,27 @@ def check(settings: Settings) -> list[Finding]:
 async def _try_all(
     settings: Settings, workspace: Workspace, model: Model, source: Source | None
 ) -> list[Finding]:
-    runner, tariffs, seconds = RayRunner(workspace), dict[str, Tariff](), None
+    runner, tariffs, seconds = RayRunner(workspace), dict[str, Tariff | None](), None
     try:
-        starting = runner.start(source.paths if source else [], _NoQueue())
+        starting = runner.start(source.paths if source else [], _IdleOwner())
         hardware = await asyncio.wait_for(starting, min(LONGEST_WAIT, settings.budget.time))
     except TimeoutError:
-        fleet = runner.fleet
-        findings = [
-            (
-                f"No machine with {fleet.shape} became ready. {likely_cause(fleet.shape, fleet.launchable)}",
-                False,
-            )
-        ]
+        shape, launchable = runner.fleet.shape, runner.fleet.launchable
+        findings = [(f"No machine with {shape} became ready. {likely_cause(shape, launchable)}", False)]
     else:
         findings = machines(runner.fleet)
         if source:
             problem, finding = await _prepare(workspace, model, source, hardware.machine)
             findings.append(finding)
             if problem and problem.facts.drafts_edit_given:
-                seconds, said = await _try_given(settings, runner, problem)
+                seconds, said = await _try_given(workspace, runner, problem, hardware.machine)
                 findings.append((said, True))
     finally:
         await runner.close()
     for name in settings.llm.models:
         said, tariff = await _try_model(model, settings, name)
         findings.append((said, tariff is not None))
-        tariffs |= {name: tariff} if tariff else {}
+        tariffs[name] = tariff
     if source and runner.fleet.slots and (tariff := tariffs.get(settings.llm.model_for("improve"))):
         earlier = RunFolder(settings.start_from).load() if settings.start_from else None
         if earlier and earlier.leaders and not seconds:
@@ -121,17 +116,12 @@ async def _prepare(
             raise InputError(reply.message)
         return read(reply.text)
 
-    async def ignore(text: str) -> None:
-        pass
-
     try:
         source.snapshot(folder)
-        problem = await source.prepare(folder, machine, ask, ignore)
+        problem = await source.prepare(folder, machine, ask, _ignore)
     except _NeedsModel:
-        return None, (
-            f"Task: {source.summary}\n  Not tried: the script that the model would write for it.",
-            True,
-        )
+        untried = f"Task: {source.summary}\n  Not tried: the script that the model would write for it."
+        return None, (untried, True)
     if workspace.settings.is_rule_written and (fault := offline.cannot_draft(problem.facts)):
         raise InputError(fault.message)
     facts = problem.facts
@@ -139,26 +129,24 @@ async def _prepare(
     return problem, ("\n  ".join([f"Task: {source.summary}", *said]), True)
 
 
-async def _try_given(settings: Settings, runner: RayRunner, problem: Problem) -> tuple[float | None, str]:
+async def _ignore(notice: str) -> None:
+    pass
+
+
+async def _try_given(
+    workspace: Workspace, runner: RayRunner, problem: Problem, machine: Machine
+) -> tuple[float | None, str]:
     """Run the user's command on their own code. Returns its seconds if it ended, and what it did."""
     assert problem.given is not None
-    files, limit = problem.given.files, settings.budget.node_seconds
-    job = replace(problem.jobs("solution", files, min(limit, LONGEST_RUN))[0], keep=False)
-    if settings.execution.install and (own := files.get(REQUIREMENTS)):
-        with suppress(ValueError, SandboxError):  # a run goes on without them too
-            job = replace(job, packages=await runner.install(requested(own, (), own)))
-    with suppress(ValueError):
-        job = replace(
-            job, models=named_models(files, problem.rules.model_lists) if settings.execution.hub else []
-        )
-
-    async def let_run(progress: Progress) -> None:
-        pass
-
+    settings, files, command = workspace.settings, problem.given.files, problem.rules.command
+    provisions = Provisions(settings.execution, problem, machine, runner, workspace.scratch, _ignore)
+    await provisions.provide_given(files)
     await runner.provide(problem.inputs, [])
-    result, command = await runner.run(job, let_run), f"`{problem.rules.command}`"
+    limit = settings.budget.node_seconds
+    job = provisions.added_to(problem.jobs("solution", files, min(limit, LONGEST_RUN))[0])
+    result = await runner.run(replace(job, keep=False), let_run)
     if result.outcome.end == "time" and job.seconds < limit:
-        return None, f"  {command} was still running after {LONGEST_RUN} s, and was stopped."
+        return None, f"  `{command}` was still running after {LONGEST_RUN} s, and was stopped."
     try:
         if result.problem:
             raise Invalid(result.problem)
@@ -166,12 +154,10 @@ async def _try_given(settings: Settings, runner: RayRunner, problem: Problem) ->
     except OverLimit as error:
         return result.seconds, f"  Your code would be repaired first. {error}"
     except Invalid as error:
-        said = f"{command} fails on your own code, in the sandbox. {error}\nIts output:\n{result.outcome.log[-4000:]}"
-        raise InputError(Redactor(settings.llm.key_variable)(said.rstrip())) from None
-    return (
-        result.seconds,
-        f"  Your code scores {text.score(scored.score if scored else None)} in {text.duration(result.seconds)}.",
-    )
+        message = given_fails(command, str(error), result.outcome.log)
+        raise InputError(Redactor(settings.llm.key_variable)(message)) from None
+    score = text.score(scored.score if scored else None)
+    return result.seconds, f"  Your code scores {score} in {text.duration(result.seconds)}."
 
 
 async def _try_model(model: Model, settings: Settings, name: str) -> tuple[str, Tariff | None]:

@@ -1,20 +1,18 @@
 """Giving a run a hint. It is apart from api.py so that it starts without Ray."""
 
 import time
-from contextlib import closing, suppress
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
 
 from mars_ray.errors import InputError
 from mars_ray.loop import hints
-from mars_ray.loop.tree_actor import TreeActor
+from mars_ray.loop.tree_actor import open_tree
 from mars_ray.redaction import Redactor
 from mars_ray.report.next_steps import resume_command
 from mars_ray.report.page import write_report
 from mars_ray.store.events import Hinted
 from mars_ray.store.folder import RunFolder
 from mars_ray.store.migration import is_old
-from mars_ray.store.storage import FolderStorage
 
 PATIENCE = 3  # seconds, for a live run to take a hint
 
@@ -34,8 +32,8 @@ def hint(run_dir: str | Path, text: str) -> str:
     posted, deadline = hints.post(folder, Hinted(text=text)), time.monotonic() + PATIENCE
     while (is_live := folder.is_alive()) and posted.exists() and time.monotonic() < deadline:
         time.sleep(0.05)
-    if not is_live and not is_old(folder):  # an old one takes it when a resume has migrated it
-        with suppress(InputError):  # a resume has just begun, and takes it
+    if not is_live and not is_old(folder):  # in a format-1 run, the hint waits for a resume to migrate it
+        with suppress(InputError):  # a resume has just taken the lock, and will record the hint
             _record(folder)
             write_report(folder)
     said = f"Hint {len(earlier) + 1} reaches every later step, and opens one of its own"
@@ -43,17 +41,16 @@ def hint(run_dir: str | Path, text: str) -> str:
         said += " at once. If the search has no room left for one, a resume does."
     else:
         said += f" when the run goes on: {resume_command(state, str(folder.path))}"
-    return (
-        said
-        + "\nThe offline author cannot read it. Resume with a language model." * state.settings.llm.is_offline
-    )
+    if state.settings.llm.is_offline:
+        said += "\nThe offline author cannot read it. Resume with a language model."
+    return said
 
 
 def _record(folder: RunFolder) -> None:
     """Move the hints of a stopped run from its inbox to its journal."""
     with folder.owned():
         seconds = folder.load().seconds
-        with closing(TreeActor(partial(FolderStorage, folder), lambda: seconds)) as tree:
+        with open_tree(folder, lambda: seconds) as tree:
             for path, each in hints.waiting(folder):
                 tree.record(each)
                 path.unlink()

@@ -69,3 +69,12 @@ def test_it_runs_your_own_command(tmp_path):
     assert "Your code scores 0.25" in mars_ray(*task).stdout
     (tmp_path / "model.py").write_text("SLOPE = one\n")
     assert "NameError" in mars_ray(*task, status=2).stderr
+
+
+def test_it_refuses_a_list_of_models_that_a_run_would(tmp_path):
+    (tmp_path / "models.txt").write_text("linear\nrandom forest\n")
+    (tmp_path / "huggingface.txt").write_text("no such model\n")
+    (tmp_path / "model.py").write_text("SLOPE = 1\n")
+    (tmp_path / "eval.py").write_text("import model\nprint(model.SLOPE)\n")
+    task = f"task.repo={tmp_path}", "task.evaluate=python eval.py", "task.higher_is_better=true"
+    assert "is not a Hugging Face id" in mars_ray("check", "llm=offline", *task, status=2).stderr

@@ -16,7 +16,7 @@ from mars_ray.cluster.fleet import Fleet, cause_of, is_lost, summary_of
 from mars_ray.errors import Stop
 from mars_ray.execution.job import SandboxError
 from mars_ray.execution.machine import in_common
-from mars_ray.execution.outputs import remove
+from mars_ray.execution.outputs import remove, take
 from mars_ray.execution.runner import Hardware, Input, JobLost, JobResult, JobSpec, Monitor, Owner
 from mars_ray.execution.workspace import Workspace
 from mars_ray.loop.control import is_disk_full
@@ -83,7 +83,7 @@ class RayRunner:
         if result.folder is None:
             return None
         if result.machine_id == self.fleet.deployment.driver:  # a task may wait seconds for a new worker
-            return await in_thread(tasks.take, result.folder, result.outputs, destination)
+            return await in_thread(take, result.folder, result.outputs, destination)
         try:
             if destination is not None:
                 stream = self.fleet.task(tasks.stream, result.machine_id, **tasks.STREAMING)

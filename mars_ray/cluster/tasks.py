@@ -9,7 +9,6 @@ import ray
 
 from mars_ray.cluster.connection import on_machine, restore_home, this_machine
 from mars_ray.execution.machine import Machine
-from mars_ray.execution.outputs import remove
 from mars_ray.execution.runner import JobResult, JobSpec
 from mars_ray.execution.worker import Share, Worker
 from mars_ray.execution.workspace import Workspace
@@ -113,16 +112,6 @@ def append(folder: Path, part: Part) -> None:
         file.write(chunk)
     if mode & 0o100:
         (folder / name).chmod(0o755)
-
-
-def take(folder: Path, names: Sequence[str], destination: Path | None) -> None:
-    """Copy these files of a folder of this machine, if there is a destination, and remove the folder."""
-    try:
-        if destination:
-            for part in stream(folder, names):
-                append(destination, part)
-    finally:
-        remove(folder)
 
 
 def idle() -> None:

@@ -5,10 +5,13 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
 from mars_ray.execution.job import SandboxError
+from mars_ray.execution.machine import Machine
+from mars_ray.settings import ExecutionSettings
 
 MODEL_LISTS = ("models.txt", "huggingface.txt")  # the second is for repositories that use the first name
 MAX_MODELS = 8  # per solution
 MAX_BYTES = 20 * 10**9  # per model, after choosing its files
+RUNTIMES = {"torch", "tensorflow", "tensorflow-cpu", "jax", "onnxruntime", "onnxruntime-gpu"}
 
 NAME = re.compile(r"(?!.*(--|\.\.))(\w[\w.-]{0,95}/)?\w([\w.-]{0,94}\w)?", re.ASCII)
 # Best first. A repository often holds the same weights in several.
@@ -24,6 +27,11 @@ FORMATS = (
 # Folders that hold the same model again, for another runtime.
 EXPORTS = ("onnx", "openvino", "coreml", "original")
 TRAINING_STATE = re.compile(r"(training_args|optimizer|scheduler|rng_state)\w*\.")
+
+
+def is_usable(settings: ExecutionSettings, machine: Machine) -> bool:
+    """Whether solutions may name models: they have, or can install, a package that runs one."""
+    return settings.hub and (settings.install or not RUNTIMES.isdisjoint(machine.packages))
 
 
 def named_models(files: Mapping[str, str], lists: Iterable[str]) -> list[str]:
@@ -72,7 +80,7 @@ def fetch(names: Iterable[str], cache: Path) -> None:
 
 
 def needed(files: Collection[str]) -> list[str]:
-    """All but the weights that repeat others: each folder keeps its best format."""
+    """Return the files to download. Of weights in several formats, each folder keeps only the best."""
     paths = [PurePosixPath(name) for name in files]
     paths = [path for path in paths if not TRAINING_STATE.match(path.name)]
     ranks = {path: rank for path in paths for rank, suffixes in enumerate(FORMATS) if path.suffix in suffixes}

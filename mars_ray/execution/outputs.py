@@ -47,6 +47,19 @@ def list_outputs(folder: Path, job: Job) -> dict[str, int]:
     }
 
 
+def take(folder: Path, names: Iterable[str], destination: Path | None) -> None:
+    """Copy these outputs of a job that has ended, if there is a destination, and remove its folder."""
+    try:
+        if destination:
+            for name in names:
+                (destination / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(folder / name, destination / name)
+                if (folder / name).stat().st_mode & stat.S_IXUSR:
+                    (destination / name).chmod(0o755)
+    finally:
+        remove(folder)
+
+
 def remove(folder: Path) -> None:
     """Delete a folder, whatever modes or nesting it holds. A job that was just cancelled may still be changing it."""
     for tries_left in reversed(range(5)):
@@ -107,7 +120,7 @@ def _unchanged(folder: Path, name: str, found: os.stat_result, job: Job) -> bool
 
 
 def clear_of(files: Iterable[str], names: Iterable[str]) -> list[str]:
-    """Return the names that can stand beside these files: none is one of them, a folder of one, or under one."""
+    """Return the names that do not collide with these files: as the same path, a folder of one, or below one."""
     own = set(map(PurePosixPath, files))
     taken = own | {parent for path in own for parent in path.parents}
     return [

@@ -16,6 +16,10 @@ Fetch = Callable[[Path], Path]  # from a folder on the driver's machine to its c
 Monitor = Callable[[Progress], Awaitable[str | None]]  # returns why the job should stop, or None
 
 
+async def let_run(progress: Progress) -> None:
+    """The monitor that never stops a job."""
+
+
 class Input(Protocol):
     """Something that jobs read, such as a view of the data. It is sent to each machine once."""
 
@@ -25,7 +29,7 @@ class Input(Protocol):
 
 @dataclass(frozen=True)
 class Step:
-    """A command that follows a job's own, in a new folder. Of what that wrote, it gets model/ alone."""
+    """A command that follows a job's own, in a new folder. Of the job's outputs, it gets only model/."""
 
     command: tuple[str, ...]
     inputs: Sequence[str]

@@ -19,7 +19,7 @@ from mars_ray.store.state import State
 T = TypeVar("T")
 
 TRIES = 3  # for a reply that can be used
-EMPTY_TRIES = 8  # more, over two minutes or so, where a model that has answered before sends nothing
+EMPTY_TRIES = 8  # extra tries, over about two minutes, if a model that has answered before sends nothing
 
 
 class Asker:
@@ -35,7 +35,7 @@ class Asker:
         self.caller, self._settings, self._folder, self._notice = caller, state.settings.llm, folder, notice
         self._redact = Redactor(self._settings.key_variable)
         self._numbers = itertools.count(sum(usage.calls for usage in state.spending.by_role.values()) + 1)
-        self._truncated: set[str] = set()  # the roles of which the user has been told
+        self._truncated: set[str] = set()  # the roles whose truncation the user has been told of
 
     async def ask(
         self,
@@ -54,30 +54,29 @@ class Asker:
             seeded = replace(request, seed=request.seed + tries)
             effort = (self._settings.efforts or {}).get(role)
             call = Call(model, messages, web_search=request.web_search, request=seeded, effort=effort)
-            answer = await self.caller.call(role, call, expansion)
-            if isinstance(answer, Fault):
-                if answer.kind != "too_long" or truncation == MAX_TRUNCATION:
-                    reason = f"The model did not take the {role} prompt: {answer.message}"
-                    raise NoReply(reason, outage=answer.kind != "too_long")
+            received = await self.caller.call(role, call, expansion)
+            if isinstance(received, Fault):
+                if received.kind != "too_long" or truncation == MAX_TRUNCATION:
+                    reason = f"The model did not take the {role} prompt: {received.message}"
+                    raise NoReply(reason, outage=received.kind != "too_long")
                 truncation += 1
-                await self._mention_truncation(role, answer)
+                await self._mention_truncation(role, received)
                 continue
-            text, refusal = self._redact(answer.reply.text.encode(errors="replace").decode()), None
+            text, refusal = self._redact(received.reply.text.encode(errors="replace").decode()), None
             try:
-                value = _read(answer.reply, text, read)
+                value = _read(received.reply, text, read)
                 refusal = await vet(value) if vet else None
             except ValueError as error:
                 refusal = str(error)
             finally:
-                recorded = answer.close(refusal is None)
+                recorded = received.close(refusal is None)
             self._save(role, messages, text, refusal)
             await recorded
             if refusal is None:
                 return value
             rejection = Rejection(text, refusal)
-            is_outage = (
-                not (text.strip() or answer.reply.truncated) and self.caller.health[model].has_answered
-            )
+            is_empty = not (text.strip() or received.reply.truncated)
+            is_outage = is_empty and self.caller.health[model].has_answered
             if is_outage and empties < EMPTY_TRIES:
                 await self.caller.note_empty(model)
                 await asyncio.sleep(backoff(empties))
@@ -93,11 +92,8 @@ class Asker:
             await self._notice(f"A {role} prompt is too long for the model: shrinking it. {fault.message}")
 
     def _save(self, role: str, messages: Sequence[Message], reply: str, refusal: str | None) -> None:
-        parts = [
-            *((each.role, each.text) for each in messages),
-            ("reply", reply),
-            ("refused because", refusal),
-        ]
+        parts: list[tuple[str, str | None]] = [(each.role, each.text) for each in messages]
+        parts += [("reply", reply), ("refused because", refusal)]
         text = "".join(f"===== {name} =====\n{part}\n\n" for name, part in parts if part is not None)
         self._folder.calls.mkdir(exist_ok=True)
         (self._folder.calls / f"{next(self._numbers):06}-{role}.txt").write_text(text, "utf-8", "replace")

@@ -26,7 +26,7 @@ class Assignment:
 
     expansion: Expansion
     brief: Brief
-    chain: list[Node]  # its nodes so far, where it is taken up again
+    chain: list[Node]  # its nodes so far, if it is being resumed
     failure: Failure | None  # of the last of those
     expected_seconds: float
 
@@ -42,7 +42,7 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Study:
+class ReflectionBrief:
     subject: Evidence
     repaired: Evidence | None  # the buggy node that it tried to repair
     best: Evidence | None  # the best node before it
@@ -141,7 +141,7 @@ def _noise(state: State) -> float | None:
 
 
 def _elsewhere(state: State, expansion: Expansion) -> list[Expansion]:
-    """Return the latest steps from other parents, and the best one. Unseen, cousins make the same change."""
+    """Return the latest steps from other parents, and the best step, so that cousins do not repeat a change."""
     own = {step.id for step in state.lineage(expansion.id)}
     steps = list(islice(reversed(state.expansions.values()), SHOWN))[::-1]
     if state.best and all(step.id != state.best.expansion for step in steps):
@@ -173,7 +173,7 @@ def _attempts(state: State, expansions: Iterable[Expansion], with_causes: bool =
         words = f"scored {state.last_node(expansion.id).score:.5g}"
         if before := origins(state, expansion):
             words += f", from {before[0].score:.5g}"
-        return words + " after repairs" * (len(expansion.nodes) > 1)
+        return f"{words} after repairs" if len(expansion.nodes) > 1 else words
 
     known = [expansion for expansion in expansions if expansion.plan or expansion.theme]
     return [Attempt(each.plan or f"Not written yet: {each.theme}", outcome(each)) for each in known]

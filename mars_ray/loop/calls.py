@@ -36,13 +36,13 @@ class Health:
     has_answered: bool = False
     dead: str | None = None  # why it will not answer again in this run
     not_before: float = -math.inf  # Retry-After binds every call, not just one
-    next_costly_try: float = -math.inf  # tries that may be billed and bring nothing go one at a time
+    next_costly_try: float = -math.inf  # retries that may be billed even if they fail go one at a time
     down_since: float | None = None
     mentioned: float = -math.inf  # when the user was last told of the outage
 
 
 @dataclass(frozen=True)
-class Answer:
+class Received:
     """A reply, and the function that records whether it could be used."""
 
     reply: Reply
@@ -69,17 +69,17 @@ class Caller:
             self.tariffs[name] = Tariff(price, counts_tokens=False)  # for the ping
             # The first call tries llm.model. A provider may give the cost that the price list lacks.
             if name != llm.model or (price is None and is_hosted(llm, name)):
-                answer = await self.call(PING, ping(name), None)
-                if isinstance(answer, Answer):
-                    sample = answer.reply.usage
-                    await answer.close(True)
+                received = await self.call(PING, ping(name), None)
+                if isinstance(received, Received):
+                    sample = received.reply.usage
+                    await received.close(True)
             self.tariffs[name] = choose_tariff(self._settings, name, price, sample)
             if self.tariffs[name].price is None:
                 await self._notice(
                     f"No price is known for {name}, so budget.tokens limits it, unless it reports its costs."
                 )
 
-    async def call(self, role: str, call: Call, expansion: int | None) -> Answer | Fault:
+    async def call(self, role: str, call: Call, expansion: int | None) -> Received | Fault:
         """Try until the model answers, or refuses this call. Raises NoMoreCalls if it will answer none."""
         health = self.health[call.model]
         for failures in itertools.count():
@@ -89,7 +89,7 @@ class Caller:
                 raise NoMoreCalls("model", health.dead)
             began = now()
             outcome = await self._try(role, call, expansion)
-            if isinstance(outcome, Answer):
+            if isinstance(outcome, Received):
                 if outcome.reply.text.strip():
                     health.has_answered = True
                 if health.down_since is not None and began >= health.down_since:
@@ -97,19 +97,19 @@ class Caller:
                     if was_mentioned:
                         await self._notice(f"{call.model} is answering again.")
                 break
-            if not health.dead and (reason := self._hopeless(call.model, outcome)):
+            if not health.dead and (reason := self._fatal_reason(call.model, outcome)):
                 health.dead = reason
                 await self._notice(f"{call.model} gets no more calls in this run. {reason}")
             elif outcome.kind in FIRST_ANSWER_WITHIN:
                 await self._note_outage(health, outcome)
                 await asyncio.sleep(backoff(failures))
                 if outcome.maybe_billed:
-                    await self._take_turn(health, failures)
+                    await self._wait_to_retry(health, failures)
             elif not health.dead:
                 break
         return outcome
 
-    async def _try(self, role: str, call: Call, expansion: int | None) -> Answer | Fault:
+    async def _try(self, role: str, call: Call, expansion: int | None) -> Received | Fault:
         """Make one try. A call with no recorded end keeps its estimated cost."""
         tariff = self.tariffs[call.model]
         async with self.budget.reserve(tariff, call.characters // CHARACTERS_PER_TOKEN) as reservation:
@@ -149,11 +149,11 @@ class Caller:
             return self._record(e.CallEnded(call=started.key, outcome=outcome, **counts))
 
         if isinstance(reply, Reply):
-            return Answer(reply, lambda accepted: end("accepted" if accepted else "rejected"))
+            return Received(reply, lambda accepted: end("accepted" if accepted else "rejected"))
         await end("cut_off" if is_cut_off else "fault")
         return reply
 
-    def _hopeless(self, name: str, fault: Fault) -> str | None:
+    def _fatal_reason(self, name: str, fault: Fault) -> str | None:
         """Say why no later call to a model can work, if this fault shows that."""
         health = self.health[name]
         if fault.kind == "fatal" or (fault.kind == "unknown" and not health.has_answered):
@@ -166,8 +166,8 @@ class Caller:
             return f"{name} has never answered in this run. {fault.message}"
         return None
 
-    async def _take_turn(self, health: Health, failures: int) -> None:
-        """Space the retries of all calls out, or an outage would use the budget up on estimates."""
+    async def _wait_to_retry(self, health: Health, failures: int) -> None:
+        """Space out the retries of all calls, or an outage would use up the budget in estimated costs."""
         while health.down_since is not None and now() < health.next_costly_try:
             await asyncio.sleep(min(1, health.next_costly_try - now()))
         health.next_costly_try = now() + backoff(failures)

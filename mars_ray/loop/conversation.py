@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from mars_ray.errors import NoMoreCalls, NoReply
 from mars_ray.execution.runner import SCRATCH
 from mars_ray.loop.control import now
-from mars_ray.loop.provisions import provide
 from mars_ray.loop.run import Run
 from mars_ray.loop.tree_actor import TreeActor
 from mars_ray.loop.workbench import Workbench
@@ -25,13 +24,11 @@ from mars_ray.solution.files import Files, imports
 FIRST_TURNS = 3  # while the search has no answer
 STEP_COMMANDS = 3  # a step's commands may take this many times the limit on one
 MONEY_MARGIN = 4  # a step must end once the budget has less than this many times what it has cost
-OUTPUT = 8000  # characters of one command's
+OUTPUT = 8000  # characters shown of one command's output
 
 
 @dataclass(frozen=True)
-class Said:
-    """One reply, as it was read."""
-
+class ParsedReply:
     text: str
     change: Change
     commands: Sequence[Command]  # with none, the change is the step's result
@@ -77,7 +74,8 @@ class Conversation:
                 dialogue = replace(dialogue, turns=[*dialogue.turns, turn])
         except (NoReply, NoMoreCalls):
             with suppress(ValueError):  # the work so far is paid for, and may be a solution
-                if not await self._refusal(solution := self._solution(bench, files, bench.files)):
+                solution = self._solution(bench, files, bench.files)
+                if not await self._refusal(solution):
                     return replace(so_far, files=solution)
             raise
         finally:
@@ -105,10 +103,10 @@ class Conversation:
         bench: Workbench,
         lessons: Sequence[Lesson],
         is_last: bool,
-    ) -> Said:
+    ) -> ParsedReply:
         context, files = self._run.context, bench.files
 
-        def read(reply: str) -> Said:
+        def read(reply: str) -> ParsedReply:
             rest, commands = split_commands(reply)
             needs = context.rules.script
             prose, edits = find_blocks(rest, None if commands or needs in files else needs)
@@ -117,11 +115,11 @@ class Conversation:
                 after = reading.edited(context, files, edits)
             if is_last or not commands:
                 after, commands = self._solution(bench, before, after), []
-            return Said(reply, reading.change(prose, lessons, after), commands)
+            return ParsedReply(reply, reading.change(prose, lessons, after), commands)
 
-        async def vet(said: Said) -> str | None:
+        async def vet(said: ParsedReply) -> str | None:
             after = said.change.files
-            return await (provide(self._run, after) if said.commands else self._refusal(after))
+            return await (self._run.provisions.provide(after) if said.commands else self._refusal(after))
 
         return await self._run.asker.ask(request, read, self._expansion, vet, dialogue)
 
@@ -138,13 +136,13 @@ class Conversation:
         return after
 
     async def _refusal(self, files: Files) -> str | None:
-        return await provide(self._run, files) or await self._claim(files)
+        return await self._run.provisions.provide(files) or await self._claim(files)
 
     def _has_money(self) -> bool:
         caller = self._run.asker.caller
         return caller.budget.share_left > MONEY_MARGIN * caller.budget.share(caller.spent[self._expansion])
 
-    def _note(self, said: Said, outputs: Sequence[tuple[str, str]]) -> None:
+    def _note(self, said: ParsedReply, outputs: Sequence[tuple[str, str]]) -> None:
         self.transcript += f"# {said.change.plan}\n" if said.change.plan else ""
         for path, text in said.change.files.items():
             if path.startswith(f"{SCRATCH}/") and text in said.text:

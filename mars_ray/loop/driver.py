@@ -7,16 +7,18 @@ import time
 import traceback
 from collections.abc import Awaitable, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
 from mars_ray.errors import InputError, NoMoreCalls, Stop
+from mars_ray.execution import hub
 from mars_ray.execution.outputs import remove
 from mars_ray.execution.packages import installable
+from mars_ray.execution.runner import Hardware
 from mars_ray.execution.workspace import Workspace
-from mars_ray.loop import ending, signals
+from mars_ray.loop import ending, ending_time, signals
 from mars_ray.loop.asking import Asker
 from mars_ray.loop.backend import Backend, TreeHandle
 from mars_ray.loop.calls import Caller
@@ -24,14 +26,17 @@ from mars_ray.loop.control import Group, is_disk_full, now
 from mars_ray.loop.executor import Executor
 from mars_ray.loop.exploration import explore
 from mars_ray.loop.hints import Hints
+from mars_ray.loop.provisions import Provisions
 from mars_ray.loop.publishing import Publisher
 from mars_ray.loop.reflection import Reflection
 from mars_ray.loop.run import Run
 from mars_ray.loop.search import Search
-from mars_ray.loop.tree_actor import TreeActor
+from mars_ray.loop.tree_actor import TreeActor, open_tree
 from mars_ray.operators.context import Context
-from mars_ray.problem.protocol import Purpose, Source
+from mars_ray.problem.facts import TaskFacts
+from mars_ray.problem.protocol import Purpose, Rules, Source
 from mars_ray.redaction import Redactor
+from mars_ray.settings import Settings
 from mars_ray.store import events as e
 from mars_ray.store.folder import RunFolder
 from mars_ray.store.state import State
@@ -41,10 +46,9 @@ from mars_ray.threads import in_thread
 T = TypeVar("T")
 
 CLOSING = 3.0  # seconds of budget.time for closing the run folder and stopping the backend
-TICK, LOOK_EVERY = 5.0, 0.5  # seconds between signs of life, and between looks for `mars-ray finish`
+TICK, LOOK_EVERY = 5.0, 0.5  # seconds between heartbeats, and between checks for `mars-ray finish`
 LAST_LESSONS = 60  # seconds; a model that is down must not hold the GPUs of a finished search
 BALLAST = 8 * 2**20  # freed when the run stops, so that even a full disk takes the last writes
-MODEL_RUNTIMES = {"torch", "tensorflow", "tensorflow-cpu", "jax", "onnxruntime", "onnxruntime-gpu"}
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,7 @@ class Driver:
         clock: Stopwatch,
         notices: Sequence[str] = (),
     ) -> None:
-        """`state` is the run as the journal has it now; from here on only the tree actor's copy moves."""
+        """`state` is the run as the journal has it now. From here on, only the tree actor's copy is updated."""
         self._backend, self._workspace, self._state, self._source = backend, workspace, state, source
         self._settings, self._clock = workspace.settings, clock
         self._folder = RunFolder(self._settings.run_dir)
@@ -98,14 +102,14 @@ class Driver:
             except (KeyboardInterrupt, SystemExit):  # while it starts, Ray turns SIGTERM into SystemExit
                 stop = Stop("signal")
             except Exception as error:
-                stop = self._explain(error)
+                stop = self._stop_for(error)
             signals.ignore()
             stopped = e.Stopped(reason=stop.reason, detail=self._redact(stop.detail))
             self._close(stopped)
         return stopped
 
     async def _supervise(self, signalled: Future[None]) -> Stop:
-        """Run the work beside its clock, its signals and its housekeeping. The first to end ends them all."""
+        """Run the work until it ends, the deadline passes or a signal comes. Hints and heartbeats run beside it."""
         tree = self._tree = self._backend.tree(partial(FolderStorage, self._folder), self._clock)
         executor = Executor(self._backend.runner(self._workspace), tree, self._redact)
         try:
@@ -134,11 +138,10 @@ class Driver:
             exported = asyncio.ensure_future(in_thread(self._export_inputs, run))
             async with Group() as reflections:
                 try:
-                    self._limit = self._limit or await self._unless_finished(
-                        self._search(run, models, reflections)
-                    )
+                    if not self._limit:
+                        self._limit = await self._unless_finished(self._search(run, models, reflections))
                 except Exception as error:
-                    self._limit = self._explain(error)
+                    self._limit = self._stop_for(error)
                     if self._limit.reason == "disk":
                         raise
                 await ending.end(run, self._deadline)
@@ -175,56 +178,28 @@ class Driver:
             name for purpose in purposes for job in problem.jobs(purpose, {}, 1) for name in job.all_inputs
         }
         await executor.provide(problem.inputs, sorted(early))
-        execution = settings.execution
-        context = Context(
-            task=facts,
-            rules=problem.rules,
-            hardware=hardware,
-            seconds=settings.budget.node_seconds / facts.folds,
-            network=settings.execution.network,
-            hub=execution.hub
-            and (execution.install or not MODEL_RUNTIMES.isdisjoint(hardware.machine.packages)),
-            installable=installable(execution, hardware.machine),
-            disk=min(
-                execution.disk, (hardware.machine.scratch or sys.maxsize) // max(1, executor.slots.count)
-            ),
-            readable=list(map(str, execution.read)),
-            variables=list(execution.env or ()),
-            command_seconds=min(settings.search.command_time, settings.budget.node_seconds)
-            * settings.search.runs_commands,
-            blend=settings.ending.blend if facts.withholds_rows else 1,
-            # A scorer script is too slow to tell noise.
-            tunes=settings.search.tune and not facts.scorer_seconds,
-            prunes=settings.search.prune,
+        provisions = Provisions(
+            settings.execution, problem, hardware.machine, executor.runner, folder.path, self._notice
         )
-        return Run(
-            settings,
-            folder,
-            problem,
-            context,
-            tree,
-            asker,
-            executor,
-            self._publisher,
-            self._redact,
-            self._hints,
-        )
+        context = _context(settings, facts, problem.rules, hardware, executor.slots.count)
+        parts = tree, asker, executor, provisions, self._publisher
+        return Run(settings, folder, problem, context, *parts, self._redact, self._hints)
 
     async def _search(self, run: Run, models: Awaitable[None], reflections: Group) -> Stop:
         try:
-            await asyncio.wait_for(models, self._deadline - ending.reserve(run, self._state.leaders) - now())
+            reserve = ending_time.reserve(run, self._state.leaders)
+            await asyncio.wait_for(models, self._deadline - reserve - now())
         except TimeoutError:
             return Stop("time")
         if (explored := self._state.explored) is None:
             try:
                 await self._record(explored := await explore(run))
             except NoMoreCalls as error:  # the user's own code needs no model
-                return await Search(
-                    run, self._state, self._deadline, Reflection(run, reflections), error
-                ).search()
+                reflection = Reflection(run, reflections)
+                return await Search(run, self._state, self._deadline, reflection, halt=error).search()
         run = replace(run, context=replace(run.context, analysis=explored.analysis))
         reflection = Reflection(run, reflections)
-        reflection.take_up(self._state)
+        reflection.resume(self._state)
         return await Search(run, self._state, self._deadline, reflection).search()
 
     async def _unless_finished(self, work: Awaitable[T]) -> T:
@@ -257,7 +232,7 @@ class Driver:
     def _notice(self, text: str) -> Awaitable[None]:
         return self._record(e.Notice(text=text))
 
-    def _explain(self, error: Exception) -> Stop:
+    def _stop_for(self, error: Exception) -> Stop:
         if isinstance(error, Stop):
             return error
         if isinstance(error, InputError):
@@ -271,7 +246,7 @@ class Driver:
         self._ballast.unlink(missing_ok=True)
         if self._tree:
             self._tree.close()
-        with closing(TreeActor(partial(FolderStorage, self._folder), self._clock)) as tree:
+        with open_tree(self._folder, self._clock) as tree:
             try:
                 if self._publisher and (answer := self._publisher.repair(tree.state)):
                     tree.record(answer)
@@ -280,3 +255,23 @@ class Driver:
             tree.stop(stopped)
         with suppress(OSError):  # a thread that was cut short may still be writing there
             remove(self._folder.staging)
+
+
+def _context(settings: Settings, facts: TaskFacts, rules: Rules, hardware: Hardware, slots: int) -> Context:
+    execution, search, node_seconds = settings.execution, settings.search, settings.budget.node_seconds
+    return Context(
+        task=facts,
+        rules=rules,
+        hardware=hardware,
+        seconds=node_seconds / facts.folds,
+        network=execution.network,
+        hub=hub.is_usable(execution, hardware.machine),
+        installable=installable(execution, hardware.machine),
+        disk=min(execution.disk, (hardware.machine.scratch or sys.maxsize) // max(1, slots)),
+        readable=list(map(str, execution.read)),
+        variables=list(execution.env or ()),
+        command_seconds=min(search.command_time, node_seconds) if search.runs_commands else 0,
+        blend=settings.ending.blend if facts.withholds_rows else 1,
+        tunes=search.tune and not facts.scorer_seconds,  # a scorer script is too slow to measure noise with
+        prunes=search.prune,
+    )

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mars_ray.errors import GaveUp
 from mars_ray.execution.job import Progress
-from mars_ray.execution.runner import Hardware, Input, JobLost, JobResult, JobSpec, Runner
+from mars_ray.execution.runner import Hardware, Input, JobLost, JobResult, JobSpec, Runner, let_run
 from mars_ray.loop.backend import TreeHandle
 from mars_ray.loop.control import Group, now
 from mars_ray.loop.slots import Priority, Slots
@@ -22,13 +22,8 @@ from mars_ray.store import events as e
 
 TRIES = 4  # for a job whose worker or machine fails
 PORT_TAKEN, PORT_TRIES = re.compile("EADDRINUSE|Address already in use"), 40
-NO_AUTHOR: Sequence[Purpose] = (
-    "repeat",
-    "rerun",
-    "final",
-    "tuning",
-)  # whose code has worked, and nobody repairs
-# Says why the jobs done so far should be the last.
+NEVER_DEBUGGED = "repeat", "rerun", "final", "tuning"  # the purposes of jobs whose code has already worked
+# Given the results so far, by job number, returns why the remaining jobs should not run.
 Judge = Callable[[Mapping[int, JobResult]], Awaitable[str | None]]
 
 
@@ -64,29 +59,29 @@ class Executor:
     ) -> list[JobResult]:
         """Run jobs in turn in one slot and, if `side_by_side`, also in any that are free. Tuning takes spare ones.
 
-        They end when one has a problem, or `judge` finds one, and that job's result is then the last.
-        No key is left in a result.
+        The first job that has a problem, or that `judge` stops at, ends the rest, and its result comes last.
+        API keys are redacted from the results.
         """
-        pending, done, ends = deque(enumerate(jobs)), dict[int, JobResult](), list[int]()
+        pending, done, failed = deque(enumerate(jobs)), dict[int, JobResult](), list[int]()
         place = self.slots.arrive()
 
         async def run_next(slot: int | None) -> None:
             number, job = pending.popleft()
-            attempt = partial(self._in_turn, job, purpose, expansion)
-            result = done[number] = await (
-                self.slots.when_spare(attempt, place) if slot is None else attempt(slot)
-            )
+            attempt = partial(self._retry_taken_port, job, purpose, expansion)
+            result = await (self.slots.when_spare(attempt, place) if slot is None else attempt(slot))
+            done[number] = result
             if judge and pending and not result.problem and (reason := await judge(dict(done))):
                 done[number] = replace(result, problem=reason, outcome=replace(result.outcome, end="stopped"))
             if done[number].problem:
                 pending.clear()
-                ends.append(number)
+                failed.append(number)
 
         async def lead() -> None:
             priority = Priority.URGENT if urgent else Priority.USUAL
             async with nullcontext() if purpose == "tuning" else self.slots.hold(priority) as slot:
-                for _ in jobs[1:] if side_by_side and slot is not None else ():
-                    group.start(assist())
+                if side_by_side and slot is not None:
+                    for _ in jobs[1:]:
+                        group.start(assist())
                 while pending:
                     await run_next(slot)
 
@@ -97,17 +92,13 @@ class Executor:
 
         async with Group() as group:
             group.start(lead())
-            while not ends and len(done) < len(jobs):
+            while not failed and len(done) < len(jobs):
                 await group.wait()
-        order = sorted(done, key=lambda number: (number in ends[:1], number))
+        order = sorted(done, key=lambda number: (number in failed[:1], number))
         return [self._redacted(done[number]) for number in order]
 
     async def run_aside(self, job: JobSpec) -> JobResult:
         """Run a job in no slot. No more of these run at once than there are slots. Raises JobLost."""
-
-        async def let_run(progress: Progress) -> None:
-            pass
-
         async with self._shells.hold(Priority.USUAL):
             with nullcontext() if self._has_gpus else self.slots.sharing():
                 return self._redacted(await self.runner.run(job, let_run))
@@ -119,15 +110,17 @@ class Executor:
     def notice(self, text: str) -> None:
         self._tree(TreeActor.record, e.Notice(text=self._redact(text)))
 
-    async def _in_turn(self, job: JobSpec, purpose: Purpose, expansion: int | None, slot: int) -> JobResult:
-        """Run a job again, once another has ended, if its fixed port was taken. Some sandboxes share their ports."""
+    async def _retry_taken_port(
+        self, job: JobSpec, purpose: Purpose, expansion: int | None, slot: int
+    ) -> JobResult:
+        """Run a job. If its fixed port was taken, run it again once another has ended: some sandboxes share ports."""
         for _ in range(PORT_TRIES):
             self._running, ended = self._running + 1, self._one_ended
             try:
-                result = await self._until_run(job, purpose, expansion, slot)
+                result = await self._retry_lost(job, purpose, expansion, slot)
             finally:
                 self._running -= 1
-            is_taken = result.problem and purpose in NO_AUTHOR and PORT_TAKEN.search(result.outcome.log)
+            is_taken = result.problem and purpose in NEVER_DEBUGGED and PORT_TAKEN.search(result.outcome.log)
             if not (is_taken and (self._running or ended.is_set())):
                 break
             with suppress(TimeoutError):  # the other may only have failed in the same way
@@ -136,14 +129,15 @@ class Executor:
         ended.set()
         return result
 
-    async def _until_run(self, job: JobSpec, purpose: Purpose, expansion: int | None, slot: int) -> JobResult:
-        """Run a job again when its worker or machine fails, so that no solution is blamed for that."""
+    async def _retry_lost(
+        self, job: JobSpec, purpose: Purpose, expansion: int | None, slot: int
+    ) -> JobResult:
+        """Run a job, and again if its worker or machine fails, so that no solution is blamed for that."""
         failures: Counter[str] = Counter()
         for _ in range(TRIES):
             try:
-                return await self._run_once(
-                    job, e.ExecutionStarted(purpose=purpose, expansion=expansion, slot=slot)
-                )
+                started = e.ExecutionStarted(purpose=purpose, expansion=expansion, slot=slot)
+                return await self._run_once(job, started)
             except JobLost as lost:
                 self.notice(f"An execution was lost through no fault of its own: {lost}")
                 await asyncio.sleep(failures.total())
@@ -166,16 +160,13 @@ class Executor:
             self._tree(TreeActor.record, e.ExecutionEnded(execution=started.key))
             raise
         outcome = result.outcome
-        self._tree(
-            TreeActor.record,
-            e.ExecutionEnded(
-                execution=started.key, start=outcome.started, end=outcome.ended, machine=result.machine
-            ),
+        ended = e.ExecutionEnded(
+            execution=started.key, start=outcome.started, end=outcome.ended, machine=result.machine
         )
+        self._tree(TreeActor.record, ended)
         if reason and result.saved:
-            return replace(
-                result, outcome=replace(outcome, log=f"{outcome.log}\n[Stopped early, and saved. {reason}]")
-            )
+            log = f"{outcome.log}\n[Stopped early, and saved. {reason}]"
+            return replace(result, outcome=replace(outcome, log=log))
         return replace(result, problem=f"{result.problem} {reason}") if outcome.end == "stopped" else result
 
     def _redacted(self, result: JobResult) -> JobResult:

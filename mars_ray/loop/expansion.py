@@ -10,7 +10,6 @@ from mars_ray.loop.briefs import Assignment
 from mars_ray.loop.control import now
 from mars_ray.loop.conversation import Conversation
 from mars_ray.loop.measuring import Measurement
-from mars_ray.loop.provisions import provide
 from mars_ray.loop.reflection import Reflection
 from mars_ray.loop.run import Run
 from mars_ray.loop.tree_actor import TreeActor
@@ -35,7 +34,7 @@ class Expander:
         self._run, self._reflection, self._expected = run, reflection, assignment.expected_seconds
         self.id, self.operator = assignment.expansion.id, assignment.expansion.operator
         self.context, self.settings, self.brief = run.context, run.settings.search, assignment.brief
-        # Far enough from the next expansion's for each try at a request to have its own.
+        # Expansions' seeds are spaced out, since each try at a request adds one.
         self.seed = run.settings.seed * 1_000_003 + self.id * 101
         self.plan, self._is_hinted = assignment.expansion.plan, bool(assignment.expansion.hint)
         self.chain, self.failure = list(assignment.chain), assignment.failure
@@ -44,7 +43,7 @@ class Expander:
         self._writing = self._running = 0.0  # seconds since the last node, for the scheduler
 
     def exhausted(self) -> str | None:
-        """Say why a chain that ends in a buggy node gets no more repairs, if it does not."""
+        """Return why this chain gets no more repairs, or None if it may have another."""
         if not self.chain:
             return None
         if self.repairs >= self.settings.n_d:
@@ -90,9 +89,8 @@ class Expander:
             return await self._converse(request, files, lessons)
 
         async def vet(change: Change) -> str | None:
-            return await provide(self._run, change.files) or (
-                None if unfinished else await self.claim(change.files)
-            )
+            problem = await self._run.provisions.provide(change.files)
+            return problem if problem or unfinished else await self.claim(change.files)
 
         read = reading.edits(self.context, files, lessons, unfinished or self.context.rules.script)
         return await self._run.asker.ask(request, read, self.id, vet)
@@ -138,17 +136,17 @@ class Expander:
         """Reserve this code for the next node. Returns why not, where it has run or is about to."""
         if self._claimed and self._claimed[0] == files:
             return None
-        if not (problem := await self._run.tree(TreeActor.claim, self.id, mark := fingerprint(files))):
+        mark = fingerprint(files)
+        if not (problem := await self._run.tree(TreeActor.claim, self.id, mark)):
             self._claimed = files, mark
         return problem
 
     def _node(self, change: Change, operator: str, measured: Measurement) -> Node:
         last, outcomes = measured.results[-1], [result.outcome for result in measured.results]
+        parents = [self.chain[-1].id] if self.chain else [each.result.node for each in self.brief.parents]
         return Node(
             expansion=self.id,
-            parents=[self.chain[-1].id]
-            if self.chain
-            else [parent.result.node for parent in self.brief.parents],
+            parents=parents,
             action=operator.rpartition(".")[2],
             plan=change.plan,
             cited=change.cited,

@@ -21,7 +21,7 @@ async def explore(run: Run) -> Explored:
     """Analyse the data and list families. A search needs neither, so it goes on without one that fails."""
     if families := run.problem.rules.families:
         return Explored(analysis="", families=list(families))
-    analysis = "" if run.context.command_seconds else await _analyse(run)  # authors look for themselves
+    analysis = "" if run.context.command_seconds else await _analyse(run)  # or authors run their own
     return Explored(analysis=analysis, families=await _families(run, replace(run.context, analysis=analysis)))
 
 

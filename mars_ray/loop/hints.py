@@ -18,9 +18,8 @@ LONGEST, ROOM = 8000, 30_000  # characters of one hint and of all, since every p
 
 def post(folder: RunFolder, hint: Hinted) -> Path:
     """Leave a hint for the process that owns the run, which alone writes the journal."""
-    write_atomically(
-        path := folder.inbox / f"{time.time_ns()}-{hint.key}.json", hint.model_dump_json().encode()
-    )
+    path = folder.inbox / f"{time.time_ns()}-{hint.key}.json"
+    write_atomically(path, hint.model_dump_json().encode())
     return path
 
 

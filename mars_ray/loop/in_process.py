@@ -1,6 +1,5 @@
 """A backend without Ray: the tree actor, the model and the worker all live in this process."""
 
-import shutil
 import threading
 from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from mars_ray.execution.job import SandboxError
-from mars_ray.execution.outputs import remove
+from mars_ray.execution.outputs import take
 from mars_ray.execution.runner import Hardware, Input, JobLost, JobResult, JobSpec, Monitor, Owner
 from mars_ray.execution.worker import Worker, share_of
 from mars_ray.execution.workspace import Workspace
@@ -108,11 +107,7 @@ class LocalRunner:
 
     async def collect(self, result: JobResult, destination: Path | None) -> None:
         if result.folder:
-            for name in result.outputs if destination else ():
-                assert destination is not None
-                (destination / name).parent.mkdir(parents=True, exist_ok=True)
-                await in_thread(shutil.move, result.folder / name, destination / name)
-            remove(result.folder)
+            await in_thread(take, result.folder, result.outputs, destination)
 
     async def close(self) -> None:
         """Do nothing: the run's scratch folder on this machine is removed by its owner."""

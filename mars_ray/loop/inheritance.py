@@ -26,13 +26,13 @@ class Leader(BaseModel):
 
 
 class Inheritance(BaseModel):
-    """It is saved in the new run's folder, so the earlier one may be deleted."""
+    """What is taken from the earlier run. It is saved in the new run's folder, so the earlier one may be deleted."""
 
     run: str
     leaders: dict[int, Leader]  # by their ids there, the best first
     given: dict[str, str]  # the user's own code, as it was then
     lessons: list[Lesson]
-    hints: int  # which stay behind, since none could be taken back
+    hints: int  # how many it had; they are not inherited, since a hint cannot be withdrawn
 
     @classmethod
     def of(cls, folder: RunFolder, state: State) -> "Inheritance":
@@ -40,17 +40,14 @@ class Inheritance(BaseModel):
         lessons = [lesson for pool in state.lessons for lesson in briefs.lessons(state, pool)]
         if not ids and not lessons:
             raise InputError(f"start_from: {folder.path} has no valid node and no lesson.")
+        nodes = state.ranked(state.nodes[id] for id in set(ids)) if ids else []
         with closing(Solutions(folder.solutions)) as solutions:
-            leaders = (
-                {
-                    node.id: Leader(
-                        plan=state.expansions[node.expansion].plan, files=solutions.files(node.commit)
-                    )
-                    for node in state.ranked(map(state.nodes.__getitem__, set(ids)))
-                }
-                if ids
-                else {}
-            )
+            leaders = {
+                node.id: Leader(
+                    plan=state.expansions[node.expansion].plan, files=solutions.files(node.commit)
+                )
+                for node in nodes
+            }
             first = state.nodes.get(1)
             given = solutions.files(first.commit) if first and first.action == GIVEN else {}
         moved = {"expansion": None, "node": None, "corrects": None}
@@ -69,15 +66,17 @@ class Inheritance(BaseModel):
         given = settings.task.model_dump(exclude_defaults=True)
         taken = [key for name in given if (key := f"task.{name}") not in settings.typed and name != "data"]
         nodes = ", ".join(map(str, self.leaders)) or "none"
+        hints = " Its hints stay behind: give those that still hold again." if self.hints else ""
         return (
             f"Starting from {self.run}. Nodes taken: {nodes}. Lessons taken: {len(self.lessons)}. "
-            f"Settings taken: {', '.join(taken) or 'none'}."
-        ) + " Its hints stay behind: give those that still hold again." * bool(self.hints)
+            f"Settings taken: {', '.join(taken) or 'none'}.{hints}"
+        )
 
     def change(self, run: Run, node: int) -> Change:
-        """Return a leader's changes, made to the user's code as it is now. Raises ValueError if that may not run."""
-        leader, now = self.leaders[node], run.problem.given.files if run.problem.given else self.given
-        locked, files = [PRIVATE, *run.context.rules.locked], dict(now)
+        """Apply a leader's edits to the user's code as it is now. Raises ValueError if the result may not run."""
+        leader = self.leaders[node]
+        current = run.problem.given.files if run.problem.given else self.given
+        locked, files = [PRIVATE, *run.context.rules.locked], dict(current)
         for path in leader.files.keys() | self.given.keys():
             old, theirs = self.given.get(path), leader.files.get(path)
             if theirs == old or any(Path(path).is_relative_to(each) for each in locked):
@@ -85,21 +84,21 @@ class Inheritance(BaseModel):
             if theirs is None:
                 files.pop(path, None)
             else:
-                is_disputed = path in now and old not in (None, now[path])
-                files[path] = merged_text(old or "", now[path], theirs) if is_disputed else theirs
-        if files != now:
-            check_change(run.context, now, files, run.context.rules.script)
-        return Change(
-            f"Node {node} of {Path(self.run).name}: {leader.plan}"[:4000], [], dict(sorted(files.items()))
-        )
+                both_changed = path in current and old not in (None, current[path])
+                files[path] = merged_text(old or "", current[path], theirs) if both_changed else theirs
+        if files != current:
+            check_change(run.context, current, files, run.context.rules.script)
+        plan = f"Node {node} of {Path(self.run).name}: {leader.plan}"
+        return Change(plan[:4000], [], dict(sorted(files.items())))
 
 
 def inherit(settings: Settings) -> tuple[Settings, Inheritance | None]:
     """Return a new run's whole settings, and what it takes from start_from."""
     if not settings.start_from:
         return settings, None
+    folder = RunFolder(settings.start_from)
     try:
-        state = (folder := RunFolder(settings.start_from)).load()
+        state = folder.load()
     except InputError as error:
         raise InputError(f"start_from: {error}") from None
     return with_task_of(state.settings, settings), Inheritance.of(folder, state)

@@ -9,13 +9,13 @@ from mars_ray.errors import GaveUp
 from mars_ray.execution.runner import JobLost, JobResult
 from mars_ray.loop.control import now
 from mars_ray.loop.executor import TRIES
-from mars_ray.loop.provisions import provided
 from mars_ray.loop.run import Run
 from mars_ray.loop.tree_actor import TreeActor
 from mars_ray.problem.protocol import Invalid, Lag, OverLimit, Purpose, Scored
 from mars_ray.solution.files import Files
 
-REPEATS, REPEATS_SHARE = (2, 4), 0.02  # of a noisy new best: the fewest and the most; of budget.time
+# A noisy new best is run again this many times: more than the fewest only within this share of budget.time.
+FEWEST_REPEATS, MOST_REPEATS, REPEATS_SHARE = 2, 4, 0.02
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ async def run_jobs(
     rival: int | None = None,
 ) -> Measurement:
     """Run the problem's jobs for one purpose, and have it judge them. They stop once clearly behind node `rival`."""
-    if not (jobs := [provided(run, job) for job in run.problem.jobs(purpose, files, seconds)]):
+    if not (jobs := [run.provisions.added_to(job) for job in run.problem.jobs(purpose, files, seconds)]):
         return Measurement([])
     search = run.settings.search
     lag: Lag | None = None
@@ -78,7 +78,7 @@ async def run_jobs(
 async def try_out(
     run: Run, purpose: Purpose, files: Files, seconds: float, expansion: int, urgent: bool
 ) -> Measurement:
-    """Run a check or a trial. Being slow says nothing against the code, so a timeout passes, but for a hang."""
+    """Run a check or a trial. A timeout passes, since slow code may still work, unless the job had hung."""
     measured = await run_jobs(run, purpose, files, seconds, expansion, urgent)
     timed_out = any(result.outcome.end == "time" and not result.outcome.hung for result in measured.results)
     return replace(measured, problem=None) if timed_out else measured
@@ -100,11 +100,19 @@ async def measure(
             measured = await _confirmed(run, files, measured, measured.scored, expansion)
         try:
             measured = await _with_trained_files(run, measured, expansion)
-        except JobLost as lost:  # a node is whole or it is not one
-            await run.notice(reason := f"A solution's trained files were lost, so it runs again: {lost}")
+        except JobLost as lost:  # a leader must have its trained files
+            reason = f"A solution's trained files were lost, so it runs again: {lost}"
+            await run.notice(reason)
         else:
             return replace(measured, slot_seconds=measured.slot_seconds + trial.slot_seconds)
     raise GaveUp(reason)
+
+
+def given_fails(command: str, problem: str, log: str) -> str:
+    """Return the message for a user whose own code cannot be scored."""
+    return (
+        f"`{command}` fails on your own code, in the sandbox. {problem}\nIts output:\n{log[-4000:].rstrip()}"
+    )
 
 
 async def _confirmed(
@@ -113,7 +121,7 @@ async def _confirmed(
     """Run a solution again while it looks like a new best. The first run chose it, so only later ones count."""
     affordable = int(REPEATS_SHARE * run.settings.budget.time / max(measured.slot_seconds, 0.001))
     scores, seconds = list[float](), measured.slot_seconds
-    while len(scores) < min(max(REPEATS[0], affordable), REPEATS[1]):
+    while len(scores) < min(max(FEWEST_REPEATS, affordable), MOST_REPEATS):
         if scores == [first.score] and not await run.tree(TreeActor.run_noise):  # else the tie may be chance
             break
         if not await run.tree(TreeActor.would_be_best, fmean(scores or [first.score])):
@@ -126,12 +134,8 @@ async def _confirmed(
         scores.append(again.scored.score)
     if not scores:
         return measured
-    return replace(
-        measured,
-        scored=replace(first, score=fmean(scores)),
-        runs=[first.score, *scores],
-        slot_seconds=seconds,
-    )
+    scored = replace(first, score=fmean(scores))
+    return replace(measured, scored=scored, runs=[first.score, *scores], slot_seconds=seconds)
 
 
 async def _with_trained_files(run: Run, measured: Measurement, expansion: int) -> Measurement:
@@ -143,7 +147,6 @@ async def _with_trained_files(run: Run, measured: Measurement, expansion: int) -
         stage = run.folder.new_stage()
     results = [result for result in results if result.outputs]
     for number, result in enumerate(results, 1):
-        await run.executor.runner.collect(
-            result, stage / f"fold-{number}" if stage and results[1:] else stage
-        )
+        destination = stage / f"fold-{number}" if stage and len(results) > 1 else stage
+        await run.executor.runner.collect(result, destination)
     return replace(measured, trained=stage, scoring_seconds=measured.scoring_seconds + now() - began)

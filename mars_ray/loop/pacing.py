@@ -12,7 +12,7 @@ from mars_ray.loop.control import now
 FIRST_GUESS = 8, 8000  # calls, and tokens in each one's prompt, for an operator that has not been measured
 MARGIN = 2  # on measured costs, for chance and for the repairs and lessons that follow
 STREAK = 12  # expansions in a row that fail before the search reacts, or two for each slot if that is more
-LONGEST_SPELL = 3600  # seconds for which a model that has worked may give nothing usable
+LONGEST_OUTAGE = 3600  # seconds for which a model that has worked may give nothing usable
 
 
 class Commitments:
@@ -27,7 +27,7 @@ class Commitments:
         self._shares: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=16))  # recent, by operator
 
     def has_room(self) -> bool:
-        """Whether another expansion may start. One always may: the budget itself refuses its calls."""
+        """Whether another expansion may start. With none in flight one always may, and the budget limits its calls."""
         counts = Counter(self._writing.values())
         expected = {operator: self._expected(operator) for operator in counts}
         committed = sum(count * expected[operator] for operator, count in counts.items())
@@ -50,7 +50,7 @@ class Commitments:
 
 
 class Streaks:
-    """Expansions in a row that gave nothing. A bad spell of the model's is waited out; bad code is not."""
+    """Counts expansions that fail in a row. A failing model is waited out; code that keeps failing ends the search."""
 
     def __init__(self) -> None:
         self._unwritten: list[NoReply] = []  # since the model last wrote a solution
@@ -66,8 +66,8 @@ class Streaks:
     def valid(self) -> None:
         self._failed.clear()
 
-    def probed(self) -> None:
-        """Note that an expansion has started in a bad spell. They go one by one, ever further apart."""
+    def started_one(self) -> None:
+        """Note that an expansion has started while backing off. Each one doubles the pause before the next."""
         self.not_before = now() + min(LONGEST_PAUSE, 2 ** min(self._pauses, 10))
         self._pauses += 1
 
@@ -85,7 +85,7 @@ class Streaks:
         if len(self._unwritten) < max(STREAK, 2 * slots):
             return None
         has_worked = has_answer or any(each.outage for each in self._unwritten)
-        if has_worked and now() - self._began < LONGEST_SPELL:
+        if has_worked and now() - self._began < LONGEST_OUTAGE:
             if not self._pauses:
                 self._pauses, self.not_before = 1, now() + 1
             return None

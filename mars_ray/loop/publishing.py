@@ -1,4 +1,4 @@
-"""Keeping the answer in best/. It is replaced only by a whole and better one."""
+"""Keeping the answer in best/. It is replaced in one step, and only by a better one."""
 
 import threading
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
@@ -19,7 +19,7 @@ def member_folder(stage: Path, weights: Mapping[int, float], node: int) -> Path:
     return stage if len(weights) == 1 else stage / "members" / str(node)
 
 
-def alone(node: Node) -> Answered:
+def single_node(node: Node) -> Answered:
     """Return the answer that is one node, as the search ran it."""
     return Answered(source="search", weights={node.id: 1.0}, score=node.score or 0)
 
@@ -30,37 +30,38 @@ class Publisher:
     ) -> None:
         self._folder, self._problem, self._record = folder, problem, record
         self._lock = threading.RLock()
-        self.standing = best.installed(folder)
+        self.current = best.installed(folder)
 
     def improves(self, answer: Answered) -> bool:
-        """Whether an answer scores better than the standing one, or is that one rerun on all the data."""
-        if not (old := self.standing):
+        """Whether an answer scores better than the current one, or is that one rerun on all the data."""
+        if not (old := self.current):
             return True
         gain = answer.score - old.score if self._problem.facts.higher_is_better else old.score - answer.score
         return gain > 0 or (answer.weights == old.weights and answer.rerun and not old.rerun)
 
     async def update(self, leaders: Sequence[Node], dropped: Collection[int]) -> None:
         """Offer the best node, and delete the trained files of nodes that no longer lead."""
-        if (dropped or self.improves(alone(leaders[0]))) and await in_thread(self._update, leaders, dropped):
-            await self._record(alone(leaders[0]))
+        answer = single_node(leaders[0])
+        if (dropped or self.improves(answer)) and await in_thread(self._update, leaders, dropped):
+            await self._record(answer)
 
     async def offer(self, answer: Answered, stage: Path) -> None:
         """Publish an answer if it is better. `stage` holds its submission, and a rerun's trained files."""
         if await in_thread(self._offer, answer, stage):
             await self._record(answer)
 
-    def is_whole(self, answer: Answered) -> bool:
+    def has_trained_files(self, answer: Answered) -> bool:
         """Whether the files that its nodes trained in the search are still there."""
         return all(self._folder.trained(node).is_dir() for node in answer.weights)
 
     def repair(self, state: State) -> Answered | None:
-        """Complete what a stop cut short. Returns the answer in best/, where the journal does not have it."""
+        """Bring best/ up to date after a stop. Returns its answer if the journal does not have that yet."""
         with self._lock:
             if state.leaders:
                 kept = {int(path.parent.name) for path in self._folder.path.glob("nodes/*/trained")}
                 dropped = kept.intersection(state.nodes) - {leader.id for leader in state.leaders}
                 self._update(state.leaders, dropped)
-            if not (answer := self.standing):
+            if not (answer := self.current):
                 return None
             recorded = state.answered
             is_new = not recorded or (recorded.weights, recorded.rerun) != (answer.weights, answer.rerun)
@@ -69,7 +70,7 @@ class Publisher:
 
     def _update(self, leaders: Sequence[Node], dropped: Collection[int]) -> bool:
         with self._lock:
-            if is_better := self.improves(answer := alone(leaders[0])):
+            if is_better := self.improves(answer := single_node(leaders[0])):
                 stage, submission = self._folder.new_stage(), self._folder.node_submission(leaders[0].id)
                 if submission.exists():
                     write_atomically(stage / self._folder.submission.name, submission)
@@ -93,19 +94,16 @@ class Publisher:
                         (member / name).write_bytes(text.encode())
             self._problem.export(answer.weights, code, stage)
             best.install(self._folder, stage, answer)
-            self.standing = answer
+            self.current = answer
             self._copy_out(answer)
             return True
 
     def _copy_out(self, answer: Answered, with_submission: bool = True) -> None:
         """Write what follows from best/: submission.csv, best.patch and git's branch `best`."""
         folder, first = self._folder, next(iter(answer.weights))
-        if (
-            with_submission
-            and (folder.best / folder.submission.name).exists()
-            and folder.node_submission(first).exists()
-        ):
-            write_atomically(folder.submission, folder.best / folder.submission.name)
+        submission = folder.best / folder.submission.name
+        if with_submission and submission.exists() and folder.node_submission(first).exists():
+            write_atomically(folder.submission, submission)
         with closing(Solutions(folder.solutions)) as solutions:
             # The user's code is always the first node. A blend's patch leads to its first member.
             if given := self._problem.given:

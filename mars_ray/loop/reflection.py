@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from mars_ray.errors import GaveUp, NoMoreCalls
-from mars_ray.loop.briefs import Evidence, Study
+from mars_ray.loop.briefs import Evidence, ReflectionBrief
 from mars_ray.loop.control import Group
 from mars_ray.loop.prompts import (
     Comparison,
@@ -40,11 +40,11 @@ class Reflection:
     def __init__(self, run: Run, group: Group) -> None:
         self._run, self._group, self._task = run, group, run.context.task
         self._learning = run.settings.memory.k_m > 0
-        # One review at a time for each pool, or twins that arrive together would both get in.
+        # One review at a time for each pool, or duplicates that arrive together would both be kept.
         self._reviewing: dict[Pool, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._seen: dict[tuple[Pool, str], list[Lesson]] = {}  # by candidate: the lessons that its author saw
 
-    def take_up(self, state: State) -> None:
+    def resume(self, state: State) -> None:
         """Go on with the reflections and reviews that a stop cut short."""
         for node in state.nodes.values():
             if node.id not in state.reflections:
@@ -66,7 +66,7 @@ class Reflection:
             self._start(learn)
 
     def _start(self, work: Callable[[], Awaitable[None]]) -> None:
-        """Start work whose failure costs only its own lesson."""
+        """Start work in the background. If it fails, only its own lesson is lost."""
 
         async def quietly() -> None:
             try:
@@ -81,29 +81,28 @@ class Reflection:
         self._group.start(quietly())
 
     async def _reflect(self, node_id: int) -> None:
-        study = await self._run.tree(TreeActor.study, node_id)
-        subject, failed = study.subject, study.repaired
+        brief = await self._run.tree(TreeActor.reflection_brief, node_id)
+        subject, failed = brief.subject, brief.repaired
         event = Reflected(expansion=subject.node.expansion, node=node_id)
         if failed and self._learning:
             problem, change = str(failed.node.problem), diff(failed.files, subject.files)
             repair = Repair(problem, failed.log, subject.node.plan, change, subject.node.problem)
             await self._learn_from_repair(event, repair)
         if subject.result:
-            findings = (
-                await self._findings(subject.result, subject.log) if subject.node.action != TUNE else ""
-            )
-            interval = parent_interval = await self._interval(subject, study.best)
-            if study.parent != study.best:
-                parent_interval = await self._interval(subject, study.parent)
+            is_tuned = subject.node.action == TUNE
+            findings = "" if is_tuned else await self._findings(subject.result, subject.log)
+            interval = parent_interval = await self._interval(subject, brief.best)
+            if brief.parent != brief.best:
+                parent_interval = await self._interval(subject, brief.parent)
             event = event.model_copy(
                 update={"findings": findings, "interval": interval, "parent_interval": parent_interval}
             )
             if self._learning and subject.node.action not in (TUNE, CARRIED):  # no model wrote those here
-                await self._learn_from_solution(event, study, replace(subject.result, findings=findings))
+                await self._learn_from_solution(event, brief, replace(subject.result, findings=findings))
         await self._offer(event)
 
     async def _findings(self, result: Result, log: str) -> str:
-        """Return what a log shows. A short one stands for itself, which costs less than an analysis."""
+        """Summarise a log. A short one is used as it is, which costs less than asking a model."""
         if len(log) <= SHORT_LOG:
             return " | ".join(filter(None, map(str.strip, log.splitlines())))
         if self._run.context.command_seconds:  # its author has said what it found, and the next sees the log
@@ -119,18 +118,18 @@ class Reflection:
         run, predictions = self._run, self._run.folder.predictions
         return await run.blocking(run.problem.interval, predictions(new.node.id), predictions(old.node.id))
 
-    async def _learn_from_solution(self, event: Reflected, study: Study, result: Result) -> None:
+    async def _learn_from_solution(self, event: Reflected, brief: ReflectionBrief, result: Result) -> None:
         """Ask what changed against the previous best, what that did, and which rule follows."""
-        files = study.subject.files
+        files = brief.subject.files
 
         def against(old: Evidence | None, interval: Interval | None) -> Comparison | None:
             return Comparison(old.result, diff(old.files, files), interval) if old and old.result else None
 
         best = parent = None
         if self._run.settings.memory.comparative:
-            if (best := against(study.best, event.interval)) is None:
+            if (best := against(brief.best, event.interval)) is None:
                 return  # the first valid node: with nothing to compare, no part of it can be credited
-            parent = best if study.parent == study.best else against(study.parent, event.parent_interval)
+            parent = best if brief.parent == brief.best else against(brief.parent, event.parent_interval)
         held = await self._run.tree(TreeActor.lessons, "solution")
         may_correct, has_account = self._run.settings.memory.revise, bool(self._run.context.command_seconds)
         request = LearnFromSolution(self._task, result, files, best, parent, held, may_correct, has_account)
@@ -163,7 +162,7 @@ class Reflection:
         async with self._reviewing[pool]:
             while candidates := await run.tree(TreeActor.candidates, pool):
                 held, keep = await run.tree(TreeActor.lessons, pool), [1]
-                # A lone candidate whose author saw the pool as it stands has no twin to find.
+                # A lone candidate whose author saw the pool as it stands cannot be a duplicate.
                 if [self._seen.pop((pool, key), []) for key in candidates] != [held]:
                     request = Review(self._task, held, list(candidates.values()))
                     keep = (await run.asker.ask(request, reading.record(Verdict))).keep

@@ -1,12 +1,13 @@
 """What the parts of the loop share during one run."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from mars_ray.loop.asking import Asker
 from mars_ray.loop.backend import TreeHandle
 from mars_ray.loop.executor import Executor
 from mars_ray.loop.hints import Hints
+from mars_ray.loop.provisions import Provisions
 from mars_ray.loop.publishing import Publisher
 from mars_ray.loop.tree_actor import TreeActor
 from mars_ray.operators.context import Context
@@ -28,12 +29,12 @@ class Run:
     tree: TreeHandle
     asker: Asker
     executor: Executor
+    provisions: Provisions
     publisher: Publisher
     redact: Redactor
     hints: Hints
     operator: Callable[[str], Operator] = load_operator
     blocking: Blocking = in_thread
-    provided: set[tuple[str | None, ...]] = field(default_factory=set)  # lists of packages and models
 
     def record(self, event: e.AnyEvent) -> Awaitable[None]:
         return self.tree(TreeActor.record, event)

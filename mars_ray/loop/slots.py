@@ -15,7 +15,7 @@ class Priority(IntEnum):
     URGENT = 0
     USUAL = 1
     FREE = 2  # only where no other solution waits
-    SPARE = 3  # only where nothing else waits, and for no longer
+    SPARE = 3  # only where nothing else waits, and preempted when something does
 
 
 class Slots:
@@ -24,7 +24,7 @@ class Slots:
         self._held: set[int] = set()
         self._queue: list[tuple[Priority, int, asyncio.Future[int]]] = []
         self._arrivals = count()
-        self._spare: list[asyncio.Future[Any]] = []  # work that gives way
+        self._spare: list[asyncio.Future[Any]] = []  # work that may be preempted
         self._shared = 0  # slots whose cores are used by work that holds none
 
     @property
@@ -79,11 +79,12 @@ class Slots:
             self._admit()
 
     def _admit(self) -> None:
-        while (
-            self._queue
-            and len(self._held) + self._shared * (self._queue[0][0] == Priority.SPARE) < self.count
-        ):
-            *_, ticket = self._queue.pop(0)
+        """Give free slots to the front of the queue, and cancel spare work whose slots are wanted."""
+        while self._queue:
+            priority, _, ticket = self._queue[0]
+            if len(self._held) + (self._shared if priority == Priority.SPARE else 0) >= self.count:
+                break
+            del self._queue[0]
             if not ticket.cancelled():
                 slot = next(slot for slot in count() if slot not in self._held)
                 self._held.add(slot)

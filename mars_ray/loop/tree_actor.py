@@ -7,11 +7,13 @@ replaying the journal, and calling any method twice does no more than calling it
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, closing
 from dataclasses import replace
+from functools import partial
 
 from mars_ray.execution.job import Progress
 from mars_ray.loop import briefs
-from mars_ray.loop.briefs import Assignment, Evidence, Study
+from mars_ray.loop.briefs import Assignment, Evidence, ReflectionBrief
 from mars_ray.operators.context import Brief
 from mars_ray.search.lessons import Lesson, Pool
 from mars_ray.search.policy import ExtendedPolicy, Policy, Running
@@ -20,7 +22,8 @@ from mars_ray.search.stopping import Sample
 from mars_ray.solution.files import Files
 from mars_ray.store import events as e
 from mars_ray.store.events import Node
-from mars_ray.store.storage import Artifacts, Storage
+from mars_ray.store.folder import RunFolder
+from mars_ray.store.storage import Artifacts, FolderStorage, Storage
 
 REVIEW_BATCH = 16
 WATCHED = "solution", "tuning", "rerun", "final"  # the executions that the policy may stop
@@ -90,7 +93,8 @@ class TreeActor:
         own = self.state.expansions[expansion]
         if (theme := own.theme) is None:
             used = Counter(sibling.theme for sibling in briefs.siblings(self.state, own))
-            self.record(e.Planned(expansion=expansion, theme=(theme := min(themes, key=used.__getitem__))))
+            theme = min(themes, key=used.__getitem__)
+            self.record(e.Planned(expansion=expansion, theme=theme))
         return theme, self.assignment(expansion).brief
 
     def claim(self, expansion: int, fingerprint: str) -> str | None:
@@ -112,12 +116,8 @@ class TreeActor:
         expansion = self.state.expansions.get(execution.expansion or 0)
         if execution.purpose not in WATCHED or (expansion and expansion.operator == e.GIVEN):
             return None
-        # Its next command starts again from zero.
-        earlier = (
-            execution.samples
-            if execution.samples and execution.samples[-1].seconds <= progress.seconds
-            else []
-        )
+        is_same_command = execution.samples and execution.samples[-1].seconds <= progress.seconds
+        earlier = execution.samples if is_same_command else []  # each command's clock starts at zero
         execution.samples = [*earlier, Sample(progress.seconds, progress.step, progress.printed)]
         job = Running(execution.expansion, progress.seconds, progress.line, limit, execution.samples)
         return self._policy.should_stop(job)
@@ -139,11 +139,7 @@ class TreeActor:
 
     def is_explained(self, weights: Mapping[int, float]) -> bool:
         explained = self.state.explained
-        return (
-            explained is not None
-            and explained.weights == weights
-            and not explained.explanation.no_importances
-        )
+        return bool(explained and explained.weights == weights and not explained.explanation.no_importances)
 
     def seconds(self) -> float:
         return self.state.seconds
@@ -157,10 +153,11 @@ class TreeActor:
         leaders = [] if node.score is None else [leader.id for leader in state.leaders_with(node)]
         if leaders[:1] != [node.id]:
             artifacts = replace(artifacts, submission=None)
-        # The journal's line comes last: a node that it names is whole.
+        # The journal is written last, so every node in it has all its files.
         parents = [state.nodes[parent] for parent in node.parents]
         commit = self._storage.save(node, parents, artifacts, node.id in leaders)
-        self.record(e.NodeAdded(node=(node := node.model_copy(update={"commit": commit}))))
+        node = node.model_copy(update={"commit": commit})
+        self.record(e.NodeAdded(node=node))
         self._executed[node.fingerprint] = node.id
         self._claims.pop(node.expansion, None)
         return node, state.leaders
@@ -192,13 +189,13 @@ class TreeActor:
     def ranked(self) -> list[Node]:
         return self.state.ranked(node for node in self.state.nodes.values() if node.score is not None)
 
-    def study(self, node_id: int) -> Study:
+    def reflection_brief(self, node_id: int) -> ReflectionBrief:
         """Gather what reflection needs to know of a node."""
         state, node = self.state, self.state.nodes[node_id]
         best = next((best for best in reversed(state.bests) if best.id < node_id), None)
         origins = briefs.origins(state, state.expansions[node.expansion])
         repaired = state.nodes[node.parent] if node.parent and node.action == "debug" else None
-        return Study(
+        return ReflectionBrief(
             subject=self._evidence(node),
             repaired=self._evidence(repaired) if repaired else None,
             best=self._evidence(best) if best and node.score is not None else None,
@@ -226,3 +223,8 @@ class TreeActor:
 
     def close(self) -> None:
         self._storage.close()
+
+
+def open_tree(folder: RunFolder, clock: Callable[[], float]) -> AbstractContextManager[TreeActor]:
+    """Open a run's tree actor in this process, to add to the journal while no search is running."""
+    return closing(TreeActor(partial(FolderStorage, folder), clock))

@@ -36,7 +36,7 @@ class Tunable:
 class Finder:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._mattering: dict[str, bool] = {}  # by a constant's key
+        self._affects_score: dict[str, bool] = {}  # by a constant's key
         self._told: set[str] = set()
 
     async def find(self, node: Node) -> Tunable | None:
@@ -73,15 +73,15 @@ class Finder:
         return declared, unread
 
     async def _matters(self, node: Node, files: Files, span: Range) -> bool:
-        """Whether a constant bears on the score. A guessed one that does not would end up at any value."""
-        if span.is_guessed and (key := span.constant.key) not in self._mattering:
+        """Whether a constant affects the score. Tuning would leave one that does not at an arbitrary value."""
+        if span.is_guessed and (key := span.constant.key) not in self._affects_score:
             for value in (span.high, span.low):
                 _, score = await measure(self._run, node, with_values(files, [span], {key: value}))
                 if score != node.score:
-                    self._mattering[key] = True
+                    self._affects_score[key] = True
                     break
-            self._mattering.setdefault(key, False)
-        return not span.is_guessed or self._mattering[span.constant.key]
+            self._affects_score.setdefault(key, False)
+        return not span.is_guessed or self._affects_score[span.constant.key]
 
 
 async def measure(run: Run, node: Node, files: Files) -> tuple[Scored | None, float | None]:

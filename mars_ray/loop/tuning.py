@@ -14,7 +14,7 @@ from mars_ray.loop.tree_actor import TreeActor
 from mars_ray.loop.tunable import Finder, Tunable, measure
 from mars_ray.operators.protocol import Change
 from mars_ray.problem.protocol import Scored
-from mars_ray.search.study import Result, Span, Study, Values, best_first, has_stalled
+from mars_ray.search.study import Observation, Span, Study, Values, best_first, has_stalled
 from mars_ray.solution.ranges import with_values
 from mars_ray.store.events import TUNE, Node, Tuned
 from mars_ray.store.state import State
@@ -45,11 +45,11 @@ class Tuner:
     def __init__(self, run: Run, state: State, search: Host) -> None:
         self._run, self._search, self._finder = run, search, Finder(run)
         self._sign = 1 if run.problem.facts.higher_is_better else -1
-        self._results = defaultdict[str, list[Result]](list)  # by code, with signed scores
+        self._results = defaultdict[str, list[Observation]](list)  # by code, with signed scores
         for trial in state.tuned:
             self._note(trial)
         # By code: the best trial before a stop. It is run again, since it may not have become a node.
-        self._owed = {code: best_first(own)[0] for code, own in self._results.items()}
+        self._to_rerun = {code: best_first(own)[0] for code, own in self._results.items()}
         self._nodes = sum(node.action == TUNE for node in state.nodes.values())
         self._leaders: Sequence[Node] = ()
         self._bases: dict[int, Tunable | None] = {}  # by leader
@@ -64,23 +64,22 @@ class Tuner:
 
     @property
     def goes_first(self) -> bool:
-        """Whether writing should wait. An author that only varies constants blindly would leave tuning no slot."""
+        """Whether new steps should wait. The offline author only varies constants too, and would take every slot."""
         run = self._run
         is_blind = run.settings.search.guess_ranges and run.problem.facts.drafts_edit_given
         return is_blind and not run.settings.budget.nodes and self.is_busy
 
     @property
     def _may_add(self) -> bool:
-        return self._search.may_add and self._nodes + 1 <= NODE_SHARE * (
-            self._run.settings.budget.nodes or math.inf
-        )
+        most = NODE_SHARE * (self._run.settings.budget.nodes or math.inf)
+        return self._search.may_add and self._nodes + 1 <= most
 
     def follow(self, leaders: Sequence[Node]) -> None:
         self._leaders, self._is_resting = leaders, False
         self._trials.wake()
 
     async def tune(self) -> None:
-        """Tune until cancelled. Whatever goes wrong costs the tuning, and not the run."""
+        """Tune until cancelled. An error ends the tuning, but not the run."""
         try:
             async with self._trials:
                 while self._is_on:
@@ -92,9 +91,9 @@ class Tuner:
         finally:
             self._is_on = False
             self._search.wake()
-            self._tell_of_unused()
+            self._report_unused()
 
-    def _tell_of_unused(self) -> None:
+    def _report_unused(self) -> None:
         scores = [scored.score for _, scored in self._best.values()]
         score = max(scores, key=lambda score: self._sign * score, default=None)
         if score is not None and self._sign * (score - (self._leaders[0].score or 0)) > 0:
@@ -133,23 +132,22 @@ class Tuner:
     def _is_worth_trying(self, base: Tunable) -> bool:
         scores = [score for _, score in self._results[base.code]]
         has_time = self._search.seconds_left > TIME_NEEDED * base.node.seconds
-        return has_time and (base.code in self._owed or not has_stalled(scores, len(base.ranges)))
+        return has_time and (base.code in self._to_rerun or not has_stalled(scores, len(base.ranges)))
 
     async def _start_trial(self, base: Tunable) -> None:
         run = self._run
         known = [(base.values, self._sign * (base.node.score or 0)), *self._results[base.code]]
-        if owed := self._owed.pop(base.code, None):
-            if best_first([known[0], owed])[0] is owed and owed[0].keys() == base.values.keys():
-                self._trials.start(self._try(base, owed[0], lambda score: None))
+        if earlier := self._to_rerun.pop(base.code, None):
+            if best_first([known[0], earlier])[0] is earlier and earlier[0].keys() == base.values.keys():
+                self._trials.start(self._try(base, earlier[0], lambda score: None))
             return
         if base.study is None or not len(known) % RENEW_AFTER:
             by_key = {each.constant.key: Span(each.low, each.high, each.log) for each in base.ranges}
-            base.study = await run.blocking(
-                Study, by_key, known, run.settings.seed + base.node.id + len(known)
-            )
+            seed = run.settings.seed + base.node.id + len(known)
+            base.study = await run.blocking(Study, by_key, known, seed)
         number, values = await run.blocking(base.study.ask)
         repeated = [score for old, score in known if old == values]
-        if repeated:  # whole numbers soon run out
+        if repeated:  # integer ranges soon repeat their values
             base.study.tell(number, repeated[0])
             self._results[base.code].append((values, repeated[0]))
         else:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from mars_ray.errors import GaveUp
 from mars_ray.execution.packages import REQUIREMENTS
 from mars_ray.execution.runner import MODEL, SCRATCH, JobLost, JobResult, Shell
-from mars_ray.loop.provisions import provide, provided
 from mars_ray.loop.run import Run
 from mars_ray.operators.reading import edited
 from mars_ray.prompts.reading import check_files
@@ -31,8 +30,8 @@ class Workbench:
         self.files, self.seconds_left = files, seconds
         self.slot_seconds = 0.0
         self._last: JobResult | None = None
-        self._added: set[str] = set()  # to the solution, by commands
-        self._named: set[str] = set()  # to the author, as no part of it
+        self._added: set[str] = set()  # the files that commands added to the solution
+        self._reported: set[str] = set()  # the outputs that the author knows to be no part of it
 
     def solution(self, files: Files, before: Files) -> Files:
         """Return files less the experiments: the scratch folder, and modules from commands that nothing uses."""
@@ -60,7 +59,7 @@ class Workbench:
         if len(command.script) > MAX_SCRIPT or "\0" in command.script:
             return f"not run: it must be text of at most {MAX_SCRIPT:,} characters.", ""
         job = replace(
-            provided(run, run.problem.jobs("command", self.files, 0)[0]),
+            run.provisions.added_to(run.problem.jobs("command", self.files, 0)[0]),
             files={**self._others, **self.files},
             command=(*(() if command.gpu else ("nice",)), "bash", "-c", PRELUDE + command.script),
             seconds=min(run.context.command_seconds, self.seconds_left),
@@ -96,13 +95,9 @@ class Workbench:
         try:
             after = edited(run.context, before, edits)
             script = run.context.rules.script
-            check_files(
-                before,
-                without_scratch(after, {}),
-                script if script in before else None,
-                run.context.hardware.machine,
-            )
-            if problem := await provide(run, after):
+            needs = script if script in before else None
+            check_files(before, without_scratch(after, {}), needs, run.context.hardware.machine)
+            if problem := await run.provisions.provide(after):
                 raise ValueError(problem)
         except NoChange:
             return ""
@@ -111,18 +106,20 @@ class Workbench:
         self.files = after
         moved = {text for path, text in before.items() if path not in after and text}
         self._added |= {path for path in after.keys() - before.keys() if after[path] not in moved}
-        return _listed("It changed", [path for path in source if path in after]) + _listed(
-            "It deleted", [path for path in source if path not in after]
+        changed, deleted = (
+            [path for path in source if path in after],
+            [path for path in source if path not in after],
         )
+        return _listed("It changed", changed) + _listed("It deleted", deleted)
 
     def _left_out(self, result: JobResult) -> str:
         """Name, once each, the files that a command wrote and that the engine will not get."""
-        passing = f"{SCRATCH}/", f"{MODEL}/", "submission.csv"
+        expected = f"{SCRATCH}/", f"{MODEL}/", "submission.csv"
         names = [
-            name for name in result.outputs if name not in result.source and not name.startswith(passing)
+            name for name in result.outputs if name not in result.source and not name.startswith(expected)
         ]
-        names = [name for name in names if name in self.files or name not in self._named]
-        self._named.update(names)
+        names = [name for name in names if name in self.files or name not in self._reported]
+        self._reported.update(names)
         return _listed("The engine will not get what it wrote to", names)
 
 

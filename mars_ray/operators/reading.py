@@ -47,16 +47,12 @@ def edited(context: Context, files: Files, found: Sequence[Edit]) -> Files:
 def check_change(context: Context, before: Files, after: Files, needs: str | None) -> None:
     """Raise ValueError for a solution that is not worth running, or that may not run."""
     check_files(before, after, needs, context.hardware.machine)
-    models_of(context, after)
+    if context.hub:
+        named_models(after, context.rules.model_lists)  # refuses a malformed list
     if only_reseeds(before, after):
         raise ValueError("It changes only random seeds, and a lucky seed is no better solution.")
     if changed := changed_names(before, after, context.rules.locked_names):
         raise ValueError(f"It changes {changed[0]}, which is part of the scoring and is protected.")
-
-
-def models_of(context: Context, files: Files) -> list[str]:
-    """Return the Hugging Face models that a solution names. Raises ValueError for a malformed list."""
-    return named_models(files, context.rules.model_lists) if context.hub else []
 
 
 def change(prose: str, lessons: Sequence[Lesson], files: Files) -> Change:

@@ -21,7 +21,7 @@ LOG_PACKING = 2  # about how many times smaller a log becomes
 
 
 def details(folder: RunFolder, state: State, room: int = ROOM) -> dict[str, dict[int, str]]:
-    """Where not everything fits, the winner's line comes first and then the other nodes, oldest first."""
+    """Pack each node's code, log and commands into `room` bytes: the winner's line first, then the oldest."""
     line = ancestry(state, state.best) if state.best else []
     order = list(dict.fromkeys([*line, *state.nodes]))
     code = _code(folder, state, order, int(room * CODE_SHARE))
@@ -60,7 +60,7 @@ def _texts(paths: dict[int, Path], room: int) -> dict[int, str]:
 
 
 def _excerpt(log: Path, size: int) -> str:
-    """The start, and more of the end, where errors and results are."""
+    """Read `size` bytes of a log: its start, and more of its end, where errors and results are."""
     with log.open("rb") as file:
         cut = os.fstat(file.fileno()).st_size - size
         content = file.read(size if cut <= 0 else size // 4)

@@ -20,11 +20,11 @@ def noise(
     between_runs = mean_interval(*scores)
     parts = [(between_runs[1] - between_runs[0]) / 2] if between_runs else []
     if all(finals) and all(each.interval for own in finals for each in own):
-        parts.append(_of_rows(*finals))
+        parts.append(_sealed_rows_noise(*finals))
     return math.hypot(*parts) if parts else None
 
 
-def _of_rows(ours: Sequence[Assessment], theirs: Sequence[Assessment]) -> float:
+def _sealed_rows_noise(ours: Sequence[Assessment], theirs: Sequence[Assessment]) -> float:
     halves = [fmean(np.ptp(each.interval or 0) / 2 for each in own) for own in (ours, theirs)]
     if len({len(each.replicates) for each in (*ours, *theirs)}) > 1 or not ours[0].replicates:
         return math.hypot(*halves)

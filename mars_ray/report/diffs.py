@@ -24,7 +24,7 @@ class FileDiff(TypedDict):
 def diffs(
     repository: Path, nodes: Mapping[int, Node], order: Sequence[int]
 ) -> Generator[list[FileDiff] | None]:
-    """One item for each id in `order`: None where the diff is too large, or git cannot give it."""
+    """Yield the diff of each node in `order`, or None where it is too large or git cannot give it."""
     with tempfile.TemporaryFile() as commits:
         for node in (nodes[number] for number in order):
             parent = f" {nodes[node.parent].commit}" if node.parent else ""

@@ -25,12 +25,12 @@ TEMPLATES.filters["change"] = text.change
 
 
 def pack(value: object) -> str:
-    """Gzipped JSON in base64: small, and nothing in it can close the script element that holds it."""
+    """Encode a value as gzipped JSON in base64, in which nothing can close the script element around it."""
     return base64.b64encode(gzip.compress(json.dumps(value).encode(), 6, mtime=0)).decode()
 
 
 def write_html(path: Path, template: str, scripts: list[str], **values: object) -> Path:
-    """With no scripts there is nothing to draw, so Plotly is left out too."""
+    """Render a page with its scripts inlined. With none there is nothing to draw, so Plotly is left out too."""
     own = resources.files(__package__) / "templates"
     files = [resources.files("plotly") / "package_data/plotly.min.js", *(own / name for name in scripts)]
     sources = [file.read_text(encoding="utf-8") for file in files if scripts]

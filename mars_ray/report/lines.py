@@ -1,7 +1,8 @@
 """The run as plain lines: one for each event that a person cares about, and the closing summary."""
 
 from mars_ray.report import overview, text
-from mars_ray.report.next_steps import causes, next_steps, reproduce_command
+from mars_ray.report.commands import predict_command, reproduce_command
+from mars_ray.report.next_steps import commonest_faults, next_steps
 from mars_ray.store import events as e
 from mars_ray.store.doubts import near_perfect
 from mars_ray.store.folder import RunFolder
@@ -12,7 +13,7 @@ WIDTH = 140  # of the model's own words in a line
 
 
 def describe(event: e.AnyEvent, state: State) -> list[str]:
-    """`state` has just applied the event."""
+    """Return the lines to print for an event, which `state` has just applied."""
     match event:
         case e.Notice():
             return [event.text]
@@ -35,7 +36,7 @@ def describe(event: e.AnyEvent, state: State) -> list[str]:
         case e.Reviewed() if event.kept:
             kept = state.lessons[event.pool][-len(event.kept) :]
             return [f"Lesson {lesson.id}: {text.one_line(lesson.text, WIDTH)}" for lesson in kept]
-        case e.Answered() if words := overview.submission(state):
+        case e.Answered() if words := overview.ending(state):
             return [words]
     return []
 
@@ -74,13 +75,11 @@ def _node(node: e.Node, state: State) -> str:
 
 def _first_doubt(node: e.Node, state: State) -> list[str]:
     """Warn of a score that is too good, at the first node that has one."""
-    if (
-        not state.task
-        or state.best is not node
-        or any(near_perfect(state.task, old.score) for old in state.bests[-2:-1])
-    ):
+    if not state.task or state.best is not node:
         return []
-    return list(filter(None, [near_perfect(state.task, node.score)]))
+    warning = near_perfect(state.task, node.score)
+    has_warned = any(near_perfect(state.task, previous.score) for previous in state.bests[-2:-1])
+    return [warning] if warning and not has_warned else []
 
 
 def headline(state: State) -> str:
@@ -88,12 +87,12 @@ def headline(state: State) -> str:
         return "No valid solution"
     if state.final:
         score, interval = overview.final_score(state.final)
-        return f"Final {state.task.metric}: {score}" + f" ({interval})" * bool(interval)
+        return f"Final {state.task.metric}: {score}" + (f" ({interval})" if interval else "")
     return f"Best {state.task.metric}: {text.score(state.best.score)} (node {state.best.id})"
 
 
 def closing(folder: RunFolder, state: State, status: overview.Status) -> list[tuple[str, str]]:
-    """The labelled rows that follow the headline."""
+    """Return the labelled rows of the closing summary, which follow the headline."""
     summary, task, best = summarise(state), state.task, state.best
     nodes = f"{text.count(summary.nodes, 'node')} ({summary.valid_nodes:,} valid)"
     spent = text.cost(summary.cost_usd, summary.unpriced_tokens)
@@ -106,17 +105,17 @@ def closing(folder: RunFolder, state: State, status: overview.Status) -> list[tu
             rows += [("Baseline", overview.final_baseline(final)), ("Measured", final.method)]
         elif task.baseline is not None:
             rows.append(("Baseline", f"{text.score(task.baseline)} for a constant prediction"))
-        own = f"Best {task.metric} {text.score(best.score)} (node {best.id}). " * bool(final)
+        own = f"Best {task.metric} {text.score(best.score)} (node {best.id}). " if final else ""
         own += f"Your repository, unchanged, scored {text.score(given.score)}. " if given else ""
         rows += [
             ("Validation" if final else "Measured", f"{own}{summary.score_note}"),
-            ("Ending", overview.submission(state)),
+            ("Ending", overview.ending(state)),
         ]
         numbers = ", ".join(f"{name} {value:.4g}" for name, value in best.numbers.items())
         is_blend = numbers and len(summary.submission_nodes) > 1
         rows.append(("Also", f"Of node {best.id} alone: {numbers}" if is_blend else numbers))
     else:
-        for problem, count, node in causes(state):
+        for problem, count, node in commonest_faults(state):
             words = f"{text.count(count, 'node')}: {text.one_line(problem, 3 * WIDTH)}"
             rows += [("Fault", words), ("Its log", str(folder.log(node)))]
     rows += [
@@ -127,7 +126,7 @@ def closing(folder: RunFolder, state: State, status: overview.Status) -> list[tu
     places = {"Submission": folder.submission, "Code": folder.best, "Patch": folder.patch}
     rows += [(label, str(path)) for label, path in places.items() if path.exists()]
     rows += [
-        ("Predict", overview.predict_command(folder, str(folder.path))),
+        ("Predict", predict_command(folder, str(folder.path))),
         ("Reproduce", reproduce_command(state, folder, str(folder.path))),
         *next_steps(state, status, folder, str(folder.path)),
     ]

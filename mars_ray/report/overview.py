@@ -1,6 +1,5 @@
 """Where a run stands at one moment: what the live view, `status` and the top of the report share."""
 
-import shlex
 import time
 from typing import Any, Literal
 
@@ -68,7 +67,7 @@ def status_of(state: State, alive: bool) -> Status:
 
 
 def load(folder: RunFolder) -> tuple[State, Status]:
-    # Asked first: a run that ends in between has by then written why, so it cannot look killed.
+    # The lock is checked first, or a run that stops between the two reads would look killed.
     alive = folder.is_alive()
     state = folder.load()
     return state, status_of(state, alive)
@@ -129,21 +128,21 @@ def models(state: State) -> str:
 
 
 def flat_settings(state: State) -> dict[str, Any]:
-    """By the dotted names that set them on the command line."""
+    """Return the settings under the dotted names that set them on the command line."""
     return flat(state.settings.model_dump(mode="json", exclude={"typed"}))
 
 
 def given(state: State) -> Node | None:
-    """The user's repository, run unchanged."""
+    """Return the node that is the user's repository, run unchanged."""
     return next((node for node in state.nodes.values() if node.action == GIVEN), None)
 
 
 def outcome(state: State, status: Status) -> str:
     if state.stopped:
         return f"Stopped because {REASONS[state.stopped.reason]}. {state.stopped.detail}".strip()
-    return (
-        "Still running." if status == "running" else "Killed: its process ended without recording a reason."
-    )
+    if status == "running":
+        return "Still running."
+    return "Killed: its process ended without recording a reason."
 
 
 def final_score(final: Assessment) -> tuple[str, str]:
@@ -164,25 +163,18 @@ def final_baseline(final: Assessment) -> str | None:
     return words + (f" ({text.span(interval)})" if gain and interval and interval[0] < interval[1] else "")
 
 
-def predict_command(folder: RunFolder, run: str) -> str | None:
-    return (
-        f"mars-ray predict {shlex.quote(run)} DATA OUT.csv"
-        if (folder.best / "deploy/bundle.json").exists()
-        else None
-    )
-
-
-def submission(state: State) -> str | None:
-    """What the ending made of the best node."""
+def ending(state: State) -> str | None:
+    """Say what the ending made of the best node: a blend, a rerun, or both."""
     if not (answer := state.answered) or answer.source == "search":
         return None
     made = f"node {next(iter(answer.weights), '')}"
     if "blend" in answer.source:
         made = "a blend of nodes " + ", ".join(f"{n} ({w:.0%})" for n, w in answer.weights.items())
     rerun = ", rerun on all labelled data" if "rerun" in answer.source else ""
-    scored = answer.blend_score is not None
-    check = (
-        f" A blend chosen on half of the validation rows scored {text.score(answer.blend_score)} on the rest,"
+    words = f"The answer is {made}{rerun}."
+    if answer.blend_score is None:
+        return words
+    return (
+        f"{words} A blend chosen on half of the validation rows scored {text.score(answer.blend_score)} on the rest,"
         f" and the best node {text.score(answer.blend_rival_score)}."
     )
-    return f"The answer is {made}{rerun}.{check if scored else ''}"

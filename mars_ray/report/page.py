@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from mars_ray.report import overview, text
+from mars_ray.report.commands import predict_command, reproduce_command
 from mars_ray.report.details import details
 from mars_ray.report.html import pack, write_html
-from mars_ray.report.next_steps import causes, next_steps, reproduce_command
+from mars_ray.report.next_steps import commonest_faults, next_steps
 from mars_ray.report.overview import Status
-from mars_ray.report.story import ancestry, best_curve, followers, rates, story
+from mars_ray.report.story import ancestry, best_curve, hint_outcomes, rates, story
 from mars_ray.store.events import Node
 from mars_ray.store.folder import RunFolder
 from mars_ray.store.spending import RoleUsage
@@ -39,13 +40,13 @@ def write_page(folder: RunFolder, state: State, status: Status) -> Path:
         given=overview.given(state),
         final=state.final and overview.final_score(state.final),
         final_baseline=state.final and overview.final_baseline(state.final),
-        predict=overview.predict_command(folder, "."),
+        predict=predict_command(folder, "."),
         outcome=overview.outcome(state, status),
-        submission=overview.submission(state),
+        submission=overview.ending(state),
         reproduce=reproduce_command(state, folder, "."),
         steps=next_steps(state, status, folder, "."),
-        causes=[] if state.best else causes(state),
-        hints=followers(state),
+        causes=[] if state.best else commonest_faults(state),
+        hints=hint_outcomes(state),
         outputs=[path.name for path in (folder.submission, folder.patch) if path.exists()],
         story=story(state),
         rates=rates(state),
@@ -57,7 +58,7 @@ def write_page(folder: RunFolder, state: State, status: Status) -> Path:
 
 
 def _index(state: State) -> dict[str, Any]:
-    cited_by = defaultdict(list)
+    cited_by, explanation = defaultdict(list), state.explanation
     for node in state.nodes.values():
         for lesson in node.cited:
             cited_by[lesson].append(node.id)
@@ -69,8 +70,7 @@ def _index(state: State) -> dict[str, Any]:
         "bests": [node.id for node in state.bests],
         "curve": best_curve(state),
         "line": ancestry(state, state.best) if state.best else [],
-        "explanation": state.explanation
-        and state.explanation.model_dump(include={"calibration", "residuals"}),
+        "explanation": explanation and explanation.model_dump(include={"calibration", "residuals"}),
         "executions": [_execution(state, execution) for execution in state.executions.values()],
         "lessons": [
             lesson.model_dump() | {"text": text.inert(lesson.text), "cited_by": cited_by[lesson.id]}

@@ -27,7 +27,8 @@ def show_status(folder: RunFolder, as_json: bool) -> None:
     rows = [("Notice", f"{_ago(notice.time)}: {text.one_line(notice.text)}") for notice in notices]
     rows.append(("Last event", _ago(now.updated)))
     if status != "running":
-        rows += [("Answer", lines.headline(state))] * bool(state.final) + lines.closing(folder, state, status)
+        rows += [("Answer", lines.headline(state))] if state.final else []
+        rows += lines.closing(folder, state, status)
     if folder.report.exists():
         rows.append(("Report", str(folder.report)))
     screen.rows(rows)

@@ -21,7 +21,7 @@ class Step:
 
 
 @dataclass
-class Followers:
+class HintOutcome:
     hint: Hinted
     opened: list[Node]  # of its own step, with any repairs
     descendants: list[Node]
@@ -36,7 +36,7 @@ class Rate:
 
 
 def story(state: State) -> list[Step]:
-    """From the winner's draft to the winner."""
+    """Return the steps from the winner's draft to the winner."""
     steps: list[Step] = []
     for expansion in state.lineage(state.best.expansion) if state.best else []:
         node = state.last_node(expansion.id)
@@ -58,16 +58,16 @@ def _verdict(state: State, effect: float | None, interval: tuple[float, float] |
 
 
 def ancestry(state: State, node: Node) -> list[int]:
-    """The ids from its draft down to the node, buggy nodes included."""
+    """Return the ids from a node's draft down to the node, buggy nodes included."""
     line = [node.id]
     while (parent := state.nodes[line[-1]].parent) is not None:
         line.append(parent)
     return line[::-1]
 
 
-def followers(state: State) -> list[Followers]:
-    """What came of each hint."""
-    found = [Followers(hint, [], [], False) for hint in state.hints]
+def hint_outcomes(state: State) -> list[HintOutcome]:
+    """Return the nodes that came of each hint."""
+    found = [HintOutcome(hint, [], [], False) for hint in state.hints]
     for node in state.nodes.values() if found else ():
         for step in state.lineage(node.expansion):
             if step.hint:
@@ -78,7 +78,7 @@ def followers(state: State) -> list[Followers]:
 
 
 def best_curve(state: State) -> list[tuple[float, float]]:
-    """Seconds into the run, and the best score from then on. Nodes can be scored out of order."""
+    """Return each new best as its time and score. Times never fall, though nodes can be scored out of order."""
     times = accumulate((state.ended_at[node.id] for node in state.bests), max)
     return [(time, node.score or 0) for time, node in zip(times, state.bests, strict=True)]
 

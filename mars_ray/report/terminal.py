@@ -33,14 +33,14 @@ class Screen(Console):
         )
 
     def on_broken_pipe(self) -> None:
-        """Rich would exit here, but a reader that goes away must not end the run."""
+        """Go quiet when the reader goes away. Rich would exit, and so end the run."""
         try:
             super().on_broken_pipe()
         except SystemExit:
             self.quiet = True
 
     def say(self, line: str, style: str = "") -> None:
-        """Never wrapped, so that a path or a command can be copied, and a log searched."""
+        """Print a line unwrapped, so that a path or a command can be copied, and a log searched."""
         printable = text.inert(line).encode(self.encoding, "replace").decode(self.encoding)
         self.print(Text(printable, style), soft_wrap=True)
 
@@ -52,7 +52,7 @@ class Screen(Console):
 
 
 def picture(name: str, state: State, now: Overview, height: int) -> Group:
-    """The lists shrink to fit `height` lines, since a live view cannot redraw what has scrolled away."""
+    """Draw a run in at most `height` lines, since a live view cannot redraw what has scrolled away."""
     title = Text.assemble(
         cell(name, "bold"), "  ", (now.status, STATUS[now.status]), "  ", cell(f"written by {now.model}")
     )
@@ -76,7 +76,7 @@ def _rule(title: str | Text) -> Rule:
 
 
 def _grid(*columns: str) -> Table:
-    """Columns by their alignment, and then one that takes the rest of the width."""
+    """Return a table with a column for each alignment, `<` or `>`, and a last one that takes the rest."""
     grid = Table.grid(padding=(0, 2), expand=True)
     for column in columns:
         grid.add_column(justify="right" if column == ">" else "left", no_wrap=True)
@@ -97,7 +97,7 @@ def _best(state: State, now: Overview) -> Text:
 
 
 def trend(state: State, width: int = 14) -> str:
-    """The best score so far, from the first valid node to the latest node. Taller is better."""
+    """Draw the best score so far as a sparkline, from the first valid node to the latest. Taller is better."""
     scores = [(node.id, state.tree.reward.signed(node.score or 0)) for node in state.bests]
     (first, low), (_, high) = scores[0], scores[-1]
     stops = [first + (len(state.nodes) - first) * step / (width - 1) for step in range(width)]

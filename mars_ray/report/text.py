@@ -12,7 +12,7 @@ COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def inert(text: str) -> str:
-    """Text that can do nothing to a terminal."""
+    """Strip escape codes and control characters, so that a text can do nothing to a terminal."""
     return INVISIBLE.sub("", COLOUR.sub("", text))
 
 
@@ -22,7 +22,7 @@ def one_line(text: str, width: int | None = None) -> str:
 
 
 def cell(text: str, style: str = "") -> Text:
-    """Rich reads markup in a plain string, but not in a Text."""
+    """Return a one-line table cell. It is a Text, since Rich would read markup in a plain string."""
     return Text(one_line(text, 400), style, no_wrap=True, overflow="ellipsis")
 
 
@@ -33,7 +33,7 @@ def score(value: float | None) -> str:
 
 
 def rounded(value: float, interval: tuple[float, float] | None) -> str:
-    """Write a number to the digits that its interval leaves a meaning to."""
+    """Write a number to as many digits as its interval makes meaningful."""
     if not interval or not (half := (interval[1] - interval[0]) / 2) or half < 1e-7 * abs(value):
         return score(value)
     places = -math.floor(math.log10(half / 2))
@@ -71,7 +71,7 @@ def count(number: int, noun: str) -> str:
 
 
 def cost(usd: float, unpriced_tokens: float) -> str:
-    """An unknown price is not a price of zero."""
+    """Write a cost in dollars, plus any tokens whose price is unknown."""
     if not unpriced_tokens:
         return money(usd)
     unpriced = f"{amount(unpriced_tokens)} unpriced tokens"
@@ -83,7 +83,7 @@ def direction(higher_is_better: bool | None) -> str:
 
 
 def setting(value: object) -> str:
-    """As it would be typed on the command line."""
+    """Write a value as it would be typed on the command line."""
     if isinstance(value, float):
         return f"{value:.12g}"
     return value if isinstance(value, str) else json.dumps(value)

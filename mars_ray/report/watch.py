@@ -110,7 +110,7 @@ class Watcher:
                     now = overview(self._state, status_of(self._state, alive=True))
                     view = picture(self._folder.path.name, self._state, now, self._screen.height)
                     self._live.update(view, refresh=True)
-                with suppress(OSError):  # no process to be had just now: the next page is due soon
+                with suppress(OSError):  # a process cannot be started now; the next poll tries again
                     self._refresher.poll()
                 # Capped, so that a burst of events does not hide the notice that follows it.
                 pause = min(max(PAUSE, REST * (time.thread_time() - began)), 10 * PAUSE)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 Values = Mapping[str, float]
-Result = tuple[Values, float | None]  # higher is better, and None is a trial that failed
+Observation = tuple[Values, float | None]  # higher is better, and None is a trial that failed
 RANDOM_TRIALS = 4  # before TPE has anything to go by
 NARROW_AFTER, NARROW_TO = 20, 10  # trials for each constant; the best, around which the ranges then close
 NARROWEST = 0.3  # the least margin around those: of their value, or of a quarter of a linear range
@@ -22,7 +22,7 @@ class Span(NamedTuple):
 class Study:
     """Suggests values, and learns from their scores."""
 
-    def __init__(self, ranges: Mapping[str, Span], known: Sequence[Result], seed: int) -> None:
+    def __init__(self, ranges: Mapping[str, Span], known: Sequence[Observation], seed: int) -> None:
         """A range whose ends are ints holds whole numbers. Known results outside the ranges are left out."""
         import optuna  # late: it takes half a second
 
@@ -66,20 +66,20 @@ class Study:
 
 
 def has_stalled(scores: Sequence[float | None], constants: int) -> bool:
-    """Whether the trials since the best are as many as led up to it.
+    """Whether as many trials have followed the best one as came before it.
 
-    A best before the ranges first close in counts as found then.
+    A best from before the ranges are first narrowed counts as found at that moment.
     """
     best = max(range(len(scores)), key=lambda place: _value(scores[place]), default=0)
     best = max(best, NARROW_AFTER * constants)
     return len(scores) - best > best or len(scores) >= MOST_TRIALS
 
 
-def best_first(results: Iterable[Result]) -> list[Result]:
+def best_first(results: Iterable[Observation]) -> list[Observation]:
     return sorted(results, key=lambda result: -_value(result[1]))
 
 
-def _narrowed(ranges: Mapping[str, Span], known: Sequence[Result]) -> Mapping[str, Span]:
+def _narrowed(ranges: Mapping[str, Span], known: Sequence[Observation]) -> Mapping[str, Span]:
     """Return each range cut to the best trials and a margin. TPE's steps are a share of the range."""
     known = [result for result in known if result[0].keys() == ranges.keys()]
     if len(known) < NARROW_AFTER * len(ranges):
@@ -87,7 +87,7 @@ def _narrowed(ranges: Mapping[str, Span], known: Sequence[Result]) -> Mapping[st
     best, narrowed = best_first(known)[:NARROW_TO], {}
     for name, span in ranges.items():
         low, *_, high = sorted(values[name] for values, _ in best)
-        # They can agree too soon, so it leaves room to move on.
+        # The best trials can cluster too early, so the margin has a floor.
         margin = max(high - low, NARROWEST * (abs(high) if span.log else (span.high - span.low) / 4))
         low, high = max(span.low, low - margin), min(span.high, high + margin)
         narrowed[name] = Span(type(span.low)(low), type(span.low)(high), span.log) if low < high else span

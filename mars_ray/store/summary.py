@@ -1,6 +1,7 @@
 """result.json and the Parquet tables. They are derived from the journal, and can always be rebuilt."""
 
 from collections import Counter
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -129,15 +130,10 @@ def nodes_table(state: State) -> pa.Table:
 
 def lessons_table(state: State) -> pa.Table:
     citations = Counter(lesson for node in state.nodes.values() for lesson in node.cited)
-    rows = [
-        lesson.model_dump()
-        | {
-            "branch": lesson.expansion and state.expansions[lesson.expansion].branch,
-            "citations": citations[lesson.id],
-        }
-        for pool in state.lessons.values()
-        for lesson in pool
-    ]
+    rows = []
+    for lesson in chain(*state.lessons.values()):
+        branch = lesson.expansion and state.expansions[lesson.expansion].branch
+        rows.append(lesson.model_dump() | {"branch": branch, "citations": citations[lesson.id]})
     return pa.Table.from_pylist(rows, LESSONS)
 
 
@@ -147,6 +143,10 @@ def write_result(folder: RunFolder, state: State) -> None:
 
 def write_tables(folder: RunFolder, state: State) -> None:
     for name, table in (("nodes", nodes_table(state)), ("lessons", lessons_table(state))):
-        buffer = pa.BufferOutputStream()
-        pq.write_table(table, buffer)
-        write_atomically(folder.path / f"{name}.parquet", buffer.getvalue().to_pybytes())
+        write_atomically(folder.path / f"{name}.parquet", parquet_bytes(table))
+
+
+def parquet_bytes(table: pa.Table) -> bytes:
+    buffer = pa.BufferOutputStream()
+    pq.write_table(table, buffer)
+    return bytes(buffer.getvalue())

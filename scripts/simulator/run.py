@@ -106,6 +106,7 @@ class Run:
             tree=tree,
             asker=SimpleNamespace(caller=caller),
             executor=executor,
+            provisions=SimpleNamespace(added_to=lambda job: job),
             publisher=SimpleNamespace(update=lambda *_: _at_once(tuple)),
             redact=str,
             hints=Hints(state),

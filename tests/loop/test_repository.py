@@ -16,7 +16,6 @@ from scripted import resume, search
 from mars_ray import api
 from mars_ray.errors import InputError
 from mars_ray.execution import hub
-from mars_ray.loop import driver
 from mars_ray.solution.blocks import Write, render
 
 BIG = bytes(30_000_000)  # more than a job gets a copy of
@@ -137,7 +136,7 @@ def test_a_models_txt_of_the_users_own_names_no_hugging_face_model(tmp_path, run
             return super().__call__(system, user) + (render(Write(name[1], "owner/model")) if name else "")
 
     fetched = set()
-    monkeypatch.setattr(driver, "MODEL_RUNTIMES", {"scikit-learn"})
+    monkeypatch.setattr(hub, "RUNTIMES", {"scikit-learn"})
     monkeypatch.setattr(hub, "fetch", lambda names, cache: fetched.update(names))
     files = {"eval.py": "import model; print(model.SLOPE)", "model.py": MODEL.format(slope=9)}
     repo = make(tmp_path / "repo", files | ({"models.txt": "linear\nrandom forest\n"} if own else {}))

@@ -150,7 +150,7 @@ def test_a_prompt_gets_the_time_of_one_fold_and_the_draft_behind_a_long_line(tre
     for step in range(1, 14):
         start(tree, step, step - 1)
         tell(tree, step, step, {"main.py": str(step)}, plan=f"Step {step}.", seconds=10)
-    result = tree.study(13).subject.result
+    result = tree.reflection_brief(13).subject.result
     assert (result.seconds, result.plan) == (2, "Step 13.")
     assert [step.plan for step in result.history] == [f"Step {step}." for step in (1, *range(5, 13))]
 
