@@ -29,7 +29,8 @@ def describe_files(paths: Mapping[str, str], limit: int, encoding: str = "utf-8"
         key=lambda name: (not SUFFIX.search(name), name.count("/"), name),
     )
     room = (limit - len(tree)) / max(1, sum(1 if SUFFIX.search(name) else 0.4 for name in shown))
-    return f"{tree}\n{clip_lines((_describe(paths[name], name, int(room), encoding) for name in shown), limit - len(tree))}"
+    described = (_describe(paths[name], name, int(room), encoding) for name in shown)
+    return f"{tree}\n{clip_lines(described, limit - len(tree))}"
 
 
 def _describe(path: str, name: str, room: int, encoding: str) -> str:
