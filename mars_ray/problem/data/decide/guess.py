@@ -45,17 +45,14 @@ def guess(found: Found, settings: TaskSettings, goal: str) -> Decisions:
 
 def _metric(found: Found, settings: TaskSettings, goal: str) -> tuple[NamedMetric, str]:
     """Return the metric that the description names, which is never swapped for another, or else the usual one."""
-    dataset, named = found.dataset, None if settings.metric or settings.scorer else named_metric(goal)
+    dataset = found.dataset
+    named = None if settings.metric or settings.scorer else named_metric(goal)
     is_continuous = (
         not is_categorical(found, goal) and len(distinct_labels(dataset)) > len(dataset.labelled) / 5
     )
     if not named or (is_continuous and not named.is_firm):
         _refuse_units(found, settings)
-        usual, is_binary = usual_prediction(found, goal), len(classes_of(dataset) or []) == 2
-        name = {"number": "rmse", "probability": "roc_auc" if is_binary else "log_loss"}.get(
-            usual, "accuracy"
-        )
-        metric = METRICS["log_loss" if dataset.schema.per_class else name]
+        metric = METRICS[_usual_metric(found, goal)]
         why = f"No metric is named, and the target suggests {metric.name}."
         return NamedMetric(metric.name, metric, metric.higher_is_better), why
     if not named.built_in:
@@ -63,18 +60,25 @@ def _metric(found: Found, settings: TaskSettings, goal: str) -> tuple[NamedMetri
     try:
         if is_continuous and named.name == "accuracy":
             raise ValueError("accuracy cannot score numbers that seldom repeat")
-        form_for(
-            found, Decisions(metric=named.name, higher_is_better=True, split="random"), named.built_in, goal
-        )
+        decisions = Decisions(metric=named.name, higher_is_better=True, split="random")
+        form_for(found, decisions, named.built_in, goal)
     except Unscorable as error:
         raise InputError(
             f"The description names {named.name}, but {error}. Set task.metric or task.scorer"
         ) from None
     except ValueError as error:  # the task may mean a variant, which the model can name or write a scorer for
-        return NamedMetric(
-            f"{named.name} as described", None, named.higher_is_better
-        ), f"The built-in {error}."
+        variant = NamedMetric(f"{named.name} as described", None, named.higher_is_better)
+        return variant, f"The built-in {error}."
     return named, f"The description names {named.name}."
+
+
+def _usual_metric(found: Found, goal: str) -> str:
+    if found.dataset.schema.per_class:
+        return "log_loss"
+    kind = usual_prediction(found, goal)
+    if kind == "probability":
+        return "roc_auc" if len(classes_of(found.dataset) or []) == 2 else "log_loss"
+    return "rmse" if kind == "number" else "accuracy"
 
 
 def _refuse_units(found: Found, settings: TaskSettings) -> None:

@@ -21,17 +21,16 @@ def panel_of(dataset: Dataset, settings: TaskSettings, time: str | None) -> Pane
     series = settings.series and [
         require_column(dataset.train, name, "task.series") for name in settings.series
     ]
+    columns = [require_column(dataset.train, time, "task.split_column")] if time else dataset_times(dataset)
+    if not columns:
+        raise ValueError(f"{dataset.train.name} has no column of times: set task.split_column")
     faults = []
-    for column in (
-        [require_column(dataset.train, time, "task.split_column")] if time else dataset_times(dataset)
-    ):
+    for column in columns:
         try:
             return find_panel(dataset, column, series)
         except ValueError as error:
             faults.append(error)
-    raise next(
-        iter(faults), ValueError(f"{dataset.train.name} has no column of times: set task.split_column")
-    )
+    raise faults[0]
 
 
 def guess_horizon(
@@ -50,15 +49,17 @@ def guess_horizon(
     if (end := stated_end(goal)) and not stated and settings.split in (None, "time"):
         with suppress(ValueError):
             calendar = panel_of(dataset, settings, settings.split_column).calendar
-            if calendar.form and (
-                periods := calendar.periods_until(np.datetime64(f"{end}T23:59:59"), MAX_HORIZON)
-            ):
+            last = np.datetime64(f"{end}T23:59:59")
+            if calendar.form and (periods := calendar.periods_until(last, MAX_HORIZON)):
                 return calendar.column, periods
     if not stated or looks_ahead or settings.split not in (None, "time") or (has_classes and not is_asked):
         return None
     if not dataset_times(dataset) and not settings.split_column:
         return None
-    asked = f"The description asks for the next {stated[0]} {stated[1].removesuffix('s')}{'s' * (stated[0] > 1)}, but"
+    count, unit = stated
+    asked = (
+        f"The description asks for the next {count} {unit.removesuffix('s')}{'s' if count > 1 else ''}, but"
+    )
     try:
         panel = panel_of(dataset, settings, settings.split_column)
     except ValueError as error:
@@ -69,7 +70,7 @@ def guess_horizon(
         ) from None
     if (not panel.series or panel.density < 0.3) and _is_about_each_row(dataset, goal):
         return None
-    if not (periods := panel.calendar.periods_in(*stated, MAX_HORIZON)):
+    if not (periods := panel.calendar.periods_in(count, unit, MAX_HORIZON)):
         raise InputError(
             f"{asked} how many steps of {panel.calendar.column!r} that is, is unclear: set task.horizon"
         )
@@ -77,13 +78,13 @@ def guess_horizon(
 
 
 def _is_about_each_row(dataset: Dataset, goal: str) -> bool:
-    """As in "each customer's spend in the next 30 days", where no feature names a customer."""
+    """Whether the goal asks for each row's own future, and not for a forecast of series.
+
+    An example is "each customer's spend in the next 30 days", where no feature names a customer.
+    """
     subjects = re.findall(r"\b(?:each|every|per|an?) (\w+)", goal.lower())
-    named = (
-        {word for column in dataset.schema.features for word in words(column)}
-        | TIME_WORDS
-        | {"hour", "series"}
-    )
+    named = {word for column in dataset.schema.features for word in words(column)}
+    named |= {*TIME_WORDS, "hour", "series"}
     own = {*words(dataset.schema.id_column), *(word.removesuffix("s") for word in words(dataset.train.name))}
     each = re.findall(r"\b(?:each|every) (\w+)", goal.lower())
     return bool(own & {*subjects} or ({*each} - named and not asks_for_forecast(goal)))

@@ -11,7 +11,7 @@ from mars_ray.problem.data.layout.sides import family_of
 from mars_ray.problem.data.read.names import SUFFIX, listed, part_of, stem
 
 # Files that are about the task, and are not its data.
-PAPERS = re.compile(
+NOT_DATA = re.compile(
     r"(?i)\.(md|pdf|rtf|odt|docx?|pptx?|html?|ipynb|py|r|sh|log)$|^[^/]*(submission|plot|chart|figure|logo)[^/]*$"
 )
 
@@ -21,24 +21,26 @@ def left_out(found: Found, goal: str, has_missing_labels: bool) -> str | None:
     dataset = found.dataset
     # A main table may also be there in an archive, or in another format.
     read = {stem(table.name) for table in found.sources.main.values()}
-    files = [name for name in found.unused_files if not PAPERS.search(name)]
+    files = [name for name in found.unused_files if not NOT_DATA.search(name)]
     files = [name for name in files if not (SUFFIX.search(name) and stem(name) in read)]
     if not found.sources.train:
         _require_all_examples(dataset, files)
     lost = []
-    if (rows := dataset.train_size - len(dataset.labelled)) and not has_missing_labels:
-        is_open = usual_prediction(found, goal) == "other" or rows > dataset.train_size / 10
-        lost += [f"{rows:,} rows whose label is blank, or a word such as NA"] * is_open
+    rows = dataset.train_size - len(dataset.labelled)
+    is_unexplained = rows and not has_missing_labels
+    if is_unexplained and (usual_prediction(found, goal) == "other" or rows > dataset.train_size / 10):
+        lost.append(f"{rows:,} rows whose label is blank, or a word such as NA")
     tested = {family_of(table.name) for table in found.others if part_of(table.name) == "test"}
     files += [
         t.name for t in found.others if dataset.test and part_of(t.name) and family_of(t.name) not in tested
     ]
-    lost += [f"{listed(files, 3)}, which could hold labels"] * bool(files)
+    if files:
+        lost.append(f"{listed(files, 3)}, which could hold labels")
     return f"solutions would not get {' or '.join(lost)}" if lost else None
 
 
 def _require_all_examples(dataset: Dataset, unused: list[str]) -> None:
-    """Where no table lists the examples, every file in their folders should be one, or a note on one."""
+    """Refuse folders of examples that also hold files of another kind. No table lists the examples here."""
     taken = {path for paths in dataset.paths.values() for path in paths}
     folders, stems = set(map(dirname, taken)), {splitext(path)[0] for path in taken}
     beside = [name for name in unused if dirname(name) in folders and splitext(name)[0] not in stems]

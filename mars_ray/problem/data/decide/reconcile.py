@@ -17,7 +17,7 @@ def built_in(settings: TaskSettings, decisions: Decisions) -> Metric | None:
 
 
 def reconcile(settings: TaskSettings, found: Found, goal: str, proposed: Decisions) -> Decisions:
-    """The user's settings win. ValueError where the result cannot work."""
+    """Override proposed decisions with the user's settings. Raises ValueError where the result cannot work."""
     name, higher = settled_metric(settings, proposed.metric, proposed.higher_is_better)
     split, column = _split(settings, found, proposed)
     horizon = settings.horizon or proposed.horizon
@@ -28,11 +28,9 @@ def reconcile(settings: TaskSettings, found: Found, goal: str, proposed: Decisio
         raise ValueError(f"a forecast's horizon and task.series need a split by time, not task.split={split}")
     dataset = found.dataset
     if horizon and dataset.test:
-        periods = (
-            len(set(dataset.test.column(column).to_pylist()))
-            if column and column in dataset.test.fields
-            else 0
-        )
+        periods = 0
+        if column and column in dataset.test.fields:
+            periods = len(set(dataset.test.column(column).to_pylist()))
         if settings.horizon not in (None, periods):
             raise InputError(
                 f"task.horizon={horizon}, but {dataset.test.name} asks for {periods} periods: drop one of them"
@@ -46,9 +44,8 @@ def reconcile(settings: TaskSettings, found: Found, goal: str, proposed: Decisio
             f"task.positive_class has no use: {name} does not take {listed(form.outputs, 3)} as two classes"
         )
     # Rows are sealed by default only where that works, so it need not be tried here.
-    choose_rows(
-        settings.model_copy(update={"sealed_share": settings.sealed_share or 0}), dataset, decisions, form
-    )
+    trial = settings.model_copy(update={"sealed_share": settings.sealed_share or 0})
+    choose_rows(trial, dataset, decisions, form)
     return decisions
 
 

@@ -24,39 +24,39 @@ def dataset_times(dataset: Dataset) -> list[str]:
 
 
 def guess_split(dataset: Dataset, others: Sequence[Table], goal: str) -> tuple[Split | None, str | None, str]:
-    test, train, candidates = dataset.test, dataset.train, dataset_times(dataset)
+    """Return the kind of split, its column and the reason. The kind is None where a random split will do."""
+    candidates, keys = dataset_times(dataset), dataset.schema.keys
     for column in candidates:
-        if test and column in test.columns:
-            try:
-                moments = times(pa.concat_arrays([train.column(column), test.column(column)]), column)
-            except ValueError:
-                continue
-            before, after = (
-                part[~np.isnan(part)] for part in (moments[dataset.labelled], moments[dataset.train_size :])
-            )
-            if len(before) and len(after) and np.ptp(before):
-                edge = np.quantile(before, 0.99)
-                if (after >= edge).mean() >= 0.95 and after.max() > before.max():
-                    return "time", column, f"The test rows come after the training rows in {column!r}."
-    if candidates and not test and re.search(r"forecast|future|time series|\blater\b", goal, re.I):
-        return "time", candidates[0], "The description asks for a forecast."
-    if not test and (
-        keyed := [
-            column for column in candidates if column in dataset.schema.keys and len(dataset.schema.keys) > 1
-        ]
-    ):
-        return "time", keyed[0], "The rows are series through time."
-    if not test and (snapshot := _repeated_snapshots(dataset, others, candidates)):
-        return (
-            "time",
-            snapshot,
-            "Entities have rows at several times, and a log would show what came after each.",
-        )
+        if _test_is_later(dataset, column):
+            return "time", column, f"The test rows come after the training rows in {column!r}."
+    if candidates and not dataset.test:
+        if re.search(r"forecast|future|time series|\blater\b", goal, re.I):
+            return "time", candidates[0], "The description asks for a forecast."
+        if len(keys) > 1 and (keyed := [column for column in candidates if column in keys]):
+            return "time", keyed[0], "The rows are series through time."
+        if snapshot := _repeated_snapshots(dataset, others, candidates):
+            why = "Entities have rows at several times, and a log would show what came after each."
+            return "time", snapshot, why
     if groups := unseen_groups(dataset):
         return "group", groups[0], f"The test rows have other values of {groups[0]!r} than the training rows."
     if group := _named_group(dataset, goal):
         return "group", group, f"New rows are taken to come from other groups of {group!r}."
     return None, None, "Nothing suggests that the test rows differ from the training rows."
+
+
+def _test_is_later(dataset: Dataset, column: str) -> bool:
+    test = dataset.test
+    if not test or column not in test.columns:
+        return False
+    try:
+        moments = times(pa.concat_arrays([dataset.train.column(column), test.column(column)]), column)
+    except ValueError:
+        return False
+    before, after = moments[dataset.labelled], moments[dataset.train_size :]
+    before, after = before[~np.isnan(before)], after[~np.isnan(after)]
+    if not (len(before) and len(after) and np.ptp(before)):
+        return False
+    return bool((after >= np.quantile(before, 0.99)).mean() >= 0.95 and after.max() > before.max())
 
 
 def _repeated_snapshots(dataset: Dataset, others: Sequence[Table], candidates: list[str]) -> str | None:
@@ -76,7 +76,7 @@ def _repeats(cells: pa.Array) -> bool:
 
 
 def unseen_groups(dataset: Dataset) -> list[str]:
-    """Columns whose test values are often new, though a random row would repeat a known one. Coarsest first.
+    """Return the columns whose values repeat in training but are often new in the test rows, coarsest first.
 
     A measurement counts too: where a join repeats a customer's figures, they name the customer.
     """
@@ -85,9 +85,8 @@ def unseen_groups(dataset: Dataset) -> list[str]:
     found: list[tuple[bool, int, str]] = []
     measurements = 0
     for column in dataset.schema.features:
-        if pc.is_in(first := test.head[column][:100], dataset.train.head[column]).true_count > 0.85 * len(
-            first
-        ):
+        first = test.head[column][:100]
+        if pc.is_in(first, dataset.train.head[column]).true_count > 0.85 * len(first):
             continue
         theirs = present(test.head[column])
         if len(found) == 20 or not len(theirs) or not all_match(theirs[:100], r"^.{1,64}$"):
@@ -103,7 +102,7 @@ def unseen_groups(dataset: Dataset) -> list[str]:
 
 
 def _are_new(ours: pa.Array, theirs: pa.Array) -> bool:
-    """Whether many more of `theirs` are unknown than of further rows like `ours`, whose values repeat."""
+    """Whether `ours` repeats its values, and `theirs` has many more unseen ones than chance would give."""
     counts = pc.value_counts(ours).field("counts").to_numpy()
     by_chance = (counts == 1).sum() / len(ours)
     if len(counts) < 2 or by_chance >= 0.5:
@@ -113,7 +112,7 @@ def _are_new(ours: pa.Array, theirs: pa.Array) -> bool:
 
 
 def _named_group(dataset: Dataset, goal: str) -> str | None:
-    """Where the test data cannot show the groups, go by the description and by the column's name."""
+    """Return a column of groups by the description or by its name, for when the test data cannot show one."""
     told = [set(words(s)) for s in sentences(goal) if re.search(UNSEEN, s, re.I) and "test" in s.lower()]
     for column in dataset.schema.train_only if dataset.test else dataset.schema.features:
         own = set(words(column)) - {"id"}

@@ -29,7 +29,7 @@ def distinct_labels(dataset: Dataset) -> pa.Array:
 
 
 def classes_of(dataset: Dataset) -> list[str] | None:
-    """In order, with one spelling each (1 and 1.0 are one class). None for numbers and free text."""
+    """Return the sorted classes, with one spelling each (1 and 1.0 are one). None for numbers and free text."""
     distinct = distinct_labels(dataset)
     if len(distinct) > max(20, 0.8 * len(dataset.labelled)):
         return None
@@ -51,9 +51,8 @@ def is_categorical(found: Found, goal: str) -> bool:
     is_named = {"label", "class", "category"} & name
     if re.search("(?i)classif", goal) and len(values) <= min(20, len(dataset.labelled) / 5):
         return True
-    if has_fractions(values) or (
-        len(values) > 2 and not is_named and (asks_for_number(goal) or AMOUNTS & name)
-    ):
+    is_amount = len(values) > 2 and not is_named and (asks_for_number(goal) or AMOUNTS & name)
+    if has_fractions(values) or is_amount:
         return False
     most = max(2, len(dataset.labelled) / 5)
     return len(values) <= (most if is_named else min(20, most))
@@ -67,9 +66,8 @@ def usual_prediction(found: Found, goal: str) -> Kind:
     classes, sample, is_fractional = classes_of(found.dataset), found.sample, False
     if sample:
         first = next(column for column in sample.columns if column not in found.dataset.schema.keys)
-        is_fractional = (
-            pc.match_substring_regex(sample.head[first], r"^(-?\d*\.|0,)\d*[1-9]\d*$").true_count > 0
-        )
+        fraction = r"^(-?\d*\.|0,)\d*[1-9]\d*$"
+        is_fractional = pc.match_substring_regex(sample.head[first], fraction).true_count > 0
     if classes and (is_fractional or "probabilit" in goal.lower()) and (len(classes) == 2 or not sample):
         return "probability"
     if is_fractional and np.isfinite(numbers(distinct_labels(found.dataset))).all():
@@ -107,7 +105,7 @@ def _are_sets(classes: list[str]) -> bool:
 
 
 def form_for(found: Found, decisions: Decisions, metric: Metric | None, goal: str) -> SubmissionFormat:
-    """Raises ValueError where the metric does not fit the targets."""
+    """Return the submission format for a metric. Raises ValueError where the metric does not fit the targets."""
     dataset, schema, classes = found.dataset, found.dataset.schema, classes_of(found.dataset)
     outputs, what = schema.targets, f"{decisions.metric} cannot score {listed(schema.targets, 3)}"
     kind: Kind = metric.needs if metric else decisions.prediction or usual_prediction(found, goal)
@@ -128,7 +126,7 @@ def form_for(found: Found, decisions: Decisions, metric: Metric | None, goal: st
         kind, outputs = "probabilities", classes
     kind = "other" if kind == "label" and not classes else kind
     classes = [] if kind in ("number", "other") else classes or []
-    metric = metric and _fitted(metric, classes, len(schema.targets), what)
+    metric = metric and _metric_for_classes(metric, classes, len(schema.targets), what)
     positive = _positive_class(found, classes, decisions, metric, goal) if len(classes) == 2 else None
     if kind != "probabilities":
         classes.sort(key=lambda name: name == positive)
@@ -157,8 +155,8 @@ def _check_numbers(distinct: pa.Array, metric: Metric | None, what: str) -> None
         )
 
 
-def _fitted(metric: Metric, classes: list[str], targets: int, what: str) -> Metric:
-    """The metric to compute for these classes. ValueError where there is none."""
+def _metric_for_classes(metric: Metric, classes: list[str], targets: int, what: str) -> Metric:
+    """Return the metric to compute for these classes. Raises ValueError where there is none."""
     if metric.binary and len(classes) != 2:
         raise ValueError(f"{what}, which has {len(classes)} classes. Use macro_f1 or weighted_f1")
     if metric.name == "quadratic_kappa" and np.isnan(numbers(texts(classes))).any():
@@ -178,18 +176,14 @@ def _positive_class(
         if (place := locate(texts([decisions.positive_class]), texts(classes))[0]) < 0:
             raise ValueError(f"task.positive_class must be one of {listed(classes)}")
         return classes[int(place)]
-    header = (
-        "Probability of " + found.sample.columns[-1]
-        if found.sample and not found.dataset.schema.per_class
-        else ""
-    )
+    header = ""
+    if found.sample and not found.dataset.schema.per_class:
+        header = f"Probability of {found.sample.columns[-1]}"
     if named := named_class(goal, classes) or named_class(header, classes):
         return named
-    order = sorted(
-        classes,
-        key=lambda name: (value if (value := numbers(texts([name]))[0]) == value else 0, name.lower()),
-    )
-    is_ordered = np.isfinite(numbers(texts(classes))).all() or order[1].lower() in AFFIRMATIVE
+    values = dict(zip(classes, numbers(texts(classes)), strict=True))
+    order = sorted(classes, key=lambda name: (0 if np.isnan(values[name]) else values[name], name.lower()))
+    is_ordered = np.isfinite(list(values.values())).all() or order[1].lower() in AFFIRMATIVE
     is_rare = pc.mean(pc.equal(found.dataset.answers[0], order[0])).as_py() < 0.4
     is_about_one = metric and (metric.binary or metric.name == "average_precision")
     return order[0] if is_about_one and is_rare and not is_ordered else order[1]
