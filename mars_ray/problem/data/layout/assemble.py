@@ -20,6 +20,7 @@ from mars_ray.problem.data.read.tables import Table, memory_table
 def assemble(
     files: DataFiles, sources: Sources, index: FileIndex
 ) -> tuple[Table, Table | None, Table | None]:
+    """Return the training table, the test table and the sample submission, with columns spelled alike."""
     for table in sources.main.values():
         if not table.rows:
             raise InputError(f"{table.name} has a header but no rows")
@@ -44,9 +45,9 @@ def assemble(
         known = [*train.columns, *(test.columns if test else [])]
         # Among columns that are named for classes, C is not the feature c.
         has_classes = sum(not find_name(name, known) for name in sample.columns[1:50]) > 1
-        sample = sample.spelled_like(
-            [c for c in known if find_name(c, sample.columns[:1])] if has_classes else known
-        )
+        if has_classes:
+            known = [c for c in known if find_name(c, sample.columns[:1])]
+        sample = sample.spelled_like(known)
     return train, test, sample
 
 
@@ -55,9 +56,8 @@ def in_submission_order(test: Table | None, sample: Table | None, keys: Sequence
     if not sample:
         return test
     if not test:
-        return Table(
-            sample.name, sample.path, {key: sample.fields[key] for key in keys or sample.columns[:1]}
-        )
+        fields = {key: sample.fields[key] for key in keys or sample.columns[:1]}
+        return Table(sample.name, sample.path, fields)
     lacking = {key: sample.column(key) for key in keys if key not in test.fields}
     if keys and not lacking:
         wanted, given = (pc.binary_join_element_wise(*map(t.column, keys), "|") for t in (sample, test))
@@ -69,7 +69,8 @@ def in_submission_order(test: Table | None, sample: Table | None, keys: Sequence
         if (order < 0).any() or len(np.unique(order)) != test.rows:
             is_lost = order < 0
             odd = wanted.filter(is_lost) if is_lost.any() else given.filter(positions(given, wanted) < 0)
-            raise (UnknownLayout if (order < 0).all() else InputError)(
+            fault = UnknownLayout if is_lost.all() else InputError
+            raise fault(
                 f"{sample.name} does not match {test.name}: only one has {listed(odd[:3].to_pylist())} "
                 f"({sample.rows:,} and {test.rows:,} rows)"
             )
@@ -86,9 +87,8 @@ def require_unique(ids: pa.Array, table: str, column: str) -> None:
         counts = pc.value_counts(ids)
         repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
         # Where a few ids repeat, that is a fault. Where many do, an example has several rows.
-        raise (UnknownLayout if len(ids) - len(counts) > max(3, len(ids) / 20) else InputError)(
-            f"{table} has duplicate ids in column {column!r}: {listed(repeated[:4].to_pylist())}"
-        )
+        fault = UnknownLayout if len(ids) - len(counts) > max(3, len(ids) / 20) else InputError
+        raise fault(f"{table} has duplicate ids in column {column!r}: {listed(repeated[:4].to_pylist())}")
 
 
 def _class_folders(files: DataFiles, index: FileIndex, sample: Table | None) -> tuple[Table, Table | None]:
@@ -135,6 +135,7 @@ def _unlisted_test_files(files: DataFiles, index: FileIndex, train: Table) -> Ta
 
 
 def _join(train: Table, labels: Table) -> Table:
+    """Add the columns of a table of labels to the training table, by a shared column or else by position."""
     key = next((column for column in labels.columns if column in train.columns), None)
     added = [column for column in labels.columns if column not in train.columns]
     if not added:
@@ -146,7 +147,9 @@ def _join(train: Table, labels: Table) -> Table:
         if (rows >= 0).mean() < 0.01:
             raise InputError(f"{labels.name} and {train.name} do not have the same ids in column {key!r}")
         ours, theirs = ours.filter(rows < 0), theirs.filter(positions(theirs, ours) < 0)
-        for row in np.flatnonzero((found := locate(ours, theirs)) >= 0)[:1]:
+        found = locate(ours, theirs)
+        if (found >= 0).any():
+            row = int((found >= 0).argmax())
             raise InputError(
                 f"{train.name} has the id {ours[row].as_py()!r} where {labels.name} has "
                 f"{theirs[found[row]].as_py()!r}: write the ids alike in both"

@@ -52,9 +52,8 @@ def find_columns(
     if sample:
         keys = _keys(sample, train, test, asked)
         outputs = [column for column in sample.columns if column not in keys]
-        targets, per_class = _targets_for(
-            outputs, asked, [c for c in candidates if c not in keys], train, sample, test
-        )
+        candidates = [column for column in candidates if column not in keys]
+        targets, per_class = _targets_for(outputs, asked, candidates, train, sample, test)
         own = [key for key in keys if len(keys) == 1 or _is_unique(key, train, test)]
         own = own or _own_id(train, test, targets)
         filled = filled if test else set(keys)
@@ -62,7 +61,9 @@ def find_columns(
         targets = asked or _only_target(candidates, train, test is not None, goal, settings.horizon)
         own = keys = _own_id(train, test, targets)
     if own and (entity := _entity_keys(own[0], train, targets, settings)):
-        own, keys = [], keys if sample else [key for key in entity if not test or key in test.fields]
+        own = []
+        if not sample:
+            keys = [key for key in entity if not test or key in test.fields]
     made_up = next(name for name in ("id", "row_id", "row_number", "mars_id") if not train.find(name))
     id_column = own[0] if own else made_up
     if lacking := [key for key in keys if key != id_column and key not in train.columns]:
@@ -182,7 +183,8 @@ def _only_target(
     keys = {*_own_id(train, None, []), *time_columns(train.head, candidates[:100])}
     rest = [column for column in candidates if column not in keys]
     named = [column for column in candidates or train.columns if name_key(column) in ("target", "label")]
-    told = list(filter(None, [named_target(goal, rest if candidates else train.columns)]))
+    described = named_target(goal, rest if candidates else train.columns)
+    told = [described] if described else []
     is_forecast = horizon or asks_for_forecast(goal)
     amounts = [c for c in rest if is_forecast and words(c)[-1:] != ["id"]]
     amounts = [c for c in amounts if all_match(present(train.head[c]), r"^\PL*$")]

@@ -102,9 +102,8 @@ def _read(files: DataFiles, sources: Sources, index: FileIndex, settings: TaskSe
     test = in_submission_order(test, sample, schema.keys)
     targets = {}
     for name in schema.targets:
-        targets[name], respelled = read_labels(
-            train.column(name), name, settings.missing_labels, schema.per_class
-        )
+        cells = train.column(name)
+        targets[name], respelled = read_labels(cells, name, settings.missing_labels, schema.per_class)
         notes += respelled
     train_ids, test_ids = _own_ids(schema, train, test)
     own_ids = pa.concat_arrays([train_ids, test_ids])
@@ -172,22 +171,23 @@ def _check_labels(dataset: Dataset) -> None:
 
 
 def _check_ids(dataset: Dataset, sources: Sources) -> None:
-    train, schema, labelled = dataset.train, dataset.schema, dataset.labelled
+    train, test, schema, labelled = dataset.train, dataset.test, dataset.schema, dataset.labelled
     are_distinct = dataset.ids.equals(dataset.own_ids)
-    for keys in {tuple(schema.keys), (schema.id_column,)} - {()} if dataset.test else ():
-        assert dataset.test
-        ids = pc.binary_join_element_wise(*(dataset.column(key)[train.rows :] for key in keys), "|")
-        if not are_distinct or keys != (schema.id_column,):
-            try:
-                require_unique(ids, dataset.test.name, ", ".join(keys))
-            except InputError as error:  # if the sample repeats them too, they are meant
-                raise UnknownLayout(str(error)) if sources.sample else error from None
-        if pc.equal(ids, "").true_count:
-            raise InputError(f"{dataset.test.name} has a row with no id in column {keys[0]!r}")
-    # A validation table may number its rows from 1 again.
-    first = sources.train.rows if sources.train and sources.validation else train.rows
-    for rows in () if are_distinct else (labelled[labelled < first], labelled[labelled >= first]):
-        require_unique(dataset.own_ids.take(rows), train.name, schema.id_column)
+    if test:
+        for keys in {tuple(schema.keys), (schema.id_column,)} - {()}:
+            ids = pc.binary_join_element_wise(*(dataset.column(key)[train.rows :] for key in keys), "|")
+            if not are_distinct or keys != (schema.id_column,):
+                try:
+                    require_unique(ids, test.name, ", ".join(keys))
+                except InputError as error:  # if the sample repeats them too, they are meant
+                    raise UnknownLayout(str(error)) if sources.sample else error from None
+            if pc.equal(ids, "").true_count:
+                raise InputError(f"{test.name} has a row with no id in column {keys[0]!r}")
+    if not are_distinct:
+        # A validation table may number its rows from 1 again.
+        first = sources.train.rows if sources.train and sources.validation else train.rows
+        for rows in (labelled[labelled < first], labelled[labelled >= first]):
+            require_unique(dataset.own_ids.take(rows), train.name, schema.id_column)
 
 
 def _check_features(found: Found, has_sides: bool) -> None:

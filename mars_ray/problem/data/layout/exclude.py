@@ -9,11 +9,12 @@ from mars_ray.errors import InputError
 from mars_ray.problem.data.dataset import Dataset
 from mars_ray.problem.data.layout.discover import Found
 from mars_ray.problem.data.metrics import ranks
-from mars_ray.problem.data.read.cells import codes, is_missing, numbers, random_keys
+from mars_ray.problem.data.read.cells import Array, codes, is_missing, numbers, random_keys
 from mars_ray.problem.data.read.names import listed
 from mars_ray.problem.data.read.tables import Table
 
-MAX_ROWS, MAX_COLUMNS, MIN_CHANGES = 2000, 2000, 20  # that are looked at; between neighbours, to judge by
+MAX_ROWS, MAX_COLUMNS = 2000, 2000  # that are looked at
+MIN_CHANGES = 20  # of the label between neighbouring rows, to judge by
 
 
 def excluded_columns(found: Found, names: Sequence[str]) -> list[str]:
@@ -48,27 +49,35 @@ def without_columns(
 
 
 def leak_warnings(dataset: Dataset, skipped: Collection[str | None]) -> list[str]:
-    """Name the features that all but give a target alone: in their order, neighbouring rows have like labels."""
+    """Warn of features that alone all but give a target: sorted by one, neighbouring rows have like labels."""
     sample, warnings = dataset.train.sample, []
     features = [c for c in dataset.schema.features[:MAX_COLUMNS] if c not in skipped]
     for target in dataset.schema.targets[:5]:
         known = np.flatnonzero(~is_missing(sample[target]))
         rows = known[np.argsort(random_keys(len(known), 0))[:MAX_ROWS]]
-        values, classes = numbers(labels := sample[target].take(rows)), codes(labels)
-        is_number = np.isfinite(values).all() and classes.max(initial=0) >= 20
+        labels = sample[target].take(rows)
+        values, classes = numbers(labels), codes(labels)
+        is_number = bool(np.isfinite(values).all() and classes.max(initial=0) >= 20)
         labelled = ranks(values) if is_number else classes
-        steps = np.diff(labelled)
-        if np.count_nonzero(steps) < MIN_CHANGES:
+        if np.count_nonzero(np.diff(labelled)) < MIN_CHANGES:
             continue
-        by_chance, leaks = (abs(steps) if is_number else steps != 0).mean(), []
+        by_chance, leaks = _mean_change(labelled, is_number), []
         for name in features:
-            own = numbers(cells := sample[name].take(rows))
+            cells = sample[name].take(rows)
+            own = numbers(cells)
             is_numeric = (np.isfinite(own) | is_missing(cells)).all()
-            steps = np.diff(labelled[np.argsort(own if is_numeric else codes(cells), kind="stable")])
-            leaks += [name] * bool((abs(steps) if is_number else steps != 0).mean() < 0.08 * by_chance)
+            order = np.argsort(own if is_numeric else codes(cells), kind="stable")
+            if _mean_change(labelled[order], is_number) < 0.08 * by_chance:
+                leaks.append(name)
         if leaks:
             warnings.append(
                 f"{listed(leaks, 5)} alone all but gives the target {target!r}. If that is known only afterwards, no "
                 f"score will hold: start again with task.exclude={leaks[0] if len(leaks) == 1 else '[a,b]'}."
             )
     return warnings
+
+
+def _mean_change(labels: Array, is_number: bool) -> float:
+    """Return the mean distance between neighbouring labels or, for classes, how often they differ."""
+    steps = np.diff(labels)
+    return float((abs(steps) if is_number else steps != 0).mean())

@@ -39,9 +39,8 @@ def distinct_ids(train: pa.Array, test: pa.Array, name_files: bool) -> pa.Array:
     both = pa.concat_arrays([train, test])
     is_fine = not is_missing(train).any() and are_distinct(both)
     if is_fine and name_files and not all_match(train, r"^[0-9a-fA-F-]+(\.\w+)?$"):
-        is_fine = (
-            pc.count_distinct(pc.replace_substring_regex(train, r"\d+", "", max_replacements=1)).as_py() == 1
-        )
+        shapes = pc.replace_substring_regex(train, r"\d+", "", max_replacements=1)
+        is_fine = pc.count_distinct(shapes).as_py() == 1
     return both if is_fine else pa.concat_arrays([numbers_after(both, len(train)), test])
 
 
@@ -52,7 +51,7 @@ def with_safe_ids(dataset: Dataset, split_column: str | None) -> tuple[Dataset, 
     shuffle = split_column != schema.id_column and bool(
         is_made_up or dataset.paths or follow_labels(dataset.ids.take(dataset.labelled), dataset.answers)
     )
-    if is_made_up or not (shuffle or not dataset.ids.equals(dataset.own_ids)):
+    if is_made_up or (not shuffle and dataset.ids.equals(dataset.own_ids)):
         return dataset.amended(shuffle_ids=shuffle), []
     references = [c for c in schema.features[:MAX_COLUMNS] if holds_ids(dataset, c, train.sample[c])]
     cells = {c: as_view_ids(dataset, dataset.column(c), dataset.train_size) for c in references}
@@ -68,14 +67,16 @@ def with_safe_ids(dataset: Dataset, split_column: str | None) -> tuple[Dataset, 
         else "collide, so training rows get new ones"
     )
     named = [*references, *(column for side in schema.sides.values() for column in side.references)]
-    note = f"The ids {why} in the search" + f", also in {listed(list(dict.fromkeys(named)))}" * bool(named)
+    note = f"The ids {why} in the search"
+    note += f", also in {listed(list(dict.fromkeys(named)))}." if named else "."
     doubtful = [
         c
         for c in schema.features[:MAX_COLUMNS]
-        if c not in references and holds_ids(dataset, c, train.sample[c], True)
+        if c not in references and holds_ids(dataset, c, train.sample[c], by_any_name=True)
     ]
-    hint = f" If {listed(doubtful, 5)} holds ids of other rows, end its name in _id." * bool(doubtful)
-    return dataset, [f"{note}.{hint}"] * bool(named or doubtful)
+    if doubtful:
+        note += f" If {listed(doubtful, 5)} holds ids of other rows, end its name in _id."
+    return dataset, [note] if named or doubtful else []
 
 
 def rows_named(dataset: Dataset, cells: pa.Array, test_from: int) -> Array:
@@ -92,6 +93,7 @@ def rows_named(dataset: Dataset, cells: pa.Array, test_from: int) -> Array:
 
 
 def as_view_ids(dataset: Dataset, cells: pa.Array, test_from: int) -> pa.Array:
+    """Replace each of the user's ids in a column with the id that solutions see."""
     rows = rows_named(dataset, cells, test_from)
     return pc.coalesce(dataset.ids.take(pa.array(rows, mask=rows < 0)), cells)
 

@@ -24,8 +24,8 @@ def read_labels(
     words = ["", *(set(MISSING).difference(classes) if missing is None else missing)]
     is_absent = pc.is_in(cells, pa.array(words))
     absent = pc.unique(cells.filter(is_absent)).to_pylist()
-    for word in (word for word in MAY_BE_CLASSES if word in absent and missing is None):
-        if _may_be_a_class(word, cells):
+    for word in MAY_BE_CLASSES:
+        if missing is None and word in absent and _may_be_a_class(word, cells):
             raise InputError(
                 f"the target {name!r} holds {word!r}, which could be a class or a missing label. Set "
                 f"task.missing_labels=[] to keep it as a class, or task.missing_labels={word} to leave its rows out"
@@ -49,7 +49,10 @@ def read_labels(
 
 
 def _may_be_a_class(word: str, cells: pa.Array) -> bool:
-    """It is none among numbers, or beside yes and no. It may be one where it is common, or beside codes such as EU."""
+    """Whether a word such as NA could be a class: it is common, or stands beside codes such as EU.
+
+    It never is among numbers, or beside yes and no.
+    """
     others = pc.unique(present(cells))
     if all_match(others, r"(?i)^([^\pL]*\d[^\pL]*(e[-+]?\d+)?|yes|no|y|n|true|false)$"):
         return False
@@ -58,7 +61,7 @@ def _may_be_a_class(word: str, cells: pa.Array) -> bool:
 
 
 def class_key(name: str) -> str:
-    """The key that `Yes` and `yes` share, or 1 and 1.0. But 01 and 1, or 1.1 and 1.10, may be different codes."""
+    """Return the key that `Yes` and `yes` share, or 1 and 1.0. 01 and 1, or 1.1 and 1.10, may be different codes."""
     return unicodedata.normalize("NFC", re.sub(r"^(-?[1-9]\d*|0)\.0+$", r"\1", name).lower())
 
 

@@ -56,6 +56,7 @@ def gives_away(cells: pa.Array, labels: pa.Array) -> bool:
 
 
 def _determines(values: Array, labels: Array) -> bool:
+    """Whether the values repeat, and each goes with one label only. Both are numbered from 0."""
     pairs = len(np.unique(labels * (values.max() + 1) + values))
     return bool(pairs == values.max() + 1 <= len(values) / 4)
 
@@ -66,11 +67,13 @@ def follow_labels(ids: pa.Array, answers: Sequence[pa.Array]) -> bool:
         return False
     # A compound key such as 0013_02 may be a feature, so it takes more than a hint to lose it.
     is_counter = all_match(ids[:1000], r"^\D*\d+\D*$")
-    for rows in (judged(len(ids)), slice(MAX_JUDGED_ROWS))[: 1 + (len(ids) > MAX_JUDGED_ROWS)]:
+    samples = [judged(len(ids))]
+    if len(ids) > MAX_JUDGED_ROWS:
+        samples.append(slice(MAX_JUDGED_ROWS))
+    for rows in samples:
         some = ids[rows]
-        order = pc.sort_indices(
-            pa.table([pc.utf8_length(some), some], ["a", "b"]), [(k, "ascending") for k in "ab"]
-        )
+        table = pa.table({"length": pc.utf8_length(some), "id": some})
+        order = pc.sort_indices(table, [("length", "ascending"), ("id", "ascending")])
         limit = min(0.5, 4 / len(some) ** 0.5) if is_counter else 0.5
         for labels in (labels[rows] for labels in answers[:20]):
             near = _autocorrelations(ranks(label_order(labels))[to_numpy(order)])

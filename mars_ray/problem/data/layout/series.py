@@ -52,7 +52,7 @@ class Panel:
 
 
 def find_panel(dataset: Dataset, time: str, series: list[str] | None) -> Panel:
-    """Raises ValueError, with the cause, where the rows are no such table."""
+    """Read the labelled rows as series through time. Raises ValueError, with the cause, where they are not."""
     train, rows = dataset.train, dataset.labelled
     cells = train.column(time).take(rows)
     calendar = calendar_of(cells, time)
@@ -85,10 +85,8 @@ def _series_columns(dataset: Dataset, time: str, cells: pa.Array) -> list[str]:
     best, fewest = list[str](), len(own) / 2 + 1
     for size in range(1, MAX_KEYS + 1):
         for names in combinations(list(sizes)[:MAX_CANDIDATES], size):
-            if (
-                np.prod([sizes[c] for c in names], dtype=float) < widest
-                or max(map(sizes.__getitem__, names)) >= fewest
-            ):
+            counts = [sizes[c] for c in names]
+            if np.prod(counts, dtype=float) < widest or max(counts) >= fewest:
                 continue
             found = row_codes((columns[c] for c in names), len(own))
             if found.max() + 1 < fewest and len(np.unique(found * len(moments) + moments[own])) == len(own):
@@ -122,14 +120,15 @@ def with_future(
             future[name] = cells.take(like)
             continue
         for table, rows in zip(plans, given, strict=True):
-            if (
-                name in table.fields
-                and not is_missing(known := table.column(name).take(rows[rows >= 0])).all()
-            ):
-                if len(known) == len(like):
-                    future[name] = known
-                    break
-                partial.append(name)
+            if name not in table.fields:
+                continue
+            known = table.column(name).take(rows[rows >= 0])
+            if is_missing(known).all():
+                continue
+            if len(known) == len(like):
+                future[name] = known
+                break
+            partial.append(name)
     test = train.derive((keys, horizon), lambda: iter([pa.record_batch(future)]))
     fresh = numbers_after(dataset.ids, len(like))
     unknown = [column for column in schema.features if column not in future]
@@ -141,10 +140,12 @@ def with_future(
         paths={name: paths + [""] * len(like) for name, paths in dataset.paths.items()},
     )
     partial = [name for name in unknown if name in partial]
-    notes = [f"Only some future rows have {listed(partial)}, so solutions get it for training only."] * bool(
-        partial
-    )
-    return dataset, notes + _ended(dataset, panel, horizon)
+    notes = _ended(dataset, panel, horizon)
+    if partial:
+        notes.insert(
+            0, f"Only some future rows have {listed(partial)}, so solutions get it for training only."
+        )
+    return dataset, notes
 
 
 def _rows_of(table: Table, wanted: dict[str, pa.Array]) -> Array:
@@ -156,12 +157,10 @@ def _ended(dataset: Dataset, panel: Panel, horizon: int) -> list[str]:
     """Return a note of the series that have had no row for a long time."""
     time, steps = panel.calendar.column, len(panel.calendar.history)
     try:
-        order = np.unique(
-            times(dataset.train.column(time).take(dataset.labelled), time), return_inverse=True
-        )[1]
+        moments = times(dataset.train.column(time).take(dataset.labelled), time)
     except InputError:  # only the calendar can tell day first from month first
         return []
+    order = np.unique(moments, return_inverse=True)[1]
     ended = panel.count - len(np.unique(panel.codes[order >= steps - max(horizon, steps // 5)]))
-    return [f"Series that ended long ago are forecast too: {ended:,}. Delete any that are closed."] * bool(
-        ended
-    )
+    note = f"Series that ended long ago are forecast too: {ended:,}. Delete any that are closed."
+    return [note] if ended else []

@@ -46,13 +46,13 @@ def with_sides(
     elsewhere = [column for table in tables for column in table.columns]
     for name, family in families.items():
         name = re.sub(r"[^\w.-]", "_", stem(family[0].name) if len(family) == 1 else name)
-        name += "_extra" * (name in ("train", "test", "sample_submission") or f"{name}.csv" in sides) + ".csv"
-        table, test_from = _joined(dataset, family)
+        is_taken = name in ("train", "test", "sample_submission") or f"{name}.csv" in sides
+        name += "_extra.csv" if is_taken else ".csv"
+        table, test_from = _concatenated(dataset, family)
         side = _side(dataset, table, elsewhere)
         renamed = {c: as_view_ids(dataset, table.column(c), test_from) for c in side.references}
-        table = table.with_columns(
-            renamed, (dataset.digest(), dataset.ids[0].as_py(), test_from) if renamed else None
-        )
+        key = (dataset.digest(), dataset.ids[0].as_py(), test_from) if renamed else None
+        table = table.with_columns(renamed, key)
         sources = listed([table.name for table in family])
         try:
             side = with_reach(dataset, table, side, time) if time else side
@@ -89,7 +89,7 @@ def family_of(name: str) -> str:
     return (own or "extra") if part_of(name) else stem(name)
 
 
-def _joined(dataset: Dataset, family: list[Table]) -> tuple[Table, int]:
+def _concatenated(dataset: Dataset, family: list[Table]) -> tuple[Table, int]:
     """Return the tables end to end, and where those that came with the test data start."""
     family = sorted(family, key=lambda table: part_of(table.name) == "test")
     first = family[0].spelled_like([dataset.schema.id_column, *dataset.train.columns])
@@ -161,12 +161,11 @@ def _safe_columns(dataset: Dataset, table: Table, side: Side) -> list[str]:
             return []
     # In a log of events, a column that is named like the target is usually its history.
     is_log = side.owner and not table.is_unique(side.owner)
-    hidden = {schema.fold_column, *dataset.paths, *(() if is_log else (*schema.targets, *schema.train_only))}
-    hidden |= {
-        c
-        for c in dataset.train.columns
-        if c not in (schema.id_column, *schema.features, *schema.targets, *schema.train_only)
-    }
+    hidden = {schema.fold_column, *dataset.paths}
+    if not is_log:
+        hidden.update(schema.targets, schema.train_only)
+    shown = {schema.id_column, *schema.features, *schema.targets, *schema.train_only}
+    hidden.update(c for c in dataset.train.columns if c not in shown)
     return [
         c
         for c in table.columns
@@ -182,7 +181,10 @@ def _joins(dataset: Dataset, table: Table, side: Side) -> Iterator[Join]:
         yield np.flatnonzero(rows >= 0), rows[rows >= 0]
         return
     pairs, size = list(side.joins.items()), len(dataset.ids)
-    for keys in [[pair] for pair in pairs[:MAX_COMPARED]] + [pairs] * (len(pairs) > 1):
+    key_sets = [[pair] for pair in pairs[:MAX_COMPARED]]
+    if len(pairs) > 1:
+        key_sets.append(pairs)
+    for keys in key_sets:
         own = row_positions(
             [dataset.column(ours) for _, ours in keys], [table.column(theirs) for theirs, _ in keys]
         )
@@ -192,28 +194,24 @@ def _joins(dataset: Dataset, table: Table, side: Side) -> Iterator[Join]:
 
 
 def _leaks(dataset: Dataset, cells: pa.Array, joins: list[Join], is_cut: bool) -> bool:
-    """`is_cut` says that withheld rows see no more of the table than the test rows do."""
-    is_known = ~is_missing(cells)
+    """Whether a side table's column gives labels away, or marks the labelled rows, under any of these joins.
+
+    `is_cut` says that withheld rows see no more of the table than the test rows do.
+    """
+    is_known, size = ~is_missing(cells), dataset.train_size
     for own, rows in joins:
         # What is known of labelled rows only was learnt afterwards, and would also mark the validation rows.
         known = rows[is_known[own]]
-        tested = (
-            len(dataset.test_rows) * len(np.unique(known)) / dataset.train_size
-        )  # had it been known of them
-        if (
-            not is_cut
-            and (tested > 5 or (tested and rows.max() < dataset.train_size))
-            and known.max() < dataset.train_size
-        ):
+        expected = len(dataset.test_rows) * len(np.unique(known)) / size  # test rows that should have it
+        if not is_cut and (expected > 5 or (expected and rows.max() < size)) and known.max() < size:
             return True
         some = np.flatnonzero(np.isin(rows, dataset.labelled[judged(len(dataset.labelled))]))
         # A value that all of an entity's events repeat counts once.
-        some = some[
-            np.unique(rows[some].astype(np.int64) * len(cells) + codes(cells.take(own[some])), True)[1]
-        ]
+        pairs = rows[some].astype(np.int64) * len(cells) + codes(cells.take(own[some]))
+        some = some[np.unique(pairs, return_index=True)[1]]
         for labels in dataset.targets.values():
             ours, theirs = cells.take(own[some]), labels.take(rows[some])
-            is_copy = rows[some][np.isclose(numbers(ours), numbers(theirs), 1e-9, 0)]
+            is_copy = rows[some][np.isclose(numbers(ours), numbers(theirs), rtol=1e-9, atol=0)]
             is_varied = pc.count_distinct(theirs).as_py() > max(20, len(np.unique(rows[some])) / 2)
             if is_varied and len(np.unique(is_copy)) > 0.9 * len(np.unique(rows[some])):
                 return True

@@ -12,20 +12,13 @@ from mars_ray.problem.data.read.names import PART_WORDS, SUFFIX, Part, listed, n
 from mars_ray.problem.data.read.tables import Table, open_table
 
 LABEL_WORDS = {"label", "labels", "target", "targets", "y", "answers", "solution", "truth"}
-PLAIN_WORDS = {
-    *PART_WORDS,
-    "x",
-    "data",
-    "features",
-    "set",
-    "values",
-}  # a name of these says what the table is
+PLAIN_WORDS = {*PART_WORDS, "x", "data", "features", "set", "values"}  # a name of these says what a table is
 MAX_TABLES_IN_FOLDER = 30  # more than this are one file per row, not tables
 
 
 @dataclass(frozen=True)
 class Sources:
-    """With no training table, folders name the classes."""
+    """The user's tables, by role. With no training table, folders name the classes."""
 
     train: Table | None
     labels: Table | None
@@ -44,7 +37,7 @@ def is_submission(name: str) -> bool:
 
 
 def find_sources(files: DataFiles, targets: list[str], goal: str) -> Sources:
-    """Go by a table's name where that is plain, such as train.csv, and otherwise by its columns."""
+    """Give each table its role: by its name where that is plain, such as train.csv, or else by its columns."""
     names = table_names(files)
 
     def table(name: str) -> Table:
@@ -107,10 +100,8 @@ def find_sources(files: DataFiles, targets: list[str], goal: str) -> Sources:
 
     def like_train(part: Part | None) -> list[str]:
         """The tables of a part whose columns are the training table's, but for a few."""
-        own, others = (
-            columns(train) if train else set(),
-            [n for n in rest if part_of(n) == part and n != train],
-        )
+        own = columns(train) if train else set()
+        others = [name for name in rest if part_of(name) == part and name != train]
         if part is None:  # new_customers.csv
             lacking = set(map(name_key, asked))
             return [name for name in others if lacking and lacking < own and columns(name) == own - lacking]
@@ -118,10 +109,11 @@ def find_sources(files: DataFiles, targets: list[str], goal: str) -> Sources:
 
     validation = one("validation", plain("validation") or like_train("validation"))
     test = one("test", plain("test") or like_train("test") or like_train(None)[:2])
-    roles = (train, label_table, validation, test, next(iter(samples), None))
-    used = {stem(name).lower() for name in roles if name}
-    a, b, c, d, e = (table(name) if name else None for name in roles)
-    return Sources(a, b, c, d, e, [name for name in rest if stem(name).lower() not in used])
+    sample = samples[0] if samples else None
+    roles = {"train": train, "labels": label_table, "validation": validation, "test": test, "sample": sample}
+    used = {stem(name).lower() for name in roles.values() if name}
+    tables = {role: table(name) if name else None for role, name in roles.items()}
+    return Sources(**tables, others=[name for name in rest if stem(name).lower() not in used])
 
 
 def table_names(files: DataFiles) -> list[str]:

@@ -39,14 +39,12 @@ def has_unique_keys(table: Table, side: Side) -> bool:
 
 
 def with_reach(dataset: Dataset, table: Table, side: Side, column: str) -> Side:
-    """Say how far a side table reaches, as the test rows see it. `column` is that of the split by time."""
+    """Record how far a side table reaches past the test rows' times. `column` is that of the split by time."""
     if not (own := event_time(table, side, dataset.train, column)):
         return side
     latest = float(np.nanmax(times(table.column(own), own)))
-    if not (
-        dataset.test and column in dataset.test.fields
-    ):  # what joins on a row's own time is one of its features
-        is_joined = own in side.joins
+    if not dataset.test or column not in dataset.test.fields:
+        is_joined = own in side.joins  # what joins on a row's own time is one of its features
         return side.model_copy(update={"time": own, "lead": 0 if is_joined else None, "from_end": is_joined})
     test = times(dataset.column(column), column)[dataset.train_size :]
     from_end = bool(latest >= np.nanmax(test))
@@ -60,14 +58,13 @@ def window_cuts(dataset: Dataset, column: str | None, rows: Array) -> dict[str, 
     if not (sides and column):
         return {}
     window = times(dataset.train.column(column), column)[rows]
-    return {
-        name: float(
-            window.min()
-            if side.lead is None
-            else np.nextafter((window.max() if side.from_end else window.min()) + side.lead, np.inf)
-        )
-        for name, side in sides.items()
-    }
+
+    def cut(side: Side) -> float:
+        if side.lead is None:
+            return float(window.min())
+        return float(np.nextafter((window.max() if side.from_end else window.min()) + side.lead, np.inf))
+
+    return {name: cut(side) for name, side in sides.items()}
 
 
 def find_snapshot(
@@ -132,14 +129,14 @@ def without_lags(dataset: Dataset, column: str) -> tuple[Dataset, list[str]]:
         return dataset, []
     moments = np.nan_to_num(times(dataset.column(column), column), nan=-np.inf)
     past, later = moments[dataset.labelled], moments[dataset.train_size :]
-    recent, last = (
-        dataset.labelled[past >= np.sort(past)[-len(past) // 10]],
-        later >= np.sort(later)[-len(later) // 10],
-    )
+    recent = dataset.labelled[past >= np.sort(past)[-len(past) // 10]]
+    last = later >= np.sort(later)[-len(later) // 10]
     lags = []
     for name in gappy:
         if is_missing(test.column(name))[last].all():
-            lags += [name] * bool(is_missing(dataset.train.column(name))[recent].mean() ** last.sum() < 0.001)
+            by_chance = is_missing(dataset.train.column(name))[recent].mean() ** last.sum()
+            if by_chance < 0.001:
+                lags.append(name)
     features, train_only = [c for c in schema.features if c not in lags], [*schema.train_only, *lags]
     note = f"The last test rows lack {listed(lags)}, so solutions get that for training only."
-    return dataset.amended(features=features, train_only=train_only), [note] * bool(lags)
+    return dataset.amended(features=features, train_only=train_only), [note] if lags else []
