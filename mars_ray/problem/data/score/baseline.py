@@ -12,6 +12,7 @@ from mars_ray.problem.facts import Series
 SEASONS = (4, 7, 12, 24, 52)  # in steps, where times are plain numbers
 CLASSES = 5  # that are tried as the constant
 CYCLES = (1, 7, 364.5)  # in days
+DAY = 86400e6  # in microseconds
 
 
 def baseline(
@@ -31,15 +32,15 @@ def baseline(
     labelled, count = dataset.labelled, len(dataset.labelled)
     cells = dataset.train.column(series.time).take(labelled)
     moments, places = np.unique(times(cells, series.time), return_inverse=True)
-    pause = np.median(pauses := np.diff(moments))
-    steps = np.cumsum([0, *np.maximum(1, np.round(pauses / pause))]).astype(int)[places]  # absent times count
-    span, days = (
-        steps.max() + 1,
-        np.ptp(moments) / steps.max() / 86400e6,
-    )  # next to no days where times are no dates
+    gaps = np.diff(moments)
+    gaps = np.maximum(1, np.round(gaps / np.median(gaps)))  # in steps, so that absent times count
+    steps = np.cumsum([0, *gaps]).astype(int)[places]
+    span = steps.max() + 1
+    days = np.ptp(moments) / steps.max() / DAY  # in one step; next to none where times are plain numbers
     seasons = [round(cycle / days - 0.01) for cycle in CYCLES] if days > 1e-6 else SEASONS
     own = row_codes((dataset.train.column(name).take(labelled) for name in series.columns), count)
-    order = np.argsort(keys := own * span + steps)
+    keys = own * span + steps
+    order = np.argsort(keys)
     origins = np.array(
         [steps[partition.training(number)].max() for number in range(partition.count + partition.sealed)]
     )
@@ -49,9 +50,8 @@ def baseline(
         ahead = steps[rows] - origins[partition.folds[rows]]
         wanted = keys[rows] - season * -(-ahead // season)
         found = order[np.searchsorted(keys[order], wanted, "right") - 1]
-        return np.where(
-            ((own[found] == own[rows]) & (keys[found] <= wanted))[:, None], truth[found], constant
-        )
+        is_found = (own[found] == own[rows]) & (keys[found] <= wanted)
+        return np.where(is_found[:, None], truth[found], constant)
 
     held = partition.is_validation
     season = min(

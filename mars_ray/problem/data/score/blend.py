@@ -26,10 +26,11 @@ def choose_blend(
 
     All the validation rows choose it. It is declined if one that half of them choose loses clearly on the rest.
     """
-    sign, everything = 1 if facts.higher_is_better else -1, np.arange(len(held.rows))
+    sign = 1 if facts.higher_is_better else -1
     fitting = first_that_fit(min(count, MAX_CANDIDATES), fits)
-    best, read = held.score(first := read(0)), cache(read)
-    price = LEAST_GAIN * abs(best - (facts.baseline or 0))
+    first, read = read(0), cache(read)
+    best = held.score(first)
+    penalty = LEAST_GAIN * abs(best - (facts.baseline or 0))
 
     def merged(weights: dict[int, float]) -> Array:
         return held.form.merge(map(read, weights), list(weights.values()))
@@ -38,19 +39,23 @@ def choose_blend(
         rows, most = thinned(rows), max(len(fitting), min(MAX_CANDIDATES, MAX_CELLS // first.size))
         parts = [read(index)[rows] for index in range(min(count, most))]
         return select_weights(
-            held.form, parts, lambda values: sign * held.raw_score(values, rows), fits, price
+            held.form, parts, lambda values: sign * held.raw_score(values, rows), fits, penalty
         )
 
-    # A process for each score is too slow to search with: equal weights, then.
-    weights = dict.fromkeys(fitting, 1 / len(fitting)) if held.answers else chosen_on(everything)
-    if len(weights) < 2 or sign * ((score := held.score(merged(weights))) - best) <= price:
+    # A scorer script takes a process for each score, which is too slow to search with: its members weigh the same.
+    equal = dict.fromkeys(fitting, 1 / len(fitting))
+    weights = equal if held.answers else chosen_on(np.arange(len(held.rows)))
+    if len(weights) < 2:
+        return None
+    score = held.score(merged(weights))
+    if sign * (score - best) <= penalty:
         return None
     if held.answers:
         return Blend(weights, score, score, best)
     choosing, judging = halves(held.units, len(held.rows))
-    rehearsed = merged(chosen_on(choosing))
-    held_out, rival = (held.score(values[judging], judging) for values in (rehearsed, first))
-    noise = 2**0.5 * (held.half_width(rehearsed, first) or 0)  # on half of the rows
+    of_half = merged(chosen_on(choosing))
+    held_out, rival = (held.score(values[judging], judging) for values in (of_half, first))
+    noise = 2**0.5 * (held.half_width(of_half, first) or 0)  # on half of the rows
     return None if sign * (rival - held_out) > noise else Blend(weights, score, held_out, rival)
 
 
@@ -65,27 +70,31 @@ def thinned(rows: Array) -> Array:
 
 
 def select_weights(
-    form: SubmissionFormat, members: Sequence[Array], gain: Callable[[Array], float], fits: Fits, price: float
+    form: SubmissionFormat,
+    members: Sequence[Array],
+    gain: Callable[[Array], float],
+    fits: Fits,
+    penalty: float,
 ) -> dict[int, float]:
     """Greedy ensemble selection with replacement (Caruana et al., 2004). Gives weights by position.
 
-    The first member is always in. Each other must add `price` to the gain.
+    The first member is always in. Each other must add `penalty` to the gain.
     """
 
-    def worth(counts: Counter[int]) -> float:
+    def penalised(counts: Counter[int]) -> float:
         order = sorted(counts)
         value = gain(form.merge((members[index] for index in order), [counts[index] for index in order]))
-        return value - price * len(order) if np.isfinite(value) else -np.inf
+        return value - penalty * len(order) if np.isfinite(value) else -np.inf
 
     # Two voters cannot outvote each other, so a vote is also grown from several.
     starts = [Counter([0])] + ([] if form.numeric else [Counter(first_that_fit(len(members), fits))])
     tried = []
     for counts in starts:
-        tried.append((worth(counts), counts))
+        tried.append((penalised(counts), counts))
         for _ in range(BLEND_STEPS):
             allowed = [index for index in range(len(members)) if index in counts or fits([*counts, index])]
             steps = [counts + Counter([index]) for index in allowed]
-            tried.append(max(((worth(step), step) for step in steps), key=lambda pair: pair[0]))
+            tried.append(max(((penalised(step), step) for step in steps), key=lambda pair: pair[0]))
             counts = tried[-1][1]
     best = max(tried, key=lambda pair: pair[0])[1]
     return {index: best[index] / best.total() for index in sorted(best)}

@@ -114,9 +114,8 @@ def check_rerun(form: SubmissionFormat, new: Array, old: Array, truth: Array, fo
         chance = np.mean(new == old[np.random.default_rng(0).permutation(len(old))])
         wrong = form.kind == "label" and np.mean(new == old) < chance + 0.1 * (1 - chance)
     else:
-        if (
-            is_answered := np.ptp(truth, axis=0) > 0
-        ).any():  # a column such as a confidence has no true value
+        is_answered = np.ptp(truth, axis=0) > 0  # a column such as a confidence has no true value
+        if is_answered.any():
             new, old, truth = new[:, is_answered], old[:, is_answered], truth[:, is_answered]
         varies = (np.ptp(old, axis=0) > 0) & (np.ptp(new, axis=0) > 0)
         pairs = zip(new.T[varies], old.T[varies], strict=True)

@@ -28,10 +28,11 @@ def jackknife(statistic: Callable[[Array], Array], batch: Array) -> float | None
 
 
 def around(score: float, half: float, perfect: float) -> Interval:
-    """Return an interval that is even on the log of the distance from a perfect score, as errors are."""
+    """Return an interval that is symmetric in the log of the distance from a perfect score, as errors are."""
     distance = score - perfect
     spread = half / abs(distance)
     # Far into the tail, the exponential would outgrow any sense.
-    near, far = np.exp(-spread), np.exp(spread) if spread < 1 else np.e * spread
+    near = np.exp(-spread)
+    far = np.exp(spread) if spread < 1 else np.e * spread
     low, high = sorted(float(perfect + distance * factor) for factor in (near, far))
     return low, high

@@ -67,9 +67,8 @@ class Scorer:
                 pass
             failure = f"its last line of output is not a finite number: {line[:200]!r}"
         kinds = re.findall(r"^(\w*Error)\b", outcome.log, re.MULTILINE)
-        raise ScorerFailed(
-            failure, line[:300] if line.startswith("invalid:") else " ".join(kinds[-1:]) or "no score"
-        )
+        safe = line[:300] if line.startswith("invalid:") else " ".join(kinds[-1:]) or "no score"
+        raise ScorerFailed(failure, safe)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,10 @@ class BadSubmission(Exception):
 
 
 class SubmissionFormat(BaseModel):
-    """Values are matrices with a column per output: floats, class numbers for labels, text for the rest."""
+    """The columns and the kind of a task's predictions.
+
+    Values are matrices with a column per output: floats, class numbers for labels, text for the rest.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -48,12 +51,11 @@ class SubmissionFormat(BaseModel):
     @property
     def asked(self) -> str:
         """What each cell must be, for prompts."""
+        positive = f"the probability of class {listed(self.classes[-1:])}"
         return {
             "number": "a number",
             "label": f"one of the classes {listed(self.classes, 20)}",
-            "probability": f"the probability of class {listed(self.classes[-1:])}"
-            if self.classes
-            else "a probability",
+            "probability": positive if self.classes else "a probability",
             "probabilities": "the probability of that column's class",
             "other": "text in the form of the target",
         }[self.kind]
@@ -79,7 +81,7 @@ class SubmissionFormat(BaseModel):
         return self.metric in ("roc_auc", "gini", "average_precision", "pearson", "spearman")
 
     def truth(self, targets: Sequence[pa.Array]) -> Array:
-        """The perfect prediction."""
+        """Return the labels as the values of a perfect prediction."""
         if self.kind in ("number", "other"):
             return self.values(targets)
         found = np.column_stack([locate(cells, texts(self.classes)) for cells in targets])
@@ -101,8 +103,8 @@ class SubmissionFormat(BaseModel):
 
     def table_values(self, columns: Iterable[pa.ChunkedArray], rows: int) -> Array:
         """Like `values`, but converts one column at a time, into a column-major matrix."""
-        kind = float if self.numeric else np.int32 if self.kind == "label" else object
-        values = np.empty((rows, len(self.outputs)), kind, order="F")
+        dtype = {"label": np.int32, "other": object}.get(self.kind, float)
+        values = np.empty((rows, len(self.outputs)), dtype, order="F")
         for place, cells in enumerate(columns):
             values[:, place] = self._parse(cells.combine_chunks())
         return values
@@ -125,10 +127,9 @@ class SubmissionFormat(BaseModel):
         wanted = [*self.id_columns, *self.outputs]
         types = dict.fromkeys(self.id_columns, pa.string()) | dict.fromkeys(self.outputs, cell_type)
         block = MAX_ROW if cell_type == pa.string() else 2**20  # small blocks parse faster
+        source = submission if isinstance(submission, Path) else pa.py_buffer(submission)
         try:
-            with pa.input_stream(
-                submission if isinstance(submission, Path) else pa.py_buffer(submission), compression=None
-            ) as stream:
+            with pa.input_stream(source, compression=None) as stream:
                 table = pyarrow.csv.read_csv(
                     stream,
                     pyarrow.csv.ReadOptions(use_threads=False, block_size=block),
@@ -173,10 +174,11 @@ class SubmissionFormat(BaseModel):
         return values
 
     def _faults(self, values: Array) -> list[tuple[Array, str]]:
-        if not self.numeric:
-            return (
-                [(values < 0, f"one of the classes {listed(self.classes)}")] if self.kind == "label" else []
-            )
+        """Return each rule for the cells, after a mask of those that break it."""
+        if self.kind == "other":
+            return []
+        if self.kind == "label":
+            return [(values < 0, f"one of the classes {listed(self.classes)}")]
         faults = [(~np.isfinite(values), "a finite number")]
         if self.kind != "number":
             faults.append(((values < -ROUNDING) | (values > 1 + ROUNDING), "a probability from 0 to 1"))
@@ -210,9 +212,10 @@ class SubmissionFormat(BaseModel):
         return self.built_in(truth, values, weights, self.exclusive)
 
     def merge(self, members: Iterable[Array], weights: Sequence[float]) -> Array:
-        """A weighted mean, which holds one member at a time, or a vote in which the earlier member wins a tie.
+        """Blend predictions: by a weighted mean, or for labels and text by a vote in which the earlier wins a tie.
 
-        reproduce.py does the same float operations in the same order, so that both write the same bytes.
+        The mean holds one member at a time. reproduce.py does the same float operations in the same order, so that
+        both write the same bytes.
         """
         remaining = iter(members)
         if len(weights) == 1:

@@ -36,8 +36,10 @@ class Withheld:
 
     @cached_property
     def draws(self) -> int:
-        """How many windows, groups or rows vary as new data will."""
-        return len(np.unique(self.folds if self.forward else self.rows if self.units is None else self.units))
+        """The number of independent observations: windows of time, or else groups, or else rows."""
+        if self.forward:
+            return len(np.unique(self.folds))
+        return len(np.unique(self.rows if self.units is None else self.units))
 
     def key(self) -> str:
         """Return a digest of these rows and of how they are scored."""
@@ -120,9 +122,8 @@ class Withheld:
         places, batch, step = self._batches(values, units)
 
         def difference(kept: Array) -> Array:
-            return self._scores(values, places, kept) - (
-                0 if rival is None else self._scores(rival, places, kept)
-            )
+            scores = self._scores(values, places, kept)
+            return scores if rival is None else scores - self._scores(rival, places, kept)
 
         half = jackknife(difference, batch)
         # Fewer independent rows spread wider by a known factor. Within large units, it errs on the wide side.
@@ -138,10 +139,8 @@ class Withheld:
             ends.append(score + 2 * (baseline - self.perfect) * min(0.5, 3.7 / len(self.rows)))
         low, high = min(ends), max(ends)
         metric = self.form.built_in
-        if metric and (
-            metric.name in ZERO_TO_ONE
-            or (metric.needs == "label" and "kappa" not in metric.name and metric.name != "mcc")
-        ):
+        is_share = metric and metric.needs == "label" and "kappa" not in metric.name and metric.name != "mcc"
+        if is_share or self.form.metric in ZERO_TO_ONE:
             if score < 0.5:  # the nearer end of the range shapes it
                 low, high = around(score, half, 0) if score else (0, min(1, 3.7 / len(self.rows)))
             return max(0, low), min(1, high)
