@@ -65,6 +65,5 @@ def trial_rows(
         place = np.arange(len(train)) - np.searchsorted(classes[by_class], classes[by_class])
         chosen.append(units[train[by_class[place < (10 if classes.max() < 100 else 2)]]])
     kept = np.concatenate(chosen)
-    return train[np.isin(units[train], kept)], test[
-        np.isin(units[test], kept if series else units[test[:TRIAL_TEST]])
-    ]
+    tested = kept if series else units[test[:TRIAL_TEST]]
+    return train[np.isin(units[train], kept)], test[np.isin(units[test], tested)]

@@ -25,8 +25,10 @@ def contents(dataset: Dataset, view: TableView, form: SubmissionFormat) -> str:
         f"input/sample_submission.csv: the rows of test.csv in the same order, with {schema.id_column!r} and "
         f"{listed(form.outputs)}. Each cell after the id is {form.asked}.",
         "These clean UTF-8 tables replace any files that the task's description names. Row counts differ "
-        "between runs. Read ids as text." + " An id says nothing about its row's label." * schema.shuffle_ids,
+        "between runs. Read ids as text.",
     ]
+    if schema.shuffle_ids:
+        lines[-1] += " An id says nothing about its row's label."
     for name, paths in dataset.paths.items():
         kind = "folder" if paths[rows[0]] in dataset.folders else "file"
         lines.append(
@@ -34,9 +36,8 @@ def contents(dataset: Dataset, view: TableView, form: SubmissionFormat) -> str:
         )
     if schema.shared:
         lines.append(f"input/ also holds {listed(list(schema.shared.values()), 8)}.")
-    some = rows[
-        np.argsort(random_keys(len(rows), 0))[judged(len(rows))]
-    ]  # another fold withholds these labels
+    # A random sample of the training rows. Another fold withholds these labels.
+    some = rows[np.argsort(random_keys(len(rows), 0))[judged(len(rows))]]
     own = {name: labels.take(some) for name, labels in dataset.targets.items()}
     own |= {name: dataset.train.column(name).take(some) for name in schema.train_only[:20]}
     own[schema.id_column] = ids = dataset.ids.take(some)
@@ -45,14 +46,14 @@ def contents(dataset: Dataset, view: TableView, form: SubmissionFormat) -> str:
     text += describe_table(dataset.train, schema.features, CONTENTS_CHARS - len(text))
     sides = []
     for name, table in dataset.sides.items():
-        joins = [f"{ours!r} to {theirs!r}" for ours, theirs in schema.sides[name].joins.items()]
-        joined = f" It joins to the rows by {' and '.join(joins[:5])}." if joins else ""
-        cut = (
-            f" Its rows end where {side.time!r} would for real test rows."
-            if (side := schema.sides[name]).time
-            else ""
-        )
-        joined += cut + " Each step gets the part that is about its own rows." * bool(side.owner)
+        side = schema.sides[name]
+        about = f"input/{name}: {table.rows:,} rows."
+        if joins := [f"{ours!r} to {theirs!r}" for ours, theirs in side.joins.items()]:
+            about += f" It joins to the rows by {' and '.join(joins[:5])}."
+        if side.time:
+            about += f" Its rows end where {side.time!r} would for real test rows."
+        if side.owner:
+            about += " Each step gets the part that is about its own rows."
         columns = describe_table(table, table.columns, max(300, SIDES_CHARS // len(dataset.sides) - 150))
-        sides.append(f"input/{name}: {table.rows:,} rows.{joined}\n{columns}")
+        sides.append(f"{about}\n{columns}")
     return "\n".join([text.strip(), clip_lines(sides, SIDES_CHARS)]).strip()

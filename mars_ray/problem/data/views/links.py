@@ -23,12 +23,12 @@ def linker(files: DataFiles) -> Link:
         except OSError:
             copy = files.scratch / "copies" / file_key(source)
             with suppress(OSError):
-                return os.link(copy, target)
+                os.link(copy, target)
+                return
             shutil.copyfile(source, target)
             with suppress(OSError):  # without hard links, each view has its own copy
                 copy.parent.mkdir(exist_ok=True)
                 os.link(target, copy)
-        return None
 
     return link
 

@@ -14,10 +14,8 @@ from mars_ray.problem.data.read.cells import Array
 from mars_ray.problem.data.views.links import Link, exporting, linker
 from mars_ray.problem.data.views.write import write_side, write_view
 
-PARTS = {
-    "train": ("train.csv", "train"),
-    "test": ("test.csv", "test", "sample_submission.csv"),
-}  # for one step only
+# The files and folders that only one step sees.
+PARTS = {"train": ("train.csv", "train"), "test": ("test.csv", "test", "sample_submission.csv")}
 
 
 def pack_rows(rows: Array) -> bytes:
@@ -36,9 +34,7 @@ class TableView:
     fingerprint: str  # of the files that it links to
     train: bytes  # packed row numbers, ascending
     test: bytes  # packed row numbers, in the order of test.csv
-    shuffle_ids: (
-        bool  # hand the test rows' ids out in their order here, so that an id says nothing of its row
-    )
+    shuffle_ids: bool  # hand the test rows' ids out in their order here, so that they say nothing of a row
     constant: Mapping[str, str]  # output -> its value in sample_submission.csv
     cuts: Mapping[str, float]  # side table -> the time from which its rows are left out
     owned: Sequence[str]  # the side tables that are about rows

@@ -30,7 +30,7 @@ def write_view(
     cuts: Mapping[str, float],
     link: Link,
 ) -> None:
-    """Write a view of these rows, in which each row has the id of its namesake."""
+    """Write a view of these rows. `namesakes` gives, for each row, the row whose id it has in the view."""
     schema, ids = dataset.schema, dataset.ids.take(namesakes)
     first = {}  # the columns before the features
     for part, rows in (("train", train), ("test", test)):
@@ -112,7 +112,8 @@ def _train_pieces(
             middle = [
                 _lines(batch, names, rows, renamed) for names in (schema.features, schema.train_only) if names
             ]
-            own = slice(written, written := written + int(kept[rows].sum()))
+            own = slice(written, written + int(kept[rows].sum()))
+            written = own.stop
             start, end = (csv_lines([cells[own] for cells in columns]) for columns in (first, labels))
             held = middle[0].filter(withheld[rows]) if schema.features else texts([])
             yield [start, *(lines.filter(kept[rows]) for lines in middle), end], held.cast(pa.large_string())
@@ -154,17 +155,16 @@ def write_side(
     side, source = dataset.schema.sides[name], dataset.sides[name]
     table, ids = pa.Table.from_batches(source.batches()), dataset.ids.take(namesakes)
     swapped = None if ids.equals(dataset.ids) else ids
-    is_kept = (
-        ~(times(source.column(side.time), side.time) >= cuts[name]) if side.time and name in cuts else None
-    )
+    is_kept = None
+    if side.time and name in cuts:
+        is_kept = ~(times(source.column(side.time), side.time) >= cuts[name])
     for column in side.references:
         table = table.set_column(
             source.columns.index(column), column, _renamed(dataset, table[column], swapped)
         )
     if side.owner:
-        place = np.full(
-            len(dataset.ids) + 1, len(rows)
-        )  # what is about no row, or an unlabelled one, comes last
+        # What is about no row, or an unlabelled one, comes last.
+        place = np.full(len(dataset.ids) + 1, len(rows))
         place[dataset.labelled], place[dataset.test_rows] = -1, -1
         place[rows] = np.arange(len(rows))
         places = place[positions(source.column(side.owner), dataset.ids)]
