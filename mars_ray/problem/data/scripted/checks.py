@@ -32,11 +32,11 @@ COPIED_BYTES, COPIED_FILES = 10**7, 100  # from which a copy matters
 def check_answers(part: Part, ids: pa.Array, form: SubmissionFormat) -> None:
     """Check that a withheld part asks about its own units, and that its answers are a valid submission."""
     sample, answers = part.sample, part.answers
-    if lacking := [
-        name for name in (UNIT, *form.id_columns, *form.outputs) if name not in answers.schema.names
-    ]:
+    needed = (UNIT, *form.id_columns, *form.outputs)
+    if lacking := [name for name in needed if name not in answers.schema.names]:
         raise ScriptRejected(f"{ANSWERS} lacks the columns {listed(lacking)}")
-    if not form.ids_of(answers).equals(rows := form.ids_of(sample)):
+    rows = form.ids_of(sample)
+    if not form.ids_of(answers).equals(rows):
         raise ScriptRejected(f"{ANSWERS} must have the rows of write_test's {SAMPLE}, in the same order")
     if len(strays := answers[UNIT].filter(positions(answers[UNIT], ids) < 0)):
         raise ScriptRejected(f"{ANSWERS} has the {UNIT} {strays[0].as_py()!r}, which was not asked for")
@@ -57,7 +57,9 @@ def check_apart(train: Paths, test: Paths, shared: Collection[str]) -> None:
     folders = {folder for paths in (train, test, shared) for folder in map(dirname, paths)}
     clashes = [name for name in (*train, *test) if name in shared or name in folders]
     clashes += [name for name in train.keys() & test.keys() if train[name] != test[name]]
-    if clashes := clashes + [SAMPLE] * (SAMPLE in train or SAMPLE in shared):
+    if SAMPLE in train or SAMPLE in shared:
+        clashes.append(SAMPLE)
+    if clashes:
         raise ScriptRejected(
             f"{listed(sorted(clashes), 3)} is in two of the training part, the test part and SHARED. "
             "They also lie in one folder, so give them different paths"
@@ -120,7 +122,10 @@ def check_spelling(answers: pa.RecordBatch, form: SubmissionFormat, units: Units
 
 
 def check_excluded(paths: Paths, excluded: Collection[str]) -> None:
-    for name, *_ in kinds_of(paths).values() if excluded else ():
+    """Refuse a part that has a column of task.exclude."""
+    if not excluded:
+        return
+    for name, *_ in kinds_of(paths).values():
         fields = {field.rpartition(".")[2].casefold() for field in columns_of(paths[name], name)}
         if found := [column for column in excluded if column.casefold() in fields]:
             raise ScriptRejected(f"{name} has {listed(found)}, which the user keeps from solutions")
@@ -137,10 +142,8 @@ def check_linked(part: Part, data: Paths, sizes: Mapping[str, int]) -> None:
         twins = by_size[getsize(path)]
         twins = [name for name in twins if basename(name) == basename(path)] or twins[:2000]
         copies += [(n, getsize(path)) for n in twins if filecmp.cmp(data[n], path, shallow=False)][:1]
-    if (
-        step * len(copies) >= max(COPIED_FILES, len(made) / 2)
-        or step * sum(s for _, s in copies) >= COPIED_BYTES
-    ):
+    count, size = step * len(copies), step * sum(size for _, size in copies)
+    if count >= max(COPIED_FILES, len(made) / 2) or size >= COPIED_BYTES:
         raise ScriptRejected(f"it copies files such as {copies[0][0]}: link them")
 
 
@@ -175,7 +178,7 @@ def check_scores(task: ScriptTask, is_users_scorer: bool) -> None:
             if len(most) > 10:
                 held.raw_score(held.truth[most], most)
         if held.answers and task.refit_views:
-            _, plain = task.sealed_baseline(sealed := task.sealed_rows())
-            sealed.raw_score(plain)
+            sealed = task.sealed_rows()
+            sealed.raw_score(task.sealed_baseline(sealed)[1])
     except ScorerFailed as error:
         raise ScriptRejected(f"score.py failed on some of the withheld rows: {error}") from None

@@ -36,26 +36,26 @@ NOTES_CHARS = 1500
 def form_of(plan: Plan, samples: Sequence[pa.RecordBatch], has_scorer: bool) -> SubmissionFormat:
     """Return the format of submissions like these. A column with no name is not predicted."""
     header = samples[0].schema.names
-    for other in (sample.schema.names for sample in samples if sample.schema.names != header):
-        raise ScriptRejected(f"one {SAMPLE} has the columns {listed(header)}, and another {listed(other)}")
+    for other in (sample.schema.names for sample in samples):
+        if other != header:
+            raise ScriptRejected(
+                f"one {SAMPLE} has the columns {listed(header)}, and another {listed(other)}"
+            )
     outputs = [name for name in header if name and name not in plan.keys]
     if not outputs or not set(plan.keys) <= set(header):
         raise ScriptRejected(f"KEYS must be some, but not all, of the sample's columns: {listed(header)}")
     metric = None if has_scorer else find_metric(plan.metric)
     is_one = not outputs[1:] or plan.prediction != "text" or plan.metric in ("accuracy", "exact_match")
-    if not has_scorer and not (
-        metric and metric.name in USABLE and plan.prediction in FITS[metric.needs] and is_one
-    ):
+    is_built_in = metric and metric.name in USABLE and plan.prediction in FITS[metric.needs] and is_one
+    if not has_scorer and not is_built_in:
         raise ScriptRejected(
             f"{plan.metric} is not built in for PREDICTION={plan.prediction!r}: write score.py"
         )
     is_exclusive = plan.prediction == "probabilities"
     # The first key alone will do where it tells the rows apart, so that solutions need not repeat long texts.
-    keys = (
-        plan.keys[:1]
-        if plan.keys[1:] and all(are_distinct(each[plan.keys[0]]) for each in samples)
-        else plan.keys
-    )
+    keys = plan.keys
+    if len(keys) > 1 and all(are_distinct(each[keys[0]]) for each in samples):
+        keys = keys[:1]
     return SubmissionFormat(
         kind="other" if plan.prediction == "text" else plan.prediction,
         id_column="|".join(keys) or "row number",
@@ -82,23 +82,23 @@ def facts_of(
     about_sealing, warnings = sealing(partition, settings, known)
     told = " ".join(plan.notes.split())[:NOTES_CHARS]
     notes = [f"The model wrote a script for this layout, task/layout.py. It says: {told}"]
-    notes += [f"Every view has the whole of {listed(plan.shared)}."] * bool(plan.shared)
+    if plan.shared:
+        notes.append(f"Every view has the whole of {listed(plan.shared)}.")
     notes += [f"No view has {path!r} as it is: {why[:200]}" for path, why in list(plan.unlinked.items())[:20]]
-    notes += [f"Solutions do not get files that belong to no unit: {listed(unused, 5)}."] * bool(unused)
+    if unused:
+        notes.append(f"Solutions do not get files that belong to no unit: {listed(unused, 5)}.")
     how = partition.how.replace("the target", "label").replace(" of 'group'", "").replace("'time'", "time")
+    folds = f" over {partition.count} folds" if partition.count > 1 else ""
     measured = (
         f"Scored on {partition.is_validation.sum():,} of the {len(units.ids):,} labelled units, withheld from "
-        f"solutions{f' over {partition.count} folds' * (partition.count > 1)}: {how}."
+        f"solutions{folds}: {how}."
     )
-    measured += f" Another {partition.is_sealed.sum():,} are sealed for the final score." * bool(
-        partition.sealed
-    )
-    order = " Its rows are in no order, so match predictions to it by those." * is_shuffled
-    given = (
-        f"the rows are named by {listed(form.id_columns)}.{order}"
-        if plan.keys
-        else "the rows follow the input's order."
-    )
+    if partition.sealed:
+        measured += f" Another {partition.is_sealed.sum():,} are sealed for the final score."
+    given = "the rows follow the input's order."
+    if plan.keys:
+        order = " Its rows are in no order, so match predictions to it by those." if is_shuffled else ""
+        given = f"the rows are named by {listed(form.id_columns)}.{order}"
     sections = {"main.py gets": "train-0", "predict.py gets": "test-0", "Both also get": "shared"}
     contents = [
         told,
@@ -128,13 +128,13 @@ def facts_of(
 def expected(plan: Plan, data: Paths, withheld: Paths, encoding: str) -> list[Expected]:
     """Describe what write_new reads. With no test data, that is like a withheld part."""
     tops = sorted({name.partition("/")[0] for name in withheld} - {SAMPLE})
+    sources = dict.fromkeys(plan.test, data) if plan.test else dict.fromkeys(tops, withheld)
+    sources |= dict.fromkeys(plan.shared, data)
     found = []
-    for path, paths in {
-        **dict.fromkeys(plan.test or tops, data if plan.test else withheld),
-        **dict.fromkeys(plan.shared, data),
-    }.items():
+    for path, paths in sources.items():
         names, depths = matching(paths, [path]), []
-        if "*" not in (path := path.rstrip("/")):
+        path = path.rstrip("/")
+        if "*" not in path:
             # An archive's files may lie in a folder of its own name, or it may hold one table of that name.
             inner = f"{path}/{basename(unpacked(path))}"
             path = inner if matching(names, [inner]) == names else path

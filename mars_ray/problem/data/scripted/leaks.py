@@ -21,7 +21,7 @@ from mars_ray.problem.data.scripted.units import Units
 
 READ_BYTES, MAX_COLUMNS = 2**22, 200  # that are searched, of one file
 FEWEST_ROWS = 20  # that must agree. Fewer could by chance.
-WHOLE = (
+ADVICE = (
     "If it says nothing of any answer, put it in SHARED; otherwise give each part its own units' share of it"
 )
 
@@ -34,7 +34,7 @@ def check_subsets(train: Part, withheld: Part, test: Part) -> None:
     for other, what in ((withheld, "write_train"), (test, "write_test")):
         if common := sorted(sources.intersection(other.links.values())):
             raise ScriptRejected(
-                f"write_train links {common[0]}, and so does {what} for other units. {WHOLE}"
+                f"write_train links {common[0]}, and so does {what} for other units. {ADVICE}"
             )
     same = [
         name
@@ -42,7 +42,7 @@ def check_subsets(train: Part, withheld: Part, test: Part) -> None:
         if filecmp.cmp(train.made[name], withheld.made[name], shallow=False) and _has_rows(train.made[name])
     ]
     if same:
-        raise ScriptRejected(f"write_train writes the same {min(same)} whichever units it is given. {WHOLE}")
+        raise ScriptRejected(f"write_train writes the same {min(same)} whichever units it is given. {ADVICE}")
 
 
 def _has_rows(path: str) -> bool:
@@ -54,12 +54,11 @@ def _has_rows(path: str) -> bool:
 
 def check_tables(tables: Tables, answers: pa.RecordBatch, form: SubmissionFormat) -> None:
     """Refuse a table in a view that has the answers, beside a column that names their rows or their units."""
-    ids = [form.ids_of(answers)] * bool(form.id_columns) + [answers[UNIT]]
+    ids = [form.ids_of(answers), answers[UNIT]] if form.id_columns else [answers[UNIT]]
     outputs = [answers[name] for name in form.outputs[:20]]
     for name, whole in tables.items():
-        table = whole.select(
-            [n for n in range(whole.num_columns) if min(n, whole.num_columns - n) < MAX_COLUMNS / 2]
-        )
+        width = whole.num_columns
+        table = whole.select([n for n in range(width) if min(n, width - n) < MAX_COLUMNS / 2])  # both ends
         for own, rows in _joins(table, ids, len(answers)):
             for column, cells in zip(table.schema.names, table.columns, strict=True):
                 if any(_are_answers(cells.take(own), truth.take(rows)) for truth in outputs):
@@ -72,7 +71,8 @@ def _joins(table: pa.RecordBatch, ids: list[pa.Array], count: int) -> Iterator[t
         for known in ids:
             rows = positions(known, cells)  # of a row that repeats, the first
             own = np.unique(rows, return_index=True)[1]
-            if len(own := own[rows[own] >= 0]) >= FEWEST_ROWS:
+            own = own[rows[own] >= 0]
+            if len(own) >= FEWEST_ROWS:
                 yield pa.array(rows[own]), pa.array(own)
     if len(table) == count >= FEWEST_ROWS:
         yield pa.array(np.arange(count)), pa.array(np.arange(count))
@@ -124,10 +124,8 @@ def check_names(test: Part, answers: pa.RecordBatch, form: SubmissionFormat, uni
     if len(rows) < 8 or pc.count_distinct(held).as_py() < 2:
         return
     changes = np.count_nonzero(np.diff(codes(labels.take(own[np.sort(rows)]))))
-    if (
-        changes < pc.count_distinct(held).as_py()
-        and pc.min(pc.value_counts(held).field("counts")).as_py() >= 6
-    ):
+    counts = pc.value_counts(held).field("counts")
+    if changes < len(counts) and pc.min(counts).as_py() >= 6:
         raise ScriptRejected(f"write_test's {SAMPLE} is sorted by label: keep the order of `ids`")
     firsts = np.unique(units.groups, return_index=True)[1]
     names = texts(placed.get(units.paths[unit], "") for unit in own[rows])

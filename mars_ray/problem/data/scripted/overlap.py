@@ -23,17 +23,18 @@ MAX_COLUMNS, MAX_ROWS = 50, 20_000  # that are hashed or compared
 def check_ids(train: Tables, probe: Tables, units: Units, trained: Array, probed: Array) -> None:
     """Refuse a training table in which every column of unit ids names a unit that was not asked for."""
     are_numbers = all_match(units.ids[:1000], r"^\d+$")  # which any column may hold by chance
-    sure = {
+    confirmed = {  # as columns of unit ids, by the probe
         (name, column) if column.lower() == "id" else column  # a list of classes has an `id` too
         for name, table in probe.items()
         for column, own in _id_columns(table, units)
         if np.isin(own, probed).all() and len(own) > len(probed) / 2
     }
+    most = max(20, 0.9 * len(units.ids))
     for name, table in train.items():
         strays = {
             column: own[~np.isin(own, trained)]
             for column, own in _id_columns(table, units)
-            if not are_numbers or {column, (name, column)} & sure or len(own) >= max(20, 0.9 * len(units.ids))
+            if not are_numbers or {column, (name, column)} & confirmed or len(own) >= most
         }
         if strays and all(map(len, strays.values())):
             column, own = next(iter(strays.items()))
@@ -57,9 +58,8 @@ def check_contents(train: Tables, units: Units, trained: Array) -> None:
     for name, table in train.items():
         for cells in table.columns[:MAX_COLUMNS]:
             digests = _digests(cells)
-            if (positions(digests, units.contents) >= 0).mean() > 0.5 and others.intersection(
-                digests.to_pylist()
-            ):
+            is_content = (positions(digests, units.contents) >= 0).mean() > 0.5
+            if is_content and others.intersection(digests.to_pylist()):
                 raise ScriptRejected(
                     f"write_train leaves the content of units that were not asked for in {name}"
                 )
@@ -138,10 +138,8 @@ def check_aligned(
     wanted = units.contents.take(owners)
     for table in tables.values():
         named = all(key in table.schema.names for key in form.id_columns)
-        counted = np.isin(np.diff(numbers(ids)), 1).all() and len(table) == len(
-            ids
-        )  # the ids are line numbers
-        if not (named or counted):
+        are_line_numbers = np.isin(np.diff(numbers(ids)), 1).all() and len(table) == len(ids)
+        if not (named or are_line_numbers):
             continue
         rows = positions(form.ids_of(table), ids)[:MAX_ROWS] if named else np.arange(len(ids))[:MAX_ROWS]
         for digests in map(_digests, table.columns[:MAX_COLUMNS]):

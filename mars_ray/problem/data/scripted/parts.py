@@ -96,7 +96,8 @@ def lay_out(
     run: RunScript, script: str, data: Path, folder: Path, function: str, ids: Sequence[str] = ()
 ) -> Part:
     """Have the script write a part. `data` holds plain files alone. folder/job is left for the caller to remove."""
-    call(run, script, data, job := folder / "job", function, ids=ids)
+    job = folder / "job"
+    call(run, script, data, job, function, ids=ids)
     root, out, links = f"{data.resolve()}/", job / "out", {}
     if out.is_symlink() or not out.is_dir():
         raise ScriptRejected(f"{function} must leave out/ as a plain folder")
@@ -129,7 +130,7 @@ def _take(source: Path, target: Path, function: str) -> None:
 
 
 def _entries(folder: str, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Yield all that is below a folder and is none itself. No link is followed."""
+    """Yield every entry below a folder that is not itself a folder. No link is followed."""
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if entry.is_dir(follow_symlinks=False):
             yield from _entries(entry.path, f"{prefix}{entry.name}/")
@@ -164,7 +165,8 @@ def follow_sample(part: Part, theirs: pa.Table, name: str, form: SubmissionForma
     }
     if "" not in form.id_columns:  # a data frame's index is on either side by chance
         counter = columns.pop(INDEX, texts(range(len(theirs))))
-        columns |= {INDEX: counter} if INDEX in header else {}
+        if INDEX in header:
+            columns[INDEX] = counter
     if header.keys() != columns.keys():
         raise ScriptRejected(
             f"{name} has the columns {listed(theirs.column_names)}, and not {listed([*header])}"

@@ -75,8 +75,9 @@ class Preparer:
         scratch, packed = self.files.scratch, self.files.is_unpacked
         if not (own := [name for name in self.paths if not packed(name)]):
             return 0
+        trial = scratch / uuid.uuid4().hex
         try:
-            os.link(os.path.realpath(self.paths[own[0]]), trial := scratch / uuid.uuid4().hex)
+            os.link(os.path.realpath(self.paths[own[0]]), trial)
         except OSError:
             size, free = sum(map(self._sizes.__getitem__, own)), shutil.disk_usage(scratch).free
             if size > free:
@@ -89,7 +90,7 @@ class Preparer:
         return 0
 
     def prepare(self, scripts: Mapping[str, str]) -> ScriptTask:
-        """Raises ScriptRejected, or InputError for a fault of the user's."""
+        """Run and check a layout script. Raises ScriptRejected, or InputError for a fault of the user's."""
         folder = self.files.scratch / "layouts" / uuid.uuid4().hex
         try:
             return self._prepare(scripts, folder)
@@ -105,17 +106,15 @@ class Preparer:
         known = self.known.among_units(units.ids, units.contents, script) if self.known else None
         partition = units.partition(settings, settings.horizon or plan.horizon, known)
         subsets = _subsets(units, partition, units.kind_of_split(settings), settings.split_seed)
-        parts = self._lay_out(
-            run, script, plan, {n: units.ids.take(own) for n, own in subsets.items()}, folder
-        )
+        ids = {name: units.ids.take(own) for name, own in subsets.items()}
+        parts = self._lay_out(run, script, plan, ids, folder)
         samples = [part.sample for name, part in parts.items() if not name.startswith(("train-", "shared"))]
         form = form_of(plan, samples, has_scorer=bool(scorer))
         for name in (name for name in parts if name.startswith("test-")):
-            checks.check_answers(parts[name], units.ids.take(subsets[name]), form)
+            checks.check_answers(parts[name], ids[name], form)
         paths = {name: parts[name].paths(self.paths.__getitem__) for name in parts}
-        LaidOut(units, subsets, parts, paths, form, partition.forward).vet(
-            self.paths, self._sizes, settings.exclude
-        )
+        laid_out = LaidOut(units, subsets, parts, paths, form, partition.forward)
+        laid_out.vet(self.paths, self._sizes, settings.exclude)
         is_shuffled = bool(plan.sample) and self._follow_sample(parts, str(plan.sample), form)
         if not plan.test:
             self._check_new_data(run, script, parts, form, folder / "trying")
@@ -211,12 +210,13 @@ class Preparer:
             part = lay_out(run, script, data, own, function, ids)
             remove(own / "job")
             remove(own / "data")
-            return Part.of_links(
-                own, {target: name for target, name in part.links.items() if shared.get(target) != name}
-            )
+            links = {target: source for target, source in part.links.items() if shared.get(target) != source}
+            return Part.of_links(own, links)
 
         # The small parts come first, so that a fault shows soon.
-        names = ["new"] * bool(plan.test) + sorted(subsets, key=lambda name: len(subsets[name]))
+        names = sorted(subsets, key=lambda name: len(subsets[name]))
+        if plan.test:
+            names.insert(0, "new")
         with ThreadPoolExecutor(AT_ONCE) as pool:  # after a failure, no further call starts
             parts = dict(zip(names, pool.map(one, names), strict=True))
         return parts | {"shared": Part.of_links(folder / "parts/shared", shared)}
@@ -233,10 +233,11 @@ class Preparer:
             raise ScriptRejected(
                 f"write_new's {SAMPLE} is not like the user's. {error}. If the input cannot tell, put SAMPLE in TEST"
             ) from None
-        for part in (part for own, part in parts.items() if is_shuffled and own.startswith("test-")):
-            sample = part.sample
-            order = np.argsort(random_keys(len(sample), 0))
-            part.rewrite(sample.take(order), part.answers.take(order))
+        for own, part in parts.items():
+            if is_shuffled and own.startswith("test-"):
+                sample = part.sample
+                order = np.argsort(random_keys(len(sample), 0))
+                part.rewrite(sample.take(order), part.answers.take(order))
         return is_shuffled
 
     def _check_new_data(
@@ -269,9 +270,8 @@ def _subsets(units: Units, partition: Partition, split: str, seed: int) -> dict[
         subsets["test-probe"] = test[:PROBE_UNITS][::-1]
     if len(units.ids) > TRIAL_ABOVE:
         classes = None if units.classes is None else units.classes[train]
-        few, asked = trial_rows(
-            units.dataset, train, test, classes, split, "time" if split == "time" else None
-        )
+        column = "time" if split == "time" else None
+        few, asked = trial_rows(units.dataset, train, test, classes, split, column)
         if len(few) <= 0.75 * len(train):
             subsets |= {"train-trial": few, "test-trial": asked}
     return subsets

@@ -42,7 +42,7 @@ def _describe(path: str, name: str, room: int, encoding: str) -> str:
     lines = []
     if b"\0" not in start[:1000]:
         text = start[:100_000].decode(encoding, "replace").splitlines()
-        count = f"{len(start.splitlines()):,} lines; " * (len(start) < HEAD_BYTES)
+        count = f"{len(start.splitlines()):,} lines; " if len(start) < HEAD_BYTES else ""
         lines = [f"{title}: {count}it starts", *(_cut(line, room // 8) for line in text[:4])]
     elif name.lower().endswith((".parquet", ".pq")):
         with suppress(*FAULTS), pq.ParquetFile(path) as stored:
@@ -62,9 +62,8 @@ def _cut(line: str, limit: int) -> str:
 def _skeleton(value: object, depth: int = 0) -> object:
     if isinstance(value, list):
         shown = value[: 1 if value and isinstance(value[0], dict | list) else 3]
-        return [_skeleton(each, depth + 1) for each in shown] + [f"... {len(value):,} in all"] * (
-            shown != value
-        )
+        rest = [f"... {len(value):,} in all"] if len(shown) < len(value) else []
+        return [_skeleton(each, depth + 1) for each in shown] + rest
     if isinstance(value, dict) and depth < 8:
         keys = list(value)[: 3 if len(value) > 40 else None]
         more = {"...": f"{len(value):,} in all"} if len(keys) < len(value) else {}

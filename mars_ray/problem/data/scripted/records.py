@@ -27,11 +27,11 @@ def tables_in(paths: Mapping[str, str]) -> Tables:
     """Return rows from one file of each kind: a table's, a text's lines, or each collection in a JSON object."""
     found: dict[str, pa.RecordBatch | None] = {}
     for name, *_ in kinds_of(paths.keys() - {SAMPLE}).values():
-        if isinstance(value := read_json(path := paths[name], name), dict):
-            found |= {
-                f"{name} {key}".strip(): _table(inner)
-                for key, inner in islice({"": value, **value}.items(), 30)
-            }
+        path = paths[name]
+        value = read_json(path, name)
+        if isinstance(value, dict):
+            for key, inner in islice({"": value, **value}.items(), 30):
+                found[f"{name} {key}".strip()] = _table(inner)
         elif name.lower().endswith((".txt", ".csv", ".tsv")) and (rows := _ends(path, name)) is not None:
             found[name] = rows
         else:
@@ -62,9 +62,9 @@ def _table(value: object) -> pa.RecordBatch | None:
     if isinstance(value, dict) and len(value) > 10:
         pairs = islice(value.items(), MAX_RECORDS)
         value = [{"key": key, **(own if isinstance(own, dict) else {"value": own})} for key, own in pairs]
-    records = (
-        [each for each in value[:MAX_RECORDS] if isinstance(each, dict)] if isinstance(value, list) else []
-    )
+    if not isinstance(value, list):
+        return None
+    records = [each for each in value[:MAX_RECORDS] if isinstance(each, dict)]
     keys = islice(dict.fromkeys(key for record in records for key in record), 1000)
     columns = {key: texts(as_text(record.get(key))[:10_000] for record in records) for key in keys}
     return pa.record_batch(columns) if columns else None
@@ -107,9 +107,9 @@ def read_json(path: str, name: str) -> object:
             file.seek(0)
             with suppress(*FAULTS):
                 lines = file.read(8 * HEAD_BYTES).splitlines()
-                return [
-                    json.loads(line) for line in lines[: -1 if file.read(1) else None][:MAX_RECORDS] if line
-                ] or None
+                if file.read(1):  # the last line is cut short
+                    lines = lines[:-1]
+                return [json.loads(line) for line in lines[:MAX_RECORDS] if line] or None
     return None
 
 
@@ -122,7 +122,8 @@ def columns_of(path: str, name: str) -> set[str]:
         elif isinstance(value, dict) and not any(sum(map(str.isdigit, key)) > 1 for key in list(value)[:50]):
             for key, inner in value.items():
                 yield prefix + key
-                yield from fields(inner, f"{key}.") if not prefix else ()
+                if not prefix:
+                    yield from fields(inner, f"{key}.")
 
     if (value := read_json(path, name)) is not None:
         return set(fields(value, ""))

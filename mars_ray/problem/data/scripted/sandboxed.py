@@ -24,9 +24,8 @@ class Sandboxed:
         folder.parent.mkdir(parents=True, exist_ok=True)
         free = shutil.disk_usage(folder.parent).free
         job = Job(files, COMMAND, self.seconds, {"data": data}, memory=self.memory, disk=int(0.9 * free))
-        outcome = self.sandbox.execute(
-            replace(job, site=self.sandbox.installer.provide(self.packages)), folder
-        )
+        job = replace(job, site=self.sandbox.installer.provide(self.packages))
+        outcome = self.sandbox.execute(job, folder)
         reasons = {
             "exited": f"it exited with status {outcome.exit_code}",
             "time": f"it is too slow, and was killed after {self.seconds:.0f} seconds",

@@ -100,16 +100,18 @@ class ScriptView:
         return np.arange(self.rows.start, self.rows.stop)
 
     def links(self, step: str | None, scratch: Path, fetch: Fetch) -> dict[str, Path]:
-        parts = [self.train] * (step != "test") + [self.test] * (step != "train") + [self.shared]
+        parts = {"train": [self.train], "test": [self.test]}.get(step or "", [self.train, self.test])
+        parts.append(self.shared)
         entries: dict[str, list[Path]] = {}
         for path in (path for part in parts for path in part.build(scratch, fetch).iterdir()):
             entries.setdefault(path.name, []).append(path)
-        return {
-            f"input/{name}": once(scratch / "views" / digest(paths), partial(_merge, paths))
-            if paths[1:] and paths[0].is_dir()
-            else paths[0]
-            for name, paths in entries.items()
-        }
+        links = {}
+        for name, paths in entries.items():
+            path = paths[0]
+            if len(paths) > 1 and path.is_dir():  # several parts have this folder
+                path = once(scratch / "views" / digest(paths), partial(_merge, paths))
+            links[f"input/{name}"] = path
+        return links
 
     def export(self, destination: Path, scratch: Path) -> None:
         with exporting(destination, DataFiles(self.train.data, scratch), self.train.folder) as (folder, link):
@@ -144,7 +146,8 @@ class ScriptTask(Task):
         self.search_views = [self._view(count - 1, f"test-{number}") for number in range(count, total)]
         self.ahead = self._view(count - 1, "new") if self.facts.has_test else None
         self.trial = self._view("trial", "test-trial") if "test-trial" in self._rows else None
-        self.full = self._view("all", predicted := "new" if self.facts.has_test else "test-0")
+        predicted = "new" if self.facts.has_test else "test-0"
+        self.full = self._view("all", predicted)
         self.final = FinalSubmission.of_sample(self._part(predicted).sample, self.form)
         self.validation = self._withheld(range(count))
         self.predicted_rows = np.concatenate([view.test_rows for view in (*self.views, self.ahead) if view])
@@ -173,7 +176,8 @@ class ScriptTask(Task):
 
     @property
     def data_paths(self) -> list[Path]:
-        return [self.manifest.data] * any(self._part(name).links for name in self.manifest.fingerprints)
+        has_links = any(self._part(name).links for name in self.manifest.fingerprints)
+        return [self.manifest.data] if has_links else []
 
     def read(self, view: View, submission: bytes | Path) -> Array:
         assert isinstance(view, ScriptView)
@@ -221,8 +225,8 @@ class ScriptTask(Task):
             folds=np.repeat(folds, list(map(len, tables))),
             units=to_numpy(units["unit"].combine_chunks())[own],
             forward=self.forward,
-            by_fold=len(folds) > 1
-            and bool(scorer or form.ranks_rows),  # two folds may number their rows alike
+            # Two folds may number their rows alike, so a scorer gets one at a time.
+            by_fold=len(folds) > 1 and bool(scorer or form.ranks_rows),
             answers=Answers(scorer, lambda: answers, keys) if scorer else None,
         )
 

@@ -43,7 +43,8 @@ class Units:
         dataset = Dataset(files, schema, table, None, self.ids, self.ids, {"label": listing["label"]})
         self.dataset = replace(dataset, paths={"file": self.paths})
         copies = [find_copies(dataset, ())] if self.has("content") else []
-        copies += [find_copies(self.dataset, ())] if self.has("file") else []
+        if self.has("file"):
+            copies.append(find_copies(self.dataset, ()))
         named = pc.if_else(pc.equal(listing["group"], ""), None, listing["group"]).dictionary_encode().indices
         given = to_numpy(pc.coalesce(named.cast(pa.int64()), np.arange(len(listing)) + len(listing)))
         self.groups = _joined([given, *(own for own in copies if own is not None)])
@@ -54,7 +55,7 @@ class Units:
         return bool(pc.max(self._listing[field]).as_py())
 
     def _check(self) -> list[str]:
-        """Return those of the units' files that are folders."""
+        """Check the listing, and return those of the units' files that are folders."""
         listing, paths = self._listing, list(filter(None, self.paths))
         if len(listing) < 2 or pc.equal(self.ids, "").true_count:
             raise ScriptRejected("units must give at least two units, each with an id")
@@ -85,10 +86,15 @@ class Units:
         return any(len(set(own)) > 1 and follow_labels(texts(map(str, own)), labels) for own in stamps)
 
     def kind_of_split(self, settings: TaskSettings) -> Split:
-        usual: Split = "random" if self.classes is None else "stratified"
-        split = settings.split or (
-            "time" if settings.horizon or self.has("time") else "group" if self.has("group") else usual
-        )
+        split: Split
+        if settings.split:
+            split = settings.split
+        elif settings.horizon or self.has("time"):
+            split = "time"
+        elif self.has("group"):
+            split = "group"
+        else:
+            split = "random" if self.classes is None else "stratified"
         if settings.split_column and split not in ("time", "group"):
             raise ScriptRejected(
                 f"each unit needs its group or time, from the column {settings.split_column!r}"
@@ -101,7 +107,11 @@ class Units:
         """Withhold units as rows are withheld. Raises ScriptRejected."""
         split, marks = self.kind_of_split(settings), to_numpy(self._listing["split"])
         is_supplied = bool((marks == "validation").any()) and not (settings.split or settings.split_column)
-        groups = self.groups if split in ("group", "time") or is_supplied else self._copies_alone()
+        groups = self.groups
+        if self.has("group") and split not in ("group", "time") and not is_supplied:
+            groups = np.arange(
+                len(self.ids)
+            )  # the user has asked for a split that ignores the script's groups
         if is_supplied and self.has("group"):
             named = to_numpy(self._listing["group"])
             if both := set(named[marks == "validation"]) & set(named[marks != "validation"]) - {""}:
@@ -127,10 +137,6 @@ class Units:
             eras[is_free], units[is_free] = own.eras, own.units
         return replace(own, folds=folds, units=units, eras=eras)
 
-    def _copies_alone(self) -> Array:
-        """The groups, unless the user has asked for a split that ignores the script's."""
-        return np.arange(len(self.ids)) if self.has("group") else self.groups
-
 
 def _choose(
     settings: TaskSettings,
@@ -151,12 +157,11 @@ def _choose(
     shares, count = [settings.sealed_share], int(groups.max()) + 1
     if settings.sealed_share is None and split != "time" and not is_supplied:
         shares = [min(SEALED_SHARE, MAX_SEALED_ROWS / count), 0] if count >= FEWEST_TO_SEAL else [0]
+    copies = groups if count < len(groups) else None
     for share, form in product(shares, forms):
         own = settings.model_copy(update={"sealed_share": share})
         try:
-            return choose_rows(
-                own, dataset, decisions, form, copies=groups if count < len(groups) else None, known=known
-            )
+            return choose_rows(own, dataset, decisions, form, copies=copies, known=known)
         except ValueError as error:
             fault = error
     raise ScriptRejected(f"these units cannot be split: {fault}")

@@ -23,7 +23,7 @@ class LaidOut:
     forward: bool
 
     def vet(self, data: checks.Paths, sizes: Mapping[str, int], excluded: Collection[str]) -> None:
-        """Raises ScriptRejected. `data` and `sizes` are of the user's files."""
+        """Run every check. `data` and `sizes` are of the user's files. Raises ScriptRejected."""
         parts, paths, units, form, subsets = self.parts, self.paths, self.units, self.form, self.subsets
         answers, shared, real = parts["test-0"].answers, paths["shared"], paths.get("new", {})
         checks.check_apart(paths["train-0"], paths["test-0"], shared)
@@ -38,9 +38,8 @@ class LaidOut:
         if self.forward:
             overlap.check_times(train, test, probe, answers, form)
         else:
-            leaks.check_shared(
-                shared, units, real, form.ids_of(parts["new"].sample) if real else answers[0][:0]
-            )
+            real_ids = form.ids_of(parts["new"].sample) if real else answers[0][:0]
+            leaks.check_shared(shared, units, real, real_ids)
             leaks.check_names(parts["test-0"], answers, form, units)
             overlap.check_stable(answers, parts["test-probe"].answers, form)
             if units.has("content"):

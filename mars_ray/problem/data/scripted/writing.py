@@ -47,7 +47,7 @@ async def write_layout(
     notice: Callable[[str], Awaitable[None]],
     known: Known | None,
 ) -> ScriptTask:
-    """Raises InputError where the model asks the user, or none of its scripts passes."""
+    """Return the task that the model's script lays out. Raises InputError if it asks the user, or no script passes."""
     settings, why = seen.settings, seen.why.rstrip(".")
     given = settings.model_dump(exclude_defaults=True)
     wishes = [text.format(repr(given[name])) for name, text in WISHES.items() if name in given]
@@ -71,7 +71,8 @@ async def write_layout(
             return " ".join(doubt[1].split())[:1000]
         if not edits:
             raise ValueError(f"It has no FILE block for {SCRIPT}.")
-        reading.check_files({}, files := apply(scripts, edits), SCRIPT, machine)
+        files = apply(scripts, edits)
+        reading.check_files({}, files, SCRIPT, machine)
         return files
 
     await notice(f"No built-in layout fits, so the model is asked for a script: {why}.")
@@ -97,7 +98,8 @@ async def write_layout(
         try:
             if isinstance(reply := await ask(request, read), str):
                 raise InputError(f"{reply}\nThe built-in layouts do not fit: {why}.")
-            return await in_thread(preparer.prepare, scripts := reply)
+            scripts = reply
+            return await in_thread(preparer.prepare, scripts)
         except GaveUp as error:
             rejected = rejected or str(error)
             break
