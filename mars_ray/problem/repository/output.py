@@ -15,9 +15,8 @@ from mars_ray.problem.protocol import Invalid
 from mars_ray.settings import TaskSettings
 
 NUMBER = r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|[-+]?(?i:nan|inf)\b"
-UNIT = (
-    r"[mun\u00b5]?s|sec|seconds|min|[kKMG]?i?B"  # it joins the label, so that 1.6 s is not taken for 1.6 ms
-)
+# A unit joins the label, so that 1.6 s is not taken for 1.6 ms.
+UNIT = r"[mun\u00b5]?s|sec|seconds|min|[kKMG]?i?B"
 LABELLED = re.compile(
     rf"""\b([A-Za-z][\w@ ()./-]{{0,60}}?)["']?\s*(?:[:=]| is )\s*(?:np\.float\d+\()?((?>{NUMBER}))(?![-:,./]\d)"""
     rf"(?: ?({UNIT})\b(?! *[:=]))?"
@@ -54,9 +53,8 @@ class Reading(BaseModel):
             for label, value in latest.items()
             if label not in (own, "") and not label.startswith("progress ") and math.isfinite(value)
         ]
-        return latest[own], dict(others[-MAX_NUMBERS:]) | {
-            name: latest[label] for name, label in self.limited.items()
-        }
+        limited = {name: latest[label] for name, label in self.limited.items()}
+        return latest[own], dict(others[-MAX_NUMBERS:]) | limited
 
 
 def first_reading(settings: TaskSettings, stdout: str) -> Reading:
@@ -91,23 +89,19 @@ def first_reading(settings: TaskSettings, stdout: str) -> Reading:
         label = last[-1][0]
         named = _named_first(settings.goal or "", [each for each in labels if each not in limited.values()])
         is_time = settings.higher_is_better and TIMES & set(_words(label)) and labels[1:]
-        if (
-            len(last) > 1
-            or is_time
-            or label in limited.values()
-            or (named not in (None, label) and not settings.metric)
-        ):
+        is_other_named = named not in (None, label) and not settings.metric
+        if len(last) > 1 or is_time or label in limited.values() or is_other_named:
             hint = f", and the goal names {named}" if named else ""
             raise InputError(f"{shown}{hint}. Say which is the score with task.metric=NAME.")
-    return Reading(
-        label=label, limited=limited, once=[each for each in (label, *limited.values()) if counts[each] == 1]
-    )
+    once = [each for each in (label, *limited.values()) if counts[each] == 1]
+    return Reading(label=label, limited=limited, once=once)
 
 
 def _lines(stdout: str) -> list[Printed]:
     """Return the numbers of each line. A JSON object counts as one line, however many it takes."""
     found, start = [], 0
-    for line in re.finditer(r"[^\r\n]*\S[^\r\n]*", stdout := re.sub(r"\x1b\[[0-9;]*m", "", stdout)):
+    stdout = re.sub(r"\x1b\[[0-9;]*m", "", stdout)  # colours
+    for line in re.finditer(r"[^\r\n]*\S[^\r\n]*", stdout):
         if line.start() < start:
             continue
         if line[0].startswith("{"):
@@ -118,12 +112,11 @@ def _lines(stdout: str) -> list[Printed]:
                 continue
         text = line[0].strip()[:MAX_LINE]
         pairs = [("", text, "")] if re.fullmatch(NUMBER, text) else LABELLED.findall(text)
-        found.append(
-            [
-                (label.strip() + f" ({unit})" * bool(unit), float(number.replace(",", "")))
-                for label, number, unit in pairs
-            ]
-        )
+        printed = []
+        for label, number, unit in pairs:
+            label = f"{label.strip()} ({unit})" if unit else label.strip()
+            printed.append((label, float(number.replace(",", ""))))
+        found.append(printed)
     return found
 
 
@@ -148,10 +141,10 @@ def _matching(name: str, labels: list[str]) -> list[str]:
 def _named_first(goal: str, labels: list[str]) -> str | None:
     """Return the label that the goal mentions first. Of equals, the one that is printed last."""
     words = _words(goal)
-    places = {
-        label: (-len(own), min(map(words.index, own)))
-        for label in reversed(labels)
-        if (own := (set(_words(label)) - UNITS) & set(words))
-        and set(_words(label)) - UNITS - own <= QUALIFIERS
-    }
-    return min(places, key=lambda label: places[label][::-1], default=None)
+    ranks = {}
+    for label in reversed(labels):
+        own = set(_words(label)) - UNITS
+        mentioned = own & set(words)
+        if mentioned and own - mentioned <= QUALIFIERS:
+            ranks[label] = (min(map(words.index, mentioned)), -len(mentioned))
+    return min(ranks, key=lambda label: ranks[label], default=None)

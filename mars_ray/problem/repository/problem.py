@@ -36,7 +36,8 @@ from mars_ray.prompts.request import Ask
 from mars_ray.settings import TaskSettings
 from mars_ray.solution.files import Files
 
-FINAL_RUNS = 5, 10  # of the original and of the winner: that the search leaves time for, and the most
+# Fresh runs of the original and of the winner: those that the search leaves time for, and the most.
+PLANNED_FINAL_RUNS, MAX_FINAL_RUNS = 5, 10
 ANGLES = (  # the code need not be machine learning
     "how the inputs are prepared or represented",
     "the present method's settings, or where it spends its time; add no new method",
@@ -90,13 +91,9 @@ class RepositoryProblem:
             command=command,
             protected=repository.protected + repository.assets,
         )
+        rules = Path(__file__).with_name("rules.txt").read_text("utf-8").strip()
         self.rules = Rules(
-            text=Path(__file__)
-            .with_name("rules.txt")
-            .read_text("utf-8")
-            .strip()
-            .format(command=command, score=score)
-            + limits_rule(settings),
+            text=rules.format(command=command, score=score) + limits_rule(settings),
             contents_title="Files that are not shown",
             command=command,
             script=None,
@@ -113,11 +110,8 @@ class RepositoryProblem:
         if purpose not in ("solution", "tuning", "command", "repeat", "final"):
             return []
         command, protected = ("sh", "-c", self.rules.command), self._repository.protected
-        return [
-            JobSpec(
-                files, command, seconds, list(self.inputs), protected=protected, keep=purpose == "solution"
-            )
-        ]
+        keep = purpose == "solution"
+        return [JobSpec(files, command, seconds, list(self.inputs), protected=protected, keep=keep)]
 
     def score(self, purpose: Purpose, results: Sequence[JobResult]) -> Scored:
         scored = self._read(results[0])
@@ -125,7 +119,7 @@ class RepositoryProblem:
         return scored
 
     def _read(self, result: JobResult) -> Scored:
-        """Read the output as the first one was read. That is the user's own code's, which always runs alone."""
+        """Read the score from a job's output. The first output, that of the user's own code, settles where it is."""
         saved, stdout = self._folder / READING, result.outcome.stdout
         once(
             saved,
@@ -153,17 +147,16 @@ class RepositoryProblem:
         raise Invalid("A repository has no submission.")
 
     def ending_seconds(self, member: Member) -> list[float]:
-        return [member.seconds] * 2 * FINAL_RUNS[0] * is_noisy(member.runs)
+        return [member.seconds] * 2 * PLANNED_FINAL_RUNS if is_noisy(member.runs) else []
 
     async def assess(
         self, members: Sequence[Member], first: Member, is_rerun: bool, run: RunJob, slot_seconds: float
     ) -> Assessment | None:
-        """Run the winner and the original by turns. Of one that has repeated its score, that score stands."""
+        """Score the winner and the original in fresh runs, by turns. Code that repeats its score is not run again."""
         rivals = [members[0]] if members[0].files == first.files else [members[0], first]
         noisy = [rival for rival in rivals if is_noisy(rival.runs) or len(rival.runs) < 2]
-        count = int(
-            max(2, min(FINAL_RUNS[1], slot_seconds / (1.5 * sum(rival.seconds for rival in noisy) + 1e-9)))
-        )
+        affordable = slot_seconds / (1.5 * sum(rival.seconds for rival in noisy) + 1e-9)
+        count = int(max(2, min(MAX_FINAL_RUNS, affordable)))
 
         async def score(rival: Member) -> float:
             if rival not in noisy:

@@ -46,12 +46,11 @@ def _words(command: str) -> set[str]:
         words = [os.path.normpath(word.rpartition("=")[2]) for word in lexer]
     except ValueError as error:
         raise InputError(f"task.evaluate: {error}.") from None
-    modules = {word.replace(".", "/") + end for word in words for end in (".py", "/__main__.py")}
-    return (
-        {word.split("::")[0] for word in words}
-        | modules
-        | ({"Makefile", "makefile"} if "make" in words else set())
-    )
+    paths = {word.split("::")[0] for word in words}
+    paths |= {word.replace(".", "/") + end for word in words for end in (".py", "/__main__.py")}
+    if "make" in words:
+        paths |= {"Makefile", "makefile"}
+    return paths
 
 
 def _resolve(name: str, symlinks: Mapping[str, str]) -> str:

@@ -30,10 +30,8 @@ def scoring_code(files: Files, protected: Collection[str]) -> tuple[set[str], di
         scoring = [
             other for other in used if other.endswith(".py") and SCORING.search(PurePosixPath(other).stem)
         ]
-        if not name.endswith(".py"):
-            scoring = (
-                scoring or sorted(used, key=lambda other: files[name].rindex(PurePosixPath(other).name))[-1:]
-            )
+        if not name.endswith(".py") and not scoring:  # the last file that the script runs
+            scoring = sorted(used, key=lambda other: files[name].rindex(PurePosixPath(other).name))[-1:]
         for other in (other for other in used if other not in found and other not in protected):
             if other in scoring:
                 found.add(other)
@@ -79,6 +77,7 @@ def _prints(source: str) -> bool:
 
 
 def _called(node: ast.AST) -> str:
+    """Return the name of the function or method that a call names, or "" for any other node."""
     return str(getattr(node.func, "id", getattr(node.func, "attr", ""))) if isinstance(node, ast.Call) else ""
 
 
@@ -88,26 +87,17 @@ def _scoring_functions(caller: str, source: str, is_helper: bool) -> set[str]:
     Where the caller only computes metrics, that is every function that it calls.
     """
     defined = {node.name: node for node in syntax_tree(source).body if isinstance(node, ast.FunctionDef)}
-    calls = [
-        node
-        for node in ast.walk(syntax_tree(caller))
-        if isinstance(node, ast.Call) and _called(node) in defined
-    ]
-    found = {
-        _called(call)
-        for call in calls
-        if is_helper or SCORING.search(_called(call)) or _takes_answers(defined[_called(call)])
-    }
-    # One that also trains or predicts is the very code to improve.
-    found = {
-        name
-        for name in found
-        if is_helper
-        or not any(re.search("fit|train|predict", _called(node)) for node in ast.walk(defined[name]))
-    }
-    while (
-        more := {_called(node) for name in found for node in ast.walk(defined[name])} & defined.keys() - found
-    ):
+
+    def calls(tree: ast.AST) -> set[str]:
+        return set(map(_called, ast.walk(tree)))
+
+    def is_scoring(name: str) -> bool:
+        # One that also trains or predicts is the very code to improve.
+        trains = any(re.search("fit|train|predict", called) for called in calls(defined[name]))
+        return bool(SCORING.search(name) or _takes_answers(defined[name])) and not trains
+
+    found = {name for name in calls(syntax_tree(caller)) & defined.keys() if is_helper or is_scoring(name)}
+    while more := {called for name in found for called in calls(defined[name]) if called in defined} - found:
         found |= more
     read = {node.id for name in found for node in ast.walk(defined[name]) if isinstance(node, ast.Name)}
     return found | {name for name in read if _sets(source, ".py", name)}
@@ -116,7 +106,6 @@ def _scoring_functions(caller: str, source: str, is_helper: bool) -> set[str]:
 def _takes_answers(function: ast.FunctionDef) -> bool:
     """Whether its arguments are true and predicted values, as in quality(y_true, y_pred)."""
     names = [argument.arg.lower() for argument in function.args.args]
-    is_predicted = [bool(re.search(r"pred(?!ictor)|guess|_hat|^p$|proba", name)) for name in names]
-    return any(is_predicted) and any(
-        re.search(r"^y$|true|truth|actual|label|target|answer", name) for name in names
-    )
+    has_predicted = any(re.search(r"pred(?!ictor)|guess|_hat|^p$|proba", name) for name in names)
+    has_true = any(re.search(r"^y$|true|truth|actual|label|target|answer", name) for name in names)
+    return has_predicted and has_true

@@ -19,11 +19,8 @@ from mars_ray.problem.repository.protection import is_within, protected_paths
 from mars_ray.problem.repository.scoring_code import scoring_code
 from mars_ray.settings import TaskSettings
 
-MANIFEST, ASSETS, READING = (
-    "repository.json",
-    "assets",
-    "reading.json",
-)  # in the folder that a snapshot is saved to
+# In the folder that a snapshot is saved to:
+MANIFEST, ASSETS, READING = "repository.json", "assets", "reading.json"
 MAX_FILE_TEXT, MAX_TEXT = 50_000, 200_000  # bytes of one file, and of all, that prompts may hold
 MAX_COPIED_FILES, MAX_COPIED = 200, 20 * 10**6  # assets beyond these are linked read-only, not copied
 MAX_SEARCHED_FILES, MAX_SEARCHED_BYTES = 1000, 10**6  # for keys, nearest the root first
@@ -159,9 +156,10 @@ def _editable(root: Path, found: dict[str, File], data: Path | None) -> dict[str
     ignored, data = checkout.ignored(root), data and data.resolve()
     files: dict[str, str] = {}
     room = MAX_TEXT
-    for name in sorted(
+    order = sorted(
         found, key=lambda name: (not name.endswith(".py"), name.count("/"), found[name].size, name)
-    ):
+    )
+    for name in order:
         path, file = PurePosixPath(name), found[name]
         if file.behind_link or file.size > min(room, MAX_FILE_TEXT):
             continue
