@@ -11,11 +11,9 @@ from mars_ray.problem.data.read.archives import unpacked
 from mars_ray.problem.data.read.names import listed
 from mars_ray.problem.data.score.submission import SubmissionFormat
 
-DEPLOY, BUNDLE, KEPT = (
-    "deploy",
-    "bundle.json",
-    "input",
-)  # in best/; in that; the folder of what every run is given
+DEPLOY = "deploy"  # in best/
+BUNDLE = "bundle.json"  # in deploy/
+KEPT = "input"  # in deploy/: the files that every prediction is given
 
 
 class Model(BaseModel):
@@ -24,9 +22,8 @@ class Model(BaseModel):
     folder: str
     weight: float
     code: list[str]  # its files, within its folder
-    trained: list[
-        str | None
-    ]  # each model/ of it, whose predictions are averaged. None where it saves nothing.
+    # Each of its model/ folders, whose predictions are averaged. None where it saves nothing.
+    trained: list[str | None]
     hub_models: list[str]
     packages: list[str] = []  # that the engine installed for it
 
@@ -46,23 +43,22 @@ class Bundle(BaseModel):
     @property
     @abstractmethod
     def data_needed(self) -> str:
-        """What new data is, for people."""
+        """A sentence that tells the user what new data must hold."""
 
     @staticmethod
     def load(best: Path) -> "TableBundle | ScriptBundle":
         if not best.is_dir():
             raise InputError(f"There is no {best}: the run has no answer.")
+        path = best / DEPLOY / BUNDLE
         try:
-            return TypeAdapter(TableBundle | ScriptBundle).validate_json(
-                (best / DEPLOY / BUNDLE).read_bytes()
-            )
+            return TypeAdapter(TableBundle | ScriptBundle).validate_json(path.read_bytes())
         except FileNotFoundError:
             raise InputError(
                 f"{best} holds no model that can predict. That takes a run on task.data whose answer has a "
                 "predict.py; one with main.py alone trains whenever it predicts (see reproduce.py)."
             ) from None
         except ValueError:
-            raise InputError(f"{best / DEPLOY / BUNDLE} is damaged.") from None
+            raise InputError(f"{path} is damaged.") from None
 
 
 class Expected(BaseModel):
@@ -89,26 +85,19 @@ class TableBundle(Bundle):
     columns: Schema
     constant: dict[str, str]
     has_ids: bool  # False where the engine numbered the rows
-    files: dict[
-        str, str
-    ]  # each column of paths that solutions get -> the user's column that names those files
+    files: dict[str, str]  # each column of paths that solutions get -> the user's column that names the files
     sides: dict[str, list[str]]  # each side table's columns
     numbers: list[str]  # the columns that hold numbers
     dates: dict[str, str]  # the format of each column of dates
     categories: dict[str, list[str]]  # the values of each column that has few
-    coverage: dict[
-        str, float
-    ]  # for each side table about rows, the share of the labelled ones that are in it
+    coverage: dict[str, float]  # each side table about rows -> the share of the labelled rows that are in it
 
     @property
     def needed(self) -> list[str]:
         """The columns that new rows must have."""
         schema = self.columns
-        return list(
-            dict.fromkeys(
-                [*[schema.id_column] * self.has_ids, *schema.keys, *schema.features, *self.files.values()]
-            )
-        )
+        ids = [schema.id_column] if self.has_ids else []
+        return list(dict.fromkeys([*ids, *schema.keys, *schema.features, *self.files.values()]))
 
     @property
     def targets(self) -> list[str]:
@@ -117,8 +106,9 @@ class TableBundle(Bundle):
     @property
     def data_needed(self) -> str:
         sides = [name for name, side in self.columns.sides.items() if not side.is_lookup]
-        return (
-            f"a table, or a folder that holds one, with the columns {listed(self.needed, 100)}."
-            + f" The folder also needs {listed(sides)}." * bool(sides)
-            + " It holds the rows' files too." * bool(self.files)
-        )
+        text = f"a table, or a folder that holds one, with the columns {listed(self.needed, 100)}."
+        if sides:
+            text += f" The folder also needs {listed(sides)}."
+        if self.files:
+            text += " It holds the rows' files too."
+        return text

@@ -33,9 +33,8 @@ def read_new_data(bundle: TableBundle, data: Path, scratch: Path) -> Dataset:
     schema, files = bundle.columns, DataFiles(data, scratch, encoding=bundle.encoding)
     names = [name for name in table_names(files) if not is_submission(name)]
     side_names = {side: _side_name(side, names) for side in schema.sides}
-    if lacking := [
-        side for side, name in side_names.items() if not name and not schema.sides[side].is_lookup
-    ]:
+    lacking = [side for side, name in side_names.items() if not name and not schema.sides[side].is_lookup]
+    if lacking:
         raise InputError(
             f"The model also needs {listed(lacking)}: give a folder that has it beside the rows."
         )
@@ -43,7 +42,7 @@ def read_new_data(bundle: TableBundle, data: Path, scratch: Path) -> Dataset:
     index = FileIndex(files, names)
     rows = _rows(bundle, files, [name for name in names if name_key(family_of(name)) not in sided], index)
     sides = {
-        side: _having(open_table(files, name), bundle.sides[side])
+        side: _select(open_table(files, name), bundle.sides[side])
         for side, name in side_names.items()
         if name
     }
@@ -54,40 +53,30 @@ def read_new_data(bundle: TableBundle, data: Path, scratch: Path) -> Dataset:
         tables = with_plain_numbers(tables, kept, None, schema.marks)[0]
     except InputError as error:
         raise InputError(f"{str(error).partition(' Set task.')[0]} Write its numbers as 1234.5.") from None
-    rows, *plain = (_checked(bundle, table) for table in tables)
+    rows, *plain = (_as_in_training(bundle, table) for table in tables)
     ids = rows.column(schema.id_column) if bundle.has_ids else texts(np.arange(rows.rows))
     if is_missing(ids).any():
         raise InputError(f"{rows.name} has a row with no id in column {schema.id_column!r}.")
     require_unique(ids, rows.name, schema.id_column)
     paths = {name: _paths(index, rows, column) for name, column in bundle.files.items()}
-    folders = (
-        sorted(index.folders.intersection(path for own in paths.values() for path in own)) if paths else []
-    )
-    found = {
-        "train_only": [],
-        "shared": {},
-        "folders": folders,
-        "sides": {side: schema.sides[side] for side in sides},
-    }
+    folders = index.folders.intersection(path for own in paths.values() for path in own) if paths else ()
     empty = rows.derive("no rows", lambda: iter([rows.head[:0]]))
-    dataset = Dataset(
-        files, schema, empty, rows, ids, ids, dict.fromkeys(schema.targets, texts([])), paths
-    ).amended(**found)
+    dataset = Dataset(files, schema, empty, rows, ids, ids, dict.fromkeys(schema.targets, texts([])), paths)
+    dataset = dataset.amended(
+        train_only=[], shared={}, folders=sorted(folders), sides={side: schema.sides[side] for side in sides}
+    )
     for name, table in zip(sides, plain, strict=True):
         side = schema.sides[name]
         table = table.with_columns(
             {c: as_view_ids(dataset, table.column(c), table.rows) for c in side.references}, rows.path
         )
-        sides[name] = (
-            until_snapshot(dataset, table, side, schema.snapshot)
-            if side.snapshot and schema.snapshot
-            else table
-        )
+        if side.snapshot and schema.snapshot:
+            table = until_snapshot(dataset, table, side, schema.snapshot)
         if side.owner:
-            _check_coverage(sides[name], side.owner, ids, bundle.coverage[name])
-    if unused := [
-        name for name in names if name not in (rows.name, *side_names.values()) and part_of(name) != "train"
-    ]:
+            _check_coverage(table, side.owner, ids, bundle.coverage[name])
+        sides[name] = table
+    used = (rows.name, *side_names.values())
+    if unused := [name for name in names if name not in used and part_of(name) != "train"]:
         _say(f"Not used: {listed(unused, 5)}.")
     return replace(dataset, sides=sides)
 
@@ -106,7 +95,7 @@ def _check_coverage(table: Table, owner: str, ids: pa.Array, usual: float) -> No
         _say(text)
 
 
-def _as_learnt(table: Table, column: str, known: list[str]) -> pa.Array:
+def _known_spellings(table: Table, column: str, known: list[str]) -> pa.Array:
     """Return a column of categories as training spelt them: `Basic` for `basic `, `True` for 1, `NA` for nothing."""
     spellings = defaultdict(list)
     for value in known:
@@ -133,9 +122,8 @@ def _side_name(side: str, names: list[str]) -> str | None:
 def _rows(bundle: TableBundle, files: DataFiles, names: list[str], index: FileIndex) -> Table:
     """Find the table of rows to predict. Where each row is only a file, a folder of those will do."""
     if len(names) > 1:
-        names = [name for name in names if part_of(name) == "test"] or [
-            name for name in names if not part_of(name)
-        ]
+        tests = [name for name in names if part_of(name) == "test"]
+        names = tests or [name for name in names if not part_of(name)]
     tables, needed = [], bundle.needed
     for name in names:
         try:
@@ -147,9 +135,9 @@ def _rows(bundle: TableBundle, files: DataFiles, names: list[str], index: FileIn
     if not tables and bundle.files and len(needed) == 1:
         own = index.of_part("test") or index.of_part(None) or index.names
         short = [name.rpartition("/")[2] for name in own]
-        tables = [
-            memory_table(files, "the folder", {needed[0]: short if len(set(short)) == len(own) else own})
-        ] * bool(own)
+        if own:
+            cells = short if len(set(short)) == len(own) else own
+            tables = [memory_table(files, "the folder", {needed[0]: cells})]
     if len(tables) != 1:
         which = (
             f"Any of {listed([table.name for table in tables])} could hold"
@@ -160,10 +148,10 @@ def _rows(bundle: TableBundle, files: DataFiles, names: list[str], index: FileIn
     if not tables[0].rows:
         raise InputError(f"{tables[0].name} has a header but no rows.")
     refuse_totals(tables[0])
-    return _having(tables[0], needed or tables[0].columns[:1])
+    return _select(tables[0], needed or tables[0].columns[:1])
 
 
-def _having(table: Table, columns: list[str]) -> Table:
+def _select(table: Table, columns: list[str]) -> Table:
     """Return these columns of a table, however it spells them."""
     table = table.spelled_like(columns)
     if lacking := [column for column in columns if column not in table.fields]:
@@ -171,7 +159,7 @@ def _having(table: Table, columns: list[str]) -> Table:
     return replace(table, fields={column: table.fields[column] for column in columns})
 
 
-def _checked(bundle: TableBundle, table: Table) -> Table:
+def _as_in_training(bundle: TableBundle, table: Table) -> Table:
     """Refuse text where the model learnt numbers, and write dates and categories as it learnt them."""
     for column in set(bundle.numbers) & set(table.columns):
         cells = present(table.sample[column])
@@ -187,7 +175,7 @@ def _checked(bundle: TableBundle, table: Table) -> Table:
     except ValueError as error:
         raise InputError(f"{table.name}: {error}.") from None
     named = {
-        c: _as_learnt(table, c, known)
+        c: _known_spellings(table, c, known)
         for c, known in bundle.categories.items()
         if c in table.fields and table.rows
     }

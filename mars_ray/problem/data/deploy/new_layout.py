@@ -36,9 +36,8 @@ def lay_out_new_data(
         print(f"Not used: {listed(unused, 5)}.", file=sys.stderr)
     separators = {each.path: each.separator for each in bundle.expected if each.separator}
     given.mkdir()
-    link_all(
-        ((name, target) for target, name in placed.items() if target not in separators), given, linker(files)
-    )
+    links = [(name, target) for target, name in placed.items() if target not in separators]
+    link_all(links, given, linker(files))
     for target in separators.keys() & placed.keys():
         _write_table(files, placed[target], given / target, separators[target])
     link_missing(kept, given)
@@ -79,7 +78,8 @@ def _placed(names: list[str], samples: list[str], bundle: ScriptBundle, data: Pa
         placed, lacking = placed | own, []
     for each in needed:
         depths = {target.count("/") - each.path.count("/") for target in found[each.path]}
-        lacking += [each] * bool(each.depths and depths - set(each.depths))
+        if each.depths and depths - set(each.depths):
+            lacking.append(each)
     if lacking or not placed:
         wanted = listed([unpacked(each.example) for each in lacking or bundle.expected])
         raise InputError(f"{data} must have files like {wanted}, at that depth, as the run's test data had.")
@@ -122,15 +122,16 @@ def _write_table(files: DataFiles, name: str, target: Path, separator: str) -> N
     with open(path := files.path(name), "rb") as source:
         is_marked = source.read(3) == codecs.BOM_UTF8
     if separator_of(path, name, files.encoding) == separator and name[-4:] == target.suffix and not is_marked:
-        return link_or_copy(path, str(target))
+        link_or_copy(path, str(target))
+        return
     with open(target, "w", encoding=files.encoding, newline="") as file:
         writer = csv.writer(file, delimiter=separator, lineterminator="\n")
         try:
             for number, batch in enumerate(read_batches(path, name, files.encoding)):
-                writer.writerows([batch.schema.names] * (not number))
+                if number == 0:
+                    writer.writerow(batch.schema.names)
                 writer.writerows(zip(*(cells.to_pylist() for cells in batch.columns), strict=True))
         except UnicodeEncodeError:
             raise InputError(
                 f"{name} has text that the run's encoding, {files.encoding}, cannot hold."
             ) from None
-    return None

@@ -106,11 +106,10 @@ def _run_here(model: Model, code: dict[str, str], trained: Path | None, inputs: 
 def main(best: Path) -> None:
     if len(sys.argv) != 3:
         sys.exit(__doc__)
+    data, out = map(Path, sys.argv[1:])
     try:
         with TemporaryDirectory() as scratch:
-            count = predict(
-                best, Path(sys.argv[1]), Path(sys.argv[2]), Path(scratch), _run_here, _run_script_here
-            ).count
+            count = predict(best, data, out, Path(scratch), _run_here, _run_script_here).count
     except (InputError, OSError) as error:
         print(error, file=sys.stderr)
         sys.exit(2)

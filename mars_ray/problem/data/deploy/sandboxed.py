@@ -19,6 +19,8 @@ from mars_ray.problem.data.scripted.sandboxed import Sandboxed
 from mars_ray.problem.data.steps import PREDICT
 from mars_ray.problem.protocol import Predicted
 
+TIME_LIMIT = 86400  # seconds, for predict.py or the layout script
+
 
 @dataclass(frozen=True)
 class _Folder:
@@ -33,25 +35,20 @@ class _Folder:
 def predict_in_sandbox(workspace: Workspace, best: Path, data: Path, out: Path) -> Predicted:
     """Write the predictions of the answer in `best`."""
     best, settings = best.resolve(), workspace.settings
-    for model in (bundle := Bundle.load(best)).models:
-        paths = [*(f"{model.folder}/{name}" for name in model.code), *filter(None, model.trained)]
-        if lost := [
-            path
-            for path in paths
-            if not (best / path).exists() or not (best / path).resolve().is_relative_to(best)
-        ]:
-            raise InputError(f"{best} lacks {lost[0]}.")
+    bundle = Bundle.load(best)
+    for model in bundle.models:
+        for path in (*(f"{model.folder}/{name}" for name in model.code), *filter(None, model.trained)):
+            if not (best / path).exists() or not (best / path).resolve().is_relative_to(best):
+                raise InputError(f"{best} lacks {path}.")
     cpus = len(psutil.Process().cpu_affinity() or [0])
-    share, gpu_ids = (
-        share_of(settings, cpus, psutil.virtual_memory().total, 1),
-        tuple(gpus.visible()[:1]),
-    )
+    share = share_of(settings, cpus, psutil.virtual_memory().total, 1)
+    gpu_ids = tuple(gpus.visible()[:1])
 
     def run(model: Model, code: dict[str, str], trained: Path | None, inputs: Path) -> bytes:
         job = JobSpec(
             code,
             ("python", PREDICT),
-            86400,
+            TIME_LIMIT,
             ["input"],
             model.hub_models,
             "submission.csv",
@@ -68,7 +65,8 @@ def predict_in_sandbox(workspace: Workspace, best: Path, data: Path, out: Path) 
 
     try:
         worker = Worker(workspace, lambda folder: folder)
-        script = Sandboxed(sandbox := workspace.open(), 86400, share.memory, bundle.script_packages)
+        sandbox = workspace.open()
+        script = Sandboxed(sandbox, TIME_LIMIT, share.memory, bundle.script_packages)
         for pins in (bundle.script_packages, *(model.packages for model in bundle.models)):
             sandbox.installer.provide(pins)
         final = predict(best, data, out, workspace.scratch, run, script)

@@ -20,42 +20,41 @@ def table_bundle(dataset: Dataset, manifest: Manifest, encoding: str) -> TableBu
     ids = {schema.id_column, *schema.keys, *schema.references}
     ids |= {column for side in schema.sides.values() for column in side.references}
     numeric, dates, categories = [], dict[str, str](), dict[str, list[str]]()
-    for table, columns in [
-        (train, [schema.id_column, *schema.features]),
-        *((t, t.columns) for t in dataset.sides.values()),
-    ]:
+    tables = [(train, [schema.id_column, *schema.features])]
+    tables += [(side, side.columns) for side in dataset.sides.values()]
+    for table, columns in tables:
         for name in (name for name in columns if name in table.fields):
             cells = present(table.head[name])
             if len(cells) and np.isfinite(numbers(cells)).mean() > 0.9:
-                numeric += [name] * (name not in ids)
+                if name not in ids:
+                    numeric.append(name)
             elif looks_like_dates(cells):
                 with suppress(ValueError):  # with two readings or a time zone, new dates stay as they are
                     ((_, form),) = readings(pc.unique(present(table.sample[name]))[:5000].to_pylist(), name)
-                    dates |= {} if "%z" in form.lower() else {name: form}
+                    if "%z" not in form.lower():
+                        dates[name] = form
             elif name not in ids and pc.count_distinct(cells).as_py() <= min(MAX_CATEGORIES, len(cells) / 2):
                 known = table.distinct(name)[: 5 * MAX_CATEGORIES].to_pylist()
                 categories[name] = sorted({*known, *categories.get(name, ())})
     if layout and layout.series and layout.series.time_format and layout.series.time in dates:
         dates[layout.series.time] = layout.series.time_format
+    needs_id = schema.id_column in schema.keys or not schema.keys or bool(schema.references)
     return TableBundle(
         columns=schema.model_copy(update={"folders": []}),
         form=manifest.form,
         constant=manifest.sample,
         encoding=encoding,
-        has_ids=schema.id_column in train.fields
-        and (schema.id_column in schema.keys or not schema.keys or bool(schema.references)),
+        has_ids=needs_id and schema.id_column in train.fields,
         files={name: name if name in train.fields else schema.id_column for name in dataset.paths},
         sides={name: table.columns for name, table in dataset.sides.items()},
         numbers=numeric,
         dates=dates,
         categories=categories,
-        coverage={
-            name: float(
-                (
-                    positions(dataset.ids.take(dataset.labelled), dataset.sides[name].column(side.owner)) >= 0
-                ).mean()
-            )
-            for name, side in schema.sides.items()
-            if side.owner
-        },
+        coverage={name: _coverage(dataset, name, s.owner) for name, s in schema.sides.items() if s.owner},
     )
+
+
+def _coverage(dataset: Dataset, side: str, owner: str) -> float:
+    """Return the share of the labelled rows that have an entry in a side table."""
+    found = positions(dataset.ids.take(dataset.labelled), dataset.sides[side].column(owner))
+    return float((found >= 0).mean())
