@@ -21,10 +21,8 @@ def wanted_seconds(task: Task, member: Member) -> float:
     """Estimate what shuffling each column once takes."""
     if not (member.numbers and task.shuffled_columns):
         return 0
-    return (
-        member.numbers["predict_seconds"] * (1 + task.shuffled_columns / 10)
-        + SECONDS_PER_COLUMN * task.shuffled_columns
-    )
+    columns = task.shuffled_columns
+    return member.numbers["predict_seconds"] * (1 + columns / 10) + SECONDS_PER_COLUMN * columns
 
 
 async def explain(
@@ -49,7 +47,7 @@ async def explain(
 
 
 def _errors(task: Task, members: Mapping[int, Member]) -> tuple[Explanation, list[str]]:
-    """Return the parts that need no job, and the features, those that the predictions follow most first."""
+    """Return the error analysis, which needs no job, and the features in order of their likely influence."""
     form, held = task.form, task.validation
     predictions = (task.validation_values(each.predictions) for each in members.values())
     values = form.merge(predictions, [each.weight for each in members.values()])

@@ -38,10 +38,10 @@ def binned(cells: pa.Array) -> Binned:
         bins, rules = np.searchsorted(edges, values), []
         for number in range(len(edges) + 1):
             rows = np.flatnonzero((bins == number) & ~blank)
-            low, high = (
-                cells[int(rows[pick(values[rows])])].as_py() if len(rows) else ""
-                for pick in (np.argmin, np.argmax)
-            )
+            low = high = ""
+            if len(rows):
+                low = cells[int(rows[values[rows].argmin()])].as_py()
+                high = cells[int(rows[values[rows].argmax()])].as_py()
             rules.append(f"is {low}" if low == high else f"is from {low} to {high}")
     return np.where(blank, len(rules), bins), [*rules, "is blank"]
 
@@ -115,9 +115,8 @@ def plots(form: SubmissionFormat, truth: Array, values: Array) -> dict[str, Any]
             "calibrated": "the likeliest class",
             "calibration": _calibration(values.max(1), actual == chosen),
         }
-    confusion = _confusion(
-        form.classes if len(form.classes) == 2 else ["no", "yes"], truth[:, 0] > 0.5, values[:, 0] >= 0.5
-    )
+    classes = form.classes if len(form.classes) == 2 else ["no", "yes"]
+    confusion = _confusion(classes, truth[:, 0] > 0.5, values[:, 0] >= 0.5)
     return {
         "confusion": confusion,
         "calibrated": f"class {confusion.classes[-1]}",
@@ -129,7 +128,9 @@ def _confusion(classes: list[str], actual: Array, chosen: Array) -> Confusion:
     """Count true against predicted classes. Beyond the commonest, they count as one."""
     actual, chosen = actual.astype(int), chosen.astype(int)
     shown = np.sort(np.argsort(-np.bincount(actual, minlength=len(classes)), kind="stable")[:CLASSES])
-    names = [classes[number][:40] for number in shown] + ["(others)"] * (len(classes) > CLASSES)
+    names = [classes[number][:40] for number in shown]
+    if len(classes) > CLASSES:
+        names.append("(others)")
     places = np.full(len(classes), len(shown))
     places[shown] = np.arange(len(shown))
     counts = np.bincount(places[actual] * len(names) + places[chosen], minlength=len(names) ** 2)
@@ -137,7 +138,7 @@ def _confusion(classes: list[str], actual: Array, chosen: Array) -> Confusion:
 
 
 def _calibration(probabilities: Array, outcomes: Array) -> list[tuple[float, float, int]]:
-    """Bin by quantiles, so that a rare class gets its points too. Equal probabilities share a bin."""
+    """Return each bin's mean probability, mean outcome and size. Bins are quantiles, to suit a rare class too."""
     count = int(np.clip(len(outcomes) // 30, 2, 10))
     bins = np.searchsorted(np.quantile(probabilities, np.arange(1, count) / count), probabilities)
     parts = [bins == number for number in np.unique(bins)]

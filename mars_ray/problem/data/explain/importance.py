@@ -28,9 +28,8 @@ SCRIPT = "_shuffling.py"
 ENOUGH_ROWS = 2000
 MOST_COLUMNS = 100
 GRACE = 30  # seconds after its own limit, for a job that is stuck in an import
-Run = list[
-    Array | None
-]  # one fold's predictions: as they are, and then for each column. None where that failed.
+# One fold's predictions: first with nothing shuffled, then with each column. None where predict.py failed.
+Predictions = list[Array | None]
 
 
 async def importances(
@@ -41,13 +40,13 @@ async def importances(
     run: RunJob,
     seconds: float,
 ) -> Importances:
-    """Measure fold after fold, and the features in their order, while `seconds` last. Raises Invalid."""
+    """Measure permutation importances, a fold at a time, while `seconds` last. Raises Invalid."""
     columns = [(table, owner, True) for table, owner in task.owners().items()]
     columns += [("test.csv", name, False) for name in features]
     names = [table if by_value else name for table, name, by_value in columns]
     most = min(MOST_COLUMNS, int(seconds / (task.facts.scorer_seconds or 1e-9)))
     folds = list(zip(task.explained_views, model_folders(member.trained, last_only=False), strict=False))
-    done: list[tuple[Withheld, Run]] = []
+    done: list[tuple[Withheld, Predictions]] = []
     for (view, held), model in folds[::-1]:
         plan = {"seconds": seconds, "libraries": _libraries(member.files), "columns": columns[:most]}
         own = {SCRIPT: Path(shuffling.__file__).read_text("utf-8"), shuffling.PLAN: json.dumps(plan)}
@@ -61,7 +60,8 @@ async def importances(
         began = time.monotonic()
         done.append((held, await in_thread(_read, task, view, result.returned)))
         took = result.seconds + time.monotonic() - began + most * task.facts.scorer_seconds
-        if (seconds := seconds - took) < took or sum(len(own.rows) for own, _ in done) >= ENOUGH_ROWS:
+        seconds -= took
+        if seconds < took or sum(len(own.rows) for own, _ in done) >= ENOUGH_ROWS:
             break
     done = [(held, own) for held, own in done if len(own) == len(done[0][1]) and own and own[0] is not None]
     if not done or len(done[0][1]) < 2:
@@ -77,9 +77,9 @@ def _libraries(files: Mapping[str, str]) -> list[str]:
     return sorted(module for module in named if module.partition(".")[0] not in own)
 
 
-def _read(task: Task, view: View, archive: bytes) -> Run:
+def _read(task: Task, view: View, archive: bytes) -> Predictions:
     """Return each submission's values, in the order of the rows' numbers."""
-    found: Run = []
+    found: Predictions = []
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(archive)) as file:
         for name in file.namelist():
             found.append(None)
@@ -88,7 +88,7 @@ def _read(task: Task, view: View, archive: bytes) -> Run:
     return found
 
 
-def _measure(task: Task, names: Sequence[str], done: Sequence[tuple[Withheld, Run]]) -> Importances:
+def _measure(task: Task, names: Sequence[str], done: Sequence[tuple[Withheld, Predictions]]) -> Importances:
     if task.validation.answers:  # a scorer script takes one set of rows
         done = done[:1]
     rows = np.concatenate([held.rows for held, _ in done])
@@ -101,18 +101,16 @@ def _measure(task: Task, names: Sequence[str], done: Sequence[tuple[Withheld, Ru
     ]
     plain = joined[0]
     assert plain is not None
-    sign, usual = -1 if task.facts.higher_is_better else 1, held.raw_score(plain)
+    sign = -1 if task.facts.higher_is_better else 1
+    usual = held.raw_score(plain)
     measured, failed = [], []
     for name, values in zip(names, joined[1:], strict=False):
         if values is None or not math.isfinite(loss := sign * (held.raw_score(values) - usual)):
             failed.append(name)
         else:
             half = None if held.answers else held.half_width(values, plain)
-            measured.append(
-                Importance(
-                    name=name, loss=loss, interval=None if half is None else (loss - half, loss + half)
-                )
-            )
+            interval = None if half is None else (loss - half, loss + half)
+            measured.append(Importance(name=name, loss=loss, interval=interval))
     measured.sort(key=lambda each: -each.loss)
     return Importances(
         measured=measured, rows=len(rows), failed=failed, untried=task.shuffled_columns + 1 - len(joined)

@@ -50,13 +50,14 @@ def shuffle(source: str, target: str, column: str, by_value: bool) -> None:
     """Copy a table with one column's cells shuffled or, `by_value`, with each of its values swapped for another."""
     with open(source, newline="", encoding="utf-8") as file:
         header, *rows = csv.reader(file)
-    place, chance = header.index(column), random.Random(column)
+    place, rng = header.index(column), random.Random(column)
     cells = [row[place] for row in rows]
     if by_value:
         values = sorted(set(cells))
-        cells = list(map(dict(zip(values, chance.sample(values, len(values)))).__getitem__, cells))  # noqa: B905
+        swapped = dict(zip(values, rng.sample(values, len(values))))  # noqa: B905
+        cells = [swapped[cell] for cell in cells]
     else:
-        chance.shuffle(cells)
+        rng.shuffle(cells)
     for number, row in enumerate(rows):
         row[place] = cells[number]
     with open(target, "w", newline="", encoding="utf-8") as file:
@@ -73,8 +74,9 @@ def main() -> None:
     gc.freeze()
     with zipfile.ZipFile(RESULT, "w") as archive:
         for number, (table, column, by_value) in enumerate([(None, "", False), *plan["columns"]]):
+            link, kept = f"input/{table}", "input/.unshuffled"
             if table:
-                os.replace(link := f"input/{table}", kept := "input/.unshuffled")
+                os.replace(link, kept)
                 shuffle(kept, link, column, by_value)
             if (submission := predict(end - time.monotonic())) is None:
                 break
