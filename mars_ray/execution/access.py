@@ -38,9 +38,9 @@ class Access:
     """Real paths, each readable or hidden with all that is below it. The deepest one decides."""
 
     def __init__(
-        self, interpreter: Interpreter, read: Sequence[Path], hidden: Sequence[Path], whole: bool
+        self, interpreter: Interpreter, read: Sequence[Path], hidden: Sequence[Path], optional_etc: bool
     ) -> None:
-        """Without `whole`, optional system files are left out: each costs bubblewrap a mount."""
+        """`optional_etc` adds the files in ETC_OPTIONAL, each of which costs bubblewrap a mount."""
         home = Path.home().resolve()
         self.hidden = {os.path.realpath(path) for path in hidden}
         for path in read:
@@ -59,7 +59,7 @@ class Access:
                     f"execution.python: {path} also holds data or runs. Keep them in another folder."
                 )
         wanted = [*map(Path, SYSTEM), *environment, *read]
-        patterns = ETC + ETC_OPTIONAL if whole else ETC
+        patterns = ETC + ETC_OPTIONAL if optional_etc else ETC
         wanted += [path for pattern in patterns for path in Path("/etc").glob(pattern)]
         wanted = [path for path in dict.fromkeys(wanted) if os.path.exists(path)]
         secrets = [folder / ".env" for folder in (ENGINE.parent, Path.cwd(), *wanted)]
@@ -70,7 +70,7 @@ class Access:
 
     def bubblewrap(self, folder: str, tmp: str, inputs: set[str], devices: Sequence[str]) -> list[str]:
         """The arguments that build the job's file system."""
-        inputs, others = self._gather(inputs, folder)
+        inputs, others = self._merge_mounts(inputs, folder)
         shown = self._shown(inputs, {path for path in self.hidden | others if os.path.exists(path)})
         mounts = {path: ["--ro-bind", path, path] for path, readable in shown.items() if readable}
         masks = [path for path, readable in shown.items() if not readable]
@@ -118,8 +118,11 @@ class Access:
                 changes[path] = asked[path]
         return changes
 
-    def _gather(self, inputs: set[str], folder: str) -> tuple[set[str], set[str]]:
-        """Mounts are slow, so a folder that is mostly inputs is mounted whole, with the rest of it masked."""
+    def _merge_mounts(self, inputs: set[str], folder: str) -> tuple[set[str], set[str]]:
+        """Replace inputs with their folder where they are most of it, since mounts are slow.
+
+        Returns the paths to mount, and the other entries of those folders, which must be masked.
+        """
         # These gain files while the job runs, which no mask would cover.
         changing = {above for path in (folder, *self.hidden) for above in (path, *_parents(path))}
         inputs, others = set(inputs), set[str]()

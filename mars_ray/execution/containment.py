@@ -13,7 +13,7 @@ class Containment:
     lacks: str = ""  # what the machine does not allow, in words
     network: Literal["bubblewrap", "supervisor", "filter"] = "bubblewrap"  # which of them closes it
     own_processes: bool = True  # a pid namespace, and so a new /proc
-    gated: bool = True  # under Landlock
+    gated: bool = True  # under Landlock, whether the supervisor answers some system calls: see gate.py
 
     def __str__(self) -> str:
         return f"{self.kind}, with no {self.lacks}" if self.lacks else self.kind
@@ -23,21 +23,24 @@ class Containment:
         arguments = ["--die-with-parent", "--unshare-ipc", "--cap-drop", "ALL"]
         # torchrun looks up the host's name, and waits for ever if /etc/hosts lacks it.
         arguments += ["--unshare-uts", "--hostname", "localhost"]
-        arguments += ["--unshare-net"] * (not network and self.network == "bubblewrap")
+        if not network and self.network == "bubblewrap":
+            arguments += ["--unshare-net"]
         # Root must still read an input that another user owns. Read-only mounts overrule this.
-        arguments += [] if os.geteuid() else ["--cap-add", "CAP_DAC_OVERRIDE"]
+        if os.geteuid() == 0:
+            arguments += ["--cap-add", "CAP_DAC_OVERRIDE"]
         # A container's root may mount only in a user namespace. From one, no other process can be read.
-        arguments += ["--unshare-user"] * bool(self.lacks)
+        if self.lacks:
+            arguments += ["--unshare-user"]
         if self.own_processes:
             return [*arguments, "--unshare-pid", "--proc", "/proc"]
         arguments += ["--bind", "/proc", "/proc"]
-        return arguments + [
-            word for name in PROC_CONTROLS for word in ("--ro-bind-try", *[f"/proc/{name}"] * 2)
-        ]
+        for name in PROC_CONTROLS:
+            arguments += ["--ro-bind-try", f"/proc/{name}", f"/proc/{name}"]
+        return arguments
 
     @property
     def wrappers(self) -> int:
-        """The sandbox's own processes above the job's first: bubblewrap, and its init."""
+        """The number of the sandbox's own processes above the job's first: bubblewrap, and its init."""
         return 1 + self.own_processes if self.kind == "bubblewrap" else 0
 
 

@@ -20,7 +20,7 @@ LONGEST_PATH = 4096
 
 
 class Call:
-    """One held call."""
+    """A system call that waits for the supervisor's answer: a seccomp user notification."""
 
     def __init__(self, gate: int) -> None:
         fcntl.ioctl(gate, RECEIVE, notice := bytearray(80))
@@ -38,11 +38,11 @@ class Call:
     def path(self, index: int) -> str:
         return os.fsdecode(self.read(index, LONGEST_PATH).partition(b"\0")[0])
 
-    def place(self, index: int) -> str:
-        """Return a path argument as the supervisor can open it. In a call that ends in "at", it follows its folder."""
+    def resolved_path(self, index: int) -> str:
+        """Return a path argument as the supervisor can open it, from the caller's working folder or its dirfd."""
         start = self.arguments[index - 1] & 0xFFFFFFFF if self.name.endswith("at") else seccomp.CURRENT_FOLDER
-        base = f"/proc/{self.pid}/{'cwd' if start == seccomp.CURRENT_FOLDER else f'fd/{start}'}"
-        return os.path.join(base, self.path(index).rstrip("/"))
+        base = "cwd" if start == seccomp.CURRENT_FOLDER else f"fd/{start}"
+        return os.path.join(f"/proc/{self.pid}/{base}", self.path(index).rstrip("/"))
 
     def give(self, descriptor: int, flags: int) -> int:
         """Move an open file to the caller, and return its number there."""
@@ -54,7 +54,7 @@ class Call:
 
 
 class Gate:
-    """Each answer is the call's result or an OSError, or None to let the kernel, and so Landlock, go on with it."""
+    """Answers the held system calls of one job, from the seccomp listener's descriptor."""
 
     def __init__(self, descriptor: int, folder: str) -> None:
         self.descriptor, self._folder = descriptor, folder
@@ -80,6 +80,7 @@ class Gate:
             fcntl.ioctl(self.descriptor, SEND, struct.pack("=QqiI", call.key, *verdict))
 
     def _carry_out(self, call: Call) -> int | None:
+        """Return a call's result or raise its OSError. None lets the kernel, and so Landlock, go on with it."""
         # In the calls that end in "at", each path follows the folder that it starts from.
         first, second = (1, 3) if call.name.endswith("at") else (0, 1)
         match call.name.removesuffix("at"):
@@ -104,16 +105,14 @@ class Gate:
                 return self._rename(call, first, second)
             case "chmod" | "fchmod":
                 by_number = f"/proc/{call.pid}/fd/{call.arguments[0] & 0xFFFFFFFF}"
-                self._chmod(
-                    by_number if call.name == "fchmod" else call.place(first), call.arguments[first + 1]
-                )
+                target = by_number if call.name == "fchmod" else call.resolved_path(first)
+                self._chmod(target, call.arguments[first + 1])
                 return 0
         return None
 
     def _open(self, call: Call, path: str, flags: int) -> int | None:
-        if THREAD_NAME.fullmatch(
-            path
-        ):  # CUDA does not start unless it can open this. The name need not arrive.
+        # CUDA does not start unless it can open this. The name need not arrive.
+        if THREAD_NAME.fullmatch(path):
             return call.give(os.open(os.devnull, os.O_RDWR), flags)
         if os.path.dirname(path) != SHM or flags & os.O_ACCMODE == os.O_WRONLY:
             return None
@@ -134,10 +133,8 @@ class Gate:
 
     def _chmod(self, path: str, mode: int) -> None:
         """Change the mode of one of the job's own files. For any other do nothing, since inputs are the user's."""
-        with (
-            ExitStack() as stack,
-            suppress(FileNotFoundError),
-        ):  # its own /dev/shm is not there for the supervisor
+        # The job's own /dev/shm is not there for the supervisor.
+        with ExitStack() as stack, suppress(FileNotFoundError):
             stack.callback(os.close, file := os.open(path, os.O_PATH))
             if self._is_inside(file):
                 os.chmod(f"/proc/self/fd/{file}", mode & 0o777)
@@ -147,10 +144,11 @@ class Gate:
         places = []
         with ExitStack() as stack:
             for index in indexes:
-                parent, name = os.path.split(call.place(index))
+                parent, name = os.path.split(call.resolved_path(index))
                 stack.callback(os.close, folder := os.open(parent, os.O_PATH | os.O_DIRECTORY))
                 if not self._is_inside(folder):
                     return None
                 places.append((folder, name))
-            os.rename(places[0][1], places[1][1], src_dir_fd=places[0][0], dst_dir_fd=places[1][0])
+            (old_folder, old), (new_folder, new) = places
+            os.rename(old, new, src_dir_fd=old_folder, dst_dir_fd=new_folder)
         return 0

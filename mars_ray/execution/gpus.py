@@ -22,19 +22,17 @@ def installed() -> tuple[Gpu, ...]:
     with suppress(OSError, subprocess.SubprocessError):
         query = ["nvidia-smi", "--query-gpu=index,uuid,name", "--format=csv,noheader"]
         listing = subprocess.run(query, capture_output=True, text=True, timeout=60, check=True).stdout
-        return parse(
-            listing, [path.read_text() for path in Path("/proc/driver/nvidia/gpus").glob("*/information")]
-        )
+        descriptions = [path.read_text() for path in Path("/proc/driver/nvidia/gpus").glob("*/information")]
+        return parse(listing, descriptions)
     return ()
 
 
 def present() -> bool:
     """Whether this machine has a GPU, even one with no driver."""
     with suppress(OSError):
-        for device in Path("/sys/bus/pci/devices").iterdir():  # NVIDIA's, of the display class
-            if (device / "vendor").read_text() == "0x10de\n" and (device / "class").read_text().startswith(
-                "0x03"
-            ):
+        for device in Path("/sys/bus/pci/devices").iterdir():
+            is_nvidia = (device / "vendor").read_text() == "0x10de\n"
+            if is_nvidia and (device / "class").read_text().startswith("0x03"):  # a display controller
                 return True
     return bool(installed()) or any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd")))
 
@@ -47,6 +45,7 @@ def visible() -> list[str]:
 
 
 def parse(listing: str, descriptions: list[str]) -> tuple[Gpu, ...]:
+    """Join nvidia-smi's CSV listing with the driver's description of each GPU, which has its minor number."""
     matches = (
         re.search(r"GPU UUID:\s*(\S+).*Device Minor:\s*(\d+)", text, re.DOTALL) for text in descriptions
     )

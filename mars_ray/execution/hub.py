@@ -93,6 +93,7 @@ def needed(files: Collection[str]) -> list[str]:
 
 
 def _download_if_small(name: str, cache: Path) -> int:
+    """Download a model unless it exceeds MAX_BYTES, and return its size either way."""
     from huggingface_hub import HfApi, hf_hub_download
 
     info = HfApi().model_info(name, files_metadata=True, timeout=30)
@@ -100,8 +101,9 @@ def _download_if_small(name: str, cache: Path) -> int:
     files = needed(sizes)
     size = sum(sizes[file] for file in files)
     # Not snapshot_download: offline, it would later refuse the snapshot for the files that were left out.
-    for file in files if size <= MAX_BYTES else ():
-        hf_hub_download(name, file, cache_dir=cache)
+    if size <= MAX_BYTES:
+        for file in files:
+            hf_hub_download(name, file, cache_dir=cache)
     return size
 
 

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from importlib.metadata import distributions
 from pathlib import Path
@@ -21,13 +22,12 @@ from mars_ray.execution.packages import is_plain, name_of
 
 SECONDS = 1800
 PINS = ".pins"  # in a set's folder
-OF_THE_DRIVER = re.compile(
-    r"nvidia-|cuda-|(pytorch-)?triton\b"
-)  # torch's own build says which of these it needs
+# torch's own build says which of these it needs.
+CUDA_PACKAGES = re.compile(r"nvidia-|cuda-|(pytorch-)?triton\b")
 
 
 class Installer:
-    """Sets of packages are folders in the user's cache. None holds a package that the environment has."""
+    """Installs each set of packages into a folder of the user's cache, less those that the environment has."""
 
     def __init__(self, interpreter: Interpreter) -> None:
         self._interpreter = interpreter
@@ -51,7 +51,8 @@ class Installer:
                 if not known.is_dir():
                     folder = self._build(*self._resolve(wanted))
                     for alias in {known, self._alias(self.pins(folder))}:
-                        (link := alias.with_suffix(f".{os.urandom(4).hex()}")).symlink_to(folder.name)
+                        link = alias.with_suffix(f".{os.urandom(4).hex()}")
+                        link.symlink_to(folder.name)
                         link.replace(alias)
         except OSError as error:
             raise SandboxError(f"could not install into {self._cache}: {error.strerror}") from None
@@ -73,14 +74,14 @@ class Installer:
         except (SandboxError, OSError) as error:
             return re.split("(?i)cause(?:d by)?: ", str(error))[-1]
         except ValueError as error:  # an index that lacks it has answered too
-            return "uv is set to be offline" * ("network was disabled" in str(error))
+            return "uv is set to be offline" if "network was disabled" in str(error) else ""
         return ""
 
     @staticmethod
     def pins(folder: Path | None) -> list[str]:
         """Return the versions in a set, in the form that gives the same on another machine."""
         lines = (folder / PINS).read_text().split() if folder else []
-        return [line.partition("+")[0] for line in lines if not OF_THE_DRIVER.match(line)]
+        return [line.partition("+")[0] for line in lines if not CUDA_PACKAGES.match(line)]
 
     @cached_property
     def _present(self) -> dict[str, str]:
@@ -91,9 +92,8 @@ class Installer:
         return sorted(line for line in requirements if name_of(line) not in self._present)
 
     def _key(self, *parts: object) -> str:
-        return hashlib.sha256(
-            repr((self._interpreter.executable, self._interpreter.version, parts)).encode()
-        ).hexdigest()[:20]
+        identity = repr((self._interpreter.executable, self._interpreter.version, parts))
+        return hashlib.sha256(identity.encode()).hexdigest()[:20]
 
     def _alias(self, wanted: Sequence[str]) -> Path:
         """Return the link to the set that a request was given, so that a repeat needs no index."""
@@ -112,10 +112,9 @@ class Installer:
         try:
             pins = missing()
             if any(name_of(pin) == "torch" for pin in pins):
-                try:  # PyPI has one build of torch, for the newest drivers
+                # PyPI has one build of torch, for the newest drivers.
+                with suppress(ValueError, SandboxError):
                     return missing("--torch-backend=auto"), ["--torch-backend=auto"]
-                except (ValueError, SandboxError):
-                    pass
             return pins, []
         finally:
             constraints.unlink()
@@ -125,7 +124,8 @@ class Installer:
         with open(f"{folder}.lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not folder.exists():
-                shutil.rmtree(partial := folder.with_suffix(".partial"), ignore_errors=True)
+                partial = folder.with_suffix(".partial")
+                shutil.rmtree(partial, ignore_errors=True)
                 partial.mkdir()
                 if pins:  # Solutions cannot write bytecode, so each job would compile its imports again.
                     self._uv(pins, "--no-deps", "--compile-bytecode", "--target", str(partial), *options)
@@ -135,16 +135,8 @@ class Installer:
 
     def _uv(self, requirements: Sequence[str], *options: str, variables: Mapping[str, str] = {}) -> str:
         """Run `uv pip install`. It takes wheels alone, so no code of a package runs outside the sandbox."""
-        python = str(self._interpreter.executable)
-        command = [
-            find_uv_bin(),
-            "pip",
-            "install",
-            "--color=never",
-            "--only-binary=:all:",
-            "--python",
-            python,
-        ]
+        command = [find_uv_bin(), "pip", "install", "--color=never", "--only-binary=:all:"]
+        command += ["--python", str(self._interpreter.executable)]
         try:
             done = subprocess.run(
                 [*command, *options, "-r", "-"],
@@ -160,18 +152,18 @@ class Installer:
         if not done.returncode:
             return done.stderr
         if "No solution found" in done.stderr:
-            reason = " ".join(done.stderr.partition("No solution found")[2].split()).partition(
-                "dependencies"
-            )[2]
-            raise ValueError(
-                f"No wheels fit together with the installed packages. {reason.strip(' :╰─▶')[:600]}"
-            )
+            explanation = " ".join(done.stderr.partition("No solution found")[2].split())
+            reason = explanation.partition("dependencies")[2].strip(" :╰─▶")[:600]
+            raise ValueError(f"No wheels fit together with the installed packages. {reason}")
         # The error's own text can hold the index's address.
         raise SandboxError(re.sub(r"\w+://\S+", "the index", " ".join(done.stderr.split()))[-300:])
 
 
 def _with_one_nccl(pins: list[str]) -> list[str]:
-    """Drop an NCCL for another CUDA than torch's, which cuDNN's name gives. xgboost's would overwrite its files."""
+    """Drop any NCCL that is built for another CUDA version than torch's cuDNN is.
+
+    xgboost can ask for one, which would overwrite the files of torch's own.
+    """
     names = set(map(name_of, pins))
     builds = {name for name in names if name.startswith("nvidia-nccl-")}
     of_torch = {name for name in builds if name.replace("nccl", "cudnn") in names}

@@ -57,14 +57,16 @@ class Interpreter(BaseModel):
     version: str = ""  # such as 3.11
 
     def readable(self) -> list[Path]:
-        """A prefix that is also a home folder or a project gives only the parts that Python uses."""
+        """Return the paths that jobs must read to run this Python.
+
+        Of a prefix that is also a home folder or a project, those are only the parts that Python uses.
+        """
         home = Path.home().resolve()
         paths = [self.executable, *self.sites, *self.editable.values()]
         for prefix in self.prefixes:
-            shared = (home / ".local").is_relative_to(prefix.resolve()) or (
-                prefix / "pyproject.toml"
-            ).exists()
-            parts = ("bin", "lib", "lib64", "include", "pyvenv.cfg") if shared else (".",)
+            is_home = (home / ".local").is_relative_to(prefix.resolve())
+            is_project = (prefix / "pyproject.toml").exists()
+            parts = ("bin", "lib", "lib64", "include", "pyvenv.cfg") if is_home or is_project else (".",)
             paths += [prefix / part for part in parts]
         return paths
 

@@ -59,7 +59,8 @@ def shared_memory() -> int | None:
     from multiprocessing import Lock, connection
 
     with Lock(), connection.Listener() as listener, connection.Client(listener.address):
-        file = os.open(path := "/dev/shm/" + os.urandom(8).hex(), os.O_RDWR | os.O_CREAT | os.O_EXCL)
+        path = "/dev/shm/" + os.urandom(8).hex()
+        file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
     os.unlink(path)
     size = os.fstatvfs(file)
     return size.f_bavail * size.f_frsize if size.f_blocks else None

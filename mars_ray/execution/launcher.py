@@ -16,7 +16,8 @@ from typing import Any, Literal
 from mars_ray.execution import processes, supervisor
 from mars_ray.execution.interpreter import ENGINE
 from mars_ray.execution.job import Outcome, Progress, SandboxError
-from mars_ray.execution.watchdog import Limit, Log, Watchdog
+from mars_ray.execution.log import Log
+from mars_ray.execution.watchdog import Limit, Watchdog
 
 POLL = 0.1  # seconds; ray.cancel cannot interrupt a longer wait
 PATIENCE = 30  # seconds for a supervisor to start, or for killed processes to go
@@ -77,7 +78,7 @@ class Launcher:
                 poll.register(descriptor, select.POLLIN)
             reason: Limit | Literal["stopped"] | None = None  # why the job is being killed
             began = reported = killed = time.monotonic()
-            last_moment = math.inf  # for a job that has been asked to end
+            grace_ends = math.inf  # for a job that has been asked to end
             while True:
                 wait = POLL if reason else min(watchdog.wait(), reported + POLL - time.monotonic())
                 events = dict(poll.poll(1000 * max(0.0, wait)))
@@ -99,10 +100,10 @@ class Launcher:
                     progress = Progress(
                         reported - began, log.last_line()[:PROGRESS_LINE], log.step, log.printed
                     )
-                    if (keep_going and not keep_going(progress)) or reported > last_moment:
+                    if (keep_going and not keep_going(progress)) or reported > grace_ends:
                         reason = "stopped"
-                    elif asked_to_end and last_moment == math.inf and asked_to_end():
-                        last_moment = reported + GRACE
+                    elif asked_to_end and grace_ends == math.inf and asked_to_end():
+                        grace_ends = reported + GRACE
                         watchdog.terminate()
                 if reason:
                     killed = time.monotonic()
@@ -121,13 +122,22 @@ class Launcher:
             raise SandboxError(f"the sandbox did not start: {log.text().strip()[-500:]}")
         if end == "exited" and watchdog.disk_left() < 0:
             end = "disk"
-        if end in ("exited", "time") and last_moment < math.inf:
+        if end in ("exited", "time") and grace_ends < math.inf:
             end = "stopped"
         started = reply["ended"] - (reply["seconds"] or 0.0)
-        texts, hung = (log.text(), log.last_line()), end == "time" and watchdog.has_hung()
-        return Outcome(end, reply["exit_code"], *texts, started, reply["ended"], log.stdout(), hung)
+        return Outcome(
+            end=end,
+            exit_code=reply["exit_code"],
+            log=log.text(),
+            last_line=log.last_line(),
+            started=started,
+            ended=reply["ended"],
+            stdout=log.stdout(),
+            hung=end == "time" and watchdog.has_hung(),
+        )
 
     def _start(self, request: dict[str, Any], stack: ExitStack) -> list[int]:
+        """Send a job to the supervisor, and return the pipes of its stdout and stderr."""
         readers, writers = [], []
         with ExitStack() as sent:
             for _ in ("stdout", "stderr"):

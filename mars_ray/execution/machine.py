@@ -81,17 +81,15 @@ def in_common(machines: Sequence[Machine]) -> Machine:
     packages = [
         name for name in machines[0].gpu_packages if all(name in each.gpu_packages for each in machines)
     ]
-    shared = {
-        name: min((size for each in machines if (size := getattr(each, name)) is not None), default=None)
-        for name in ("shared_memory", "scratch")
+    smallest = {}
+    for name in ("shared_memory", "scratch"):
+        sizes = [getattr(each, name) for each in machines]
+        smallest[name] = min((size for size in sizes if size is not None), default=None)
+    common = {
+        "trials": dict(trials) | {name: fault for name, fault in trials if fault},
+        "gpu_ids": sorted({id for each in machines for id in each.gpu_ids}),
+        "gpus": list(tried.values()),
+        "gpu_packages": packages,
+        "gpu_problem": next(filter(None, (each.gpu_problem for each in machines)), None),
     }
-    return machines[0].model_copy(
-        update=shared
-        | {
-            "trials": dict(trials) | {name: fault for name, fault in trials if fault},
-            "gpu_ids": sorted({id for each in machines for id in each.gpu_ids}),
-            "gpus": list(tried.values()),
-            "gpu_packages": packages,
-            "gpu_problem": next(filter(None, (each.gpu_problem for each in machines)), None),
-        }
-    )
+    return machines[0].model_copy(update=smallest | common)

@@ -123,6 +123,5 @@ def clear_of(files: Iterable[str], names: Iterable[str]) -> list[str]:
     """Return the names that do not collide with these files: as the same path, a folder of one, or below one."""
     own = set(map(PurePosixPath, files))
     taken = own | {parent for path in own for parent in path.parents}
-    return [
-        name for name in names if (path := PurePosixPath(name)) not in taken and own.isdisjoint(path.parents)
-    ]
+    paths = ((name, PurePosixPath(name)) for name in names)
+    return [name for name, path in paths if path not in taken and own.isdisjoint(path.parents)]

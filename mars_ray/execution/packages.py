@@ -35,8 +35,9 @@ def allowed_names(more: Collection[str]) -> set[str]:
 
 def installable(settings: ExecutionSettings, machine: Machine) -> dict[str, str]:
     """Return the allowed names by field, for prompts."""
-    more = {"also": " ".join(settings.packages)} if settings.packages else {}
-    return ALLOWED | more if settings.install and not machine.fails("index") else {}
+    if not settings.install or machine.fails("index"):
+        return {}
+    return ALLOWED | ({"also": " ".join(settings.packages)} if settings.packages else {})
 
 
 def name_of(requirement: str) -> str:
@@ -51,9 +52,9 @@ def lines_of(text: str) -> list[str]:
 def is_plain(line: str) -> bool:
     """Whether a line asks an index for a name, and is no option, path or address."""
     with suppress(InvalidRequirement):
-        return not Requirement(line).url and not re.search(
-            r"(?i)\.(whl|zip|gz|bz2|xz|tar|tgz|zst)$", Requirement(line).name
-        )
+        requirement = Requirement(line)
+        is_archive = re.search(r"(?i)\.(whl|zip|gz|bz2|xz|tar|tgz|zst)$", requirement.name)
+        return not requirement.url and not is_archive
     return False
 
 

@@ -1,4 +1,4 @@
-"""Trying what a solution needs of this machine."""
+"""Describes a machine by running trial jobs in its sandbox."""
 
 import json
 import os
@@ -28,10 +28,10 @@ def probe(
     sandbox: Sandbox, scratch: Path, gpu_ids: tuple[str, ...], installs: bool, data: Sequence[Path] = ()
 ) -> Machine:
     """Describe this machine as a job with these GPUs finds it. `installs` is whether solutions may add packages."""
-    trying = _Trials(sandbox, scratch, gpu_ids)
+    trials = _Trials(sandbox, scratch, gpu_ids)
     with ThreadPoolExecutor(1) as thread:
         index = thread.submit(sandbox.installer.index_problem) if installs else None
-        found = trying.inventory()
+        found = trials.inventory()
     if index:
         found["trials"]["index"] = index.result()
     cpus, memory = capacity()
@@ -46,7 +46,7 @@ def probe(
         has_gpus=gpus.present(),
         **found,
     )
-    return trying.on_gpus(machine, found["modules"]) if gpu_ids else machine
+    return trials.on_gpus(machine, found["modules"]) if gpu_ids else machine
 
 
 @dataclass
@@ -105,10 +105,8 @@ class _Trials:
         return f"No package of {python} could use a GPU ({causes}). {mend}, or set resources=cpu."
 
     def _run(self, code: str, start: str = "python", arguments: Sequence[str] = ()) -> Outcome:
-        folder, command = (
-            self.scratch / f"probe-{uuid.uuid4().hex[:8]}",
-            (*shlex.split(start), "probe.py", *arguments),
-        )
+        folder = self.scratch / f"probe-{uuid.uuid4().hex[:8]}"
+        command = (*shlex.split(start), "probe.py", *arguments)
         try:
             job = Job({"probe.py": code}, command, SECONDS, gpu_ids=self.gpu_ids, site=self.site)
             return self.sandbox.execute(job, folder)

@@ -10,7 +10,7 @@ LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 
 def read(pid: int | str, name: str) -> bytes:
-    """Empty when the process has gone."""
+    """Return the content of /proc/<pid>/<name>, or nothing if the process has gone."""
     with suppress(OSError), open(f"/proc/{pid}/{name}", "rb") as file:
         return file.read()
     return b""
@@ -23,7 +23,7 @@ def entries(pid: int, name: str) -> list[str]:
 
 
 def descendants(root: int) -> list[int]:
-    """Parents first. The cost follows the size of the tree, where the kernel lists children."""
+    """Return the processes below `root`, parents first. All of /proc is read only if the kernel lists no children."""
     children = defaultdict(list)
     if not LISTS_CHILDREN:
         for name in filter(str.isdigit, os.listdir("/proc")):
@@ -56,6 +56,7 @@ def shared_files() -> dict[int, str]:
 
 
 def mapped_shared_files(tree: list[int]) -> set[int]:
+    """The inodes of the shared memory files that these processes have mapped."""
     device = os.stat(SHM).st_dev
     name = b"%02x:%02x" % (os.major(device), os.minor(device))
     mappings = (line.split() for pid in tree for line in read(pid, "maps").splitlines())

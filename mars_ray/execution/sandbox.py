@@ -23,9 +23,10 @@ from mars_ray.execution.installer import Installer
 from mars_ray.execution.interpreter import inspect
 from mars_ray.execution.job import Job, Outcome, Progress, SandboxError, link_text
 from mars_ray.execution.launcher import Launcher
+from mars_ray.execution.log import Log
 from mars_ray.execution.outputs import PRIVATE
 from mars_ray.execution.variables import variables_of
-from mars_ray.execution.watchdog import Log, Watchdog
+from mars_ray.execution.watchdog import Watchdog
 from mars_ray.settings import ExecutionSettings
 
 LOADS_WEIGHTS = r"pretrained|torchvision|huggingface_hub|sentence_transformers|torch\.hub"
@@ -42,8 +43,11 @@ else:
 
 
 class Sandbox:
-    """Build one per process and reuse it, from any thread. Nothing below `hidden` is readable, but for
-    a job's own folder, links, packages and model cache, and the interpreter's environment."""
+    """Runs jobs in the strongest containment that works here. Build one per process, and use it from any thread.
+
+    Nothing below `hidden` is readable, but for a job's own folder, links, packages and model cache, and the
+    interpreter's environment.
+    """
 
     containment: Containment
 
@@ -84,10 +88,9 @@ class Sandbox:
                 launcher = self._launcher()
                 disk, wrappers = job.disk or self.settings.disk, self.containment.wrappers
                 watchdog = Watchdog(launcher.pid, wrappers, folder, job.seconds, job.memory, disk)
+                log = Log(self.settings.log)
                 try:
-                    outcome = launcher.run(
-                        request, watchdog, Log(self.settings.log), keep_going, asked_to_end
-                    )
+                    outcome = launcher.run(request, watchdog, log, keep_going, asked_to_end)
                 except BaseException:
                     launcher.close()
                     raise
@@ -103,7 +106,8 @@ class Sandbox:
         self.settings, problems = settings, dict[str, str]()
         kinds = ("bubblewrap", "landlock") if settings.sandbox == "auto" else (settings.sandbox,)
         accesses = cache(partial(Access, self.interpreter, settings.read, self._hidden))
-        for self.containment in (each for each in CONTAINMENTS if each.kind in kinds):
+        for containment in (each for each in CONTAINMENTS if each.kind in kinds):
+            self.containment = containment
             self._access = accesses(settings.network or self.kind != "bubblewrap")
             if not (problem := self._problem()):
                 return {}
@@ -112,11 +116,11 @@ class Sandbox:
 
     def _way_out(self, settings: ExecutionSettings) -> str:
         """Name the smallest change that lets jobs run here."""
-        if not self._choose(automatic := settings.model_copy(update={"sandbox": "auto"})):
+        automatic = settings.model_copy(update={"sandbox": "auto"})
+        if not self._choose(automatic):
             return f"Set execution.sandbox=auto, which finds {self.containment}."
-        unshare = (
-            f"import ctypes, os; os._exit(ctypes.CDLL(None).unshare({kernel.NEW_USER | kernel.NEW_MOUNTS}))"
-        )
+        flags = kernel.NEW_USER | kernel.NEW_MOUNTS
+        unshare = f"import ctypes, os; os._exit(ctypes.CDLL(None).unshare({flags}))"
         if not self._bwrap and not subprocess.call([sys.executable, "-I", "-S", "-c", unshare]):
             return "Install bubblewrap, from your system's packages or from conda-forge."
         if not self._choose(automatic.model_copy(update={"network": True})):
@@ -180,6 +184,7 @@ class Sandbox:
         return set(filter(os.path.exists, inputs))
 
     def _request(self, job: Job, folder: Path, inputs: set[str], stack: ExitStack) -> dict[str, Any]:
+        """Return the message that has a supervisor start this job."""
         visible, devices = ",".join(job.gpu_ids), list[str]()
         if job.gpu_ids and self.kind != "none":
             visible, devices = gpus.grant(job.gpu_ids, gpus.installed())
@@ -225,14 +230,13 @@ class Sandbox:
 
 
 def _check_names(names: list[str]) -> None:
-    """ValueError, and not an error of the machine: these names come from a solution."""
+    """Raise ValueError if a job's folder cannot hold these names. They come from a solution, which is to blame."""
     taken = {os.path.dirname(name) for name in names}
     taken |= {str(above) for name in taken for above in PurePosixPath(name).parents}
     for name in names:
         parts = name.split("/")
-        if parts[0] == PRIVATE or any(
-            part in ("", ".", "..") or len(os.fsencode(part)) > 255 for part in parts
-        ):
+        is_invalid = any(part in ("", ".", "..") or len(os.fsencode(part)) > 255 for part in parts)
+        if is_invalid or parts[0] == PRIVATE:
             raise ValueError(f"{name!r} is not a name that a job's folder can hold")
         if name in taken:
             raise ValueError(f"{name!r} is used twice: as a file, and as a folder or an input")

@@ -36,9 +36,8 @@ DENY, MISSING = ERRNO | errno.EACCES, ERRNO | errno.ENOSYS
 IGNORE = ERRNO | 0
 
 Program = list[tuple[int, int, int, int]]  # operation, skip if true, skip if false, operand
-Rules = list[
-    tuple[str, Program]
-]  # by call; the first that gives a verdict decides, and otherwise it is allowed
+# A program for each call. The first that gives a verdict decides, and otherwise the call is allowed.
+Rules = list[tuple[str, Program]]
 
 
 def number(call: str) -> int | None:
@@ -97,10 +96,9 @@ def install(rules: Rules, gated: bool = False) -> int:
     header = struct.pack("HP", len(program), ctypes.addressof(code))
     set_filter, keep_speculation, new_listener = 1, 4, 8  # older kernels slow a filtered process otherwise
     kernel.prctl(kernel.SET_NO_NEW_PRIVS, 1)
+    flags = keep_speculation | (new_listener if gated else 0)
     try:
-        return kernel.syscall(
-            number("seccomp") or 0, set_filter, keep_speculation | new_listener * gated, header
-        )
+        return kernel.syscall(number("seccomp") or 0, set_filter, flags, header)
     except OSError as error:
         if error.errno != errno.EINVAL or gated:
             raise

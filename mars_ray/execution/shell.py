@@ -39,7 +39,8 @@ def changed_source(
         for name in names:
             with suppress(ValueError):  # too large, or no text
                 content = read_output(folder, name, room)
-                if (text := None if content is None else content.decode()) != files.get(name):
+                text = None if content is None else content.decode()
+                if text != files.get(name):
                     room -= len(content or b"")
                     yield name, text
 

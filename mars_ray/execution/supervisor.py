@@ -60,6 +60,7 @@ def read_line(channel: socket.socket) -> bytes:
 
 
 def supervise(request: dict[str, Any], streams: list[int], caller: socket.socket, wakeup: int) -> object:
+    """Run one job, kill whatever it leaves running, and return the reply for the caller."""
     ours, theirs = socket.socketpair()
     deadline = time.monotonic() + request["seconds"]
     shared_before = processes.shared_files()
@@ -105,6 +106,7 @@ def supervise(request: dict[str, Any], streams: list[int], caller: socket.socket
 
 
 def become_job(request: dict[str, Any], streams: list[int], supervisor: socket.socket) -> NoReturn:
+    """Confine this forked child, and replace it with the job's command."""
     try:
         signal.set_wakeup_fd(-1)
         for target, source in enumerate([os.open(os.devnull, os.O_RDONLY), *streams, supervisor.fileno()]):

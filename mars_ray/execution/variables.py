@@ -47,7 +47,7 @@ def variables_of(
         "TMPDIR": tmp,
         "JOBLIB_TEMP_FOLDER": tmp,
     }
-    modules = [private / "modules"] * (private / "modules").exists()
+    modules = [private / "modules"] if (private / "modules").exists() else []
     if job.site:
         modules.append(job.site)
         variables["PATH"] += f":{job.site / 'bin'}"

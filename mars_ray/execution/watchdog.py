@@ -1,4 +1,4 @@
-"""The limits on a running job's memory, disk and log."""
+"""The limits on a running job's memory and disk."""
 
 import os
 import re
@@ -16,24 +16,21 @@ GROWTH = 4e9  # bytes a second: about as fast as a process can touch new memory 
 SHORTEST, LONGEST = 0.02, 0.5  # seconds between two measurements
 FULL = 1 << 20  # a disk with less than this free is full
 IDLE = 0.03  # of one core, which processes that only poll each other stay below
-LINE = 1 << 16  # bytes kept of stdout
-STEP = re.compile(rb"^(progress [^\n]{,300})\n", re.MULTILINE)
 
 Limit = Literal["memory", "disk"]
 
 
 class Watchdog:
-    """Measures more often as a job nears a limit, and never for more than a twentieth of the time."""
+    """Measures a job's memory and disk: more often near a limit, and for at most a twentieth of the time."""
 
     def __init__(
         self, supervisor: int, wrappers: int, folder: Path, seconds: float, memory: int | None, disk: int
     ) -> None:
         """`wrappers` of the sandbox's own processes stand between the supervisor and the job's first."""
         self.supervisor, self.folder, self.memory, self.disk = supervisor, folder, memory, disk
-        self._wrappers, self._late = wrappers, time.monotonic() + 0.75 * seconds
-        self._work: list[
-            tuple[float, float]
-        ] = []  # the time and the CPU seconds: first and last since `_late`
+        self._wrappers, self._last_quarter = wrappers, time.monotonic() + 0.75 * seconds
+        # The time and the job's CPU seconds, at the first and the latest measurement since `_last_quarter`.
+        self._cpu_samples: list[tuple[float, float]] = []
         self.disk_was_full = False
         self.tree: list[int] = []  # the job's processes when last seen
         limits: list[Limit] = ["memory", "disk"] if memory else ["disk"]
@@ -47,12 +44,13 @@ class Watchdog:
 
     def has_hung(self) -> bool:
         """Whether the job had several processes, and they hardly computed in the last quarter of its time."""
-        if len(self._work) < 2 or len(self.tree) - self._wrappers < 2:
+        if len(self._cpu_samples) < 2 or len(self.tree) - self._wrappers < 2:
             return False
-        (first, before), (last, after) = self._work
+        (first, before), (last, after) = self._cpu_samples
         return last - first >= 1 and 0 <= after - before < IDLE * (last - first)
 
     def wait(self) -> float:
+        """Return the seconds until the next measurement is due."""
         return max(0.0, min(self._due.values()) - time.monotonic())
 
     def broken_limit(self) -> Limit | None:
@@ -87,8 +85,8 @@ class Watchdog:
         if not (tree := processes.descendants(self.supervisor)):  # the job has ended
             return self.disk - sum(sizes.values())
         self.tree = tree
-        if time.monotonic() > self._late:
-            self._work[1:] = [(time.monotonic(), sum(map(processes.cpu_seconds, tree)))]
+        if time.monotonic() > self._last_quarter:
+            self._cpu_samples[1:] = [(time.monotonic(), sum(map(processes.cpu_seconds, tree)))]
         for pid in tree:
             for descriptor in processes.entries(pid, "fd"):
                 with suppress(OSError):
@@ -99,7 +97,7 @@ class Watchdog:
 
 
 def _memory(supervisor: int, exact: bool) -> int:
-    """Anonymous and shared memory. Mapped files are left out: the kernel can drop them."""
+    """Return a job's anonymous and shared memory, in bytes. Mapped files are left out: the kernel can drop them."""
     own, shared, tree = 0, 0, processes.descendants(supervisor)
     for pid in tree:
         text = processes.read(pid, "smaps_rollup") if exact else b""
@@ -117,38 +115,3 @@ def _memory(supervisor: int, exact: bool) -> int:
             found = os.stat(f"/proc/{supervisor}/fd/{descriptor}")
             held[found.st_ino] = found.st_blocks * 512
     return own + max(shared, sum(held.values()))
-
-
-class Log:
-    """The head and the tail of a job's output, in bounded memory."""
-
-    def __init__(self, limit: int) -> None:
-        self._half = limit // 2
-        self._head, self._tail, self._stdout = bytearray(), bytearray(), b""
-        self._cut = self.printed = 0
-        self.step = ""  # the last progress line
-
-    def add(self, data: bytes, is_stdout: bool) -> None:
-        self.printed += len(data)
-        room = self._half - len(self._head)
-        self._head += data[:room]
-        self._tail += data[room:]
-        excess = max(0, len(self._tail) - self._half)
-        self._cut += excess
-        del self._tail[:excess]
-        if is_stdout:
-            recent = self._stdout + data
-            if steps := STEP.findall(recent, max(0, len(self._stdout) - 400)):
-                self.step = steps[-1].decode(errors="replace")
-            end = len(recent.rstrip())
-            self._stdout = recent[max(0, end - LINE) : end] + recent[end:][-LINE:]
-
-    def text(self) -> str:
-        gap = f"\n[... {self._cut:,} bytes left out ...]\n".encode() if self._cut else b""
-        return (self._head + gap + self._tail).decode(errors="replace")
-
-    def stdout(self) -> str:
-        return self._stdout.rstrip().decode(errors="replace")
-
-    def last_line(self) -> str:
-        return (self._stdout.rstrip().splitlines() or [b""])[-1].decode(errors="replace").strip()

@@ -106,9 +106,8 @@ class Worker:
                 job = replace(job, memory=share.memory // 2)
             if spec.shell and spec.shell.after:
                 carry_over(spec.shell.after, job, folder)
-            return self._result(
-                spec, job, folder, (yield from self._execute(job, folder, should_stop, cancelled))
-            )
+            outcome = yield from self._execute(job, folder, should_stop, cancelled)
+            return self._result(spec, job, folder, outcome)
 
         folder, later = (self._scratch / "jobs" / secrets.token_hex(8) for _ in range(2))
         is_kept = False
@@ -122,7 +121,8 @@ class Worker:
                     spec, command=step.command, inputs=step.inputs, returns=step.returns, keep=False, then=()
                 )
                 stops = (lambda: False) if result.saved else should_stop
-                result = _followed(result, step, (yield from start(own, model, later, result.seconds, stops)))
+                step_result = yield from start(own, model, later, result.seconds, stops)
+                result = _with_step(result, step, step_result)
                 remove(later)
             may_keep = not result.problem or result.outcome.end == "stopped"
             if spec.shell:  # what filled the disk would have every later command killed
@@ -149,9 +149,8 @@ class Worker:
 
         with ThreadPoolExecutor(1) as thread:
             try:
-                thread.submit(self._sandbox.execute, job, folder, keep_going, should_stop).add_done_callback(
-                    updates.put
-                )
+                running = thread.submit(self._sandbox.execute, job, folder, keep_going, should_stop)
+                running.add_done_callback(updates.put)
                 while True:
                     try:
                         update = updates.get(timeout=0.1)  # ray.cancel cannot interrupt a longer wait
@@ -168,7 +167,8 @@ class Worker:
         outputs = _outputs(folder, job, spec) if spec.keep or spec.then else {}
         model_bytes = sum(size for name, size in outputs.items() if name.startswith(f"{MODEL}/"))
         saved = outcome.end == "stopped" and not outcome.exit_code and bool(spec.then and model_bytes)
-        problem, returned = None if saved else self._failure(outcome, spec.seconds), b""
+        problem = None if saved else self._failure(outcome, spec.seconds)
+        returned = b""
         if not problem and spec.returns:
             try:
                 returned = _required(folder, spec.returns)
@@ -191,9 +191,11 @@ class Worker:
         """Say why a process did not end well."""
         match outcome.end:
             case "time":
-                hung = " It had hung: its processes were all waiting, and not computing." * outcome.hung
                 limit = f"{round(seconds, 1 if seconds < 10 else None):g}"
-                return f"It was killed at the time limit of {limit} seconds.{hung}"
+                killed = f"It was killed at the time limit of {limit} seconds."
+                if outcome.hung:
+                    return f"{killed} It had hung: its processes were all waiting, and not computing."
+                return killed
             case "memory":
                 return "It was killed for using more than its share of memory."
             case "disk":
@@ -209,8 +211,10 @@ class Worker:
 
 def _model_links(model: Path | None, files: Files) -> dict[str, Path]:
     """Link a trained model/ whole or, where the solution keeps code there too, file by file."""
-    if model is None or not any(name.startswith(f"{MODEL}/") for name in files):
-        return {MODEL: model} if model else {}
+    if model is None:
+        return {}
+    if not any(name.startswith(f"{MODEL}/") for name in files):
+        return {MODEL: model}
     return {
         f"{MODEL}/{name}": model / name
         for name in list_outputs(model, Job({}, (), 0))
@@ -218,13 +222,13 @@ def _model_links(model: Path | None, files: Files) -> dict[str, Path]:
     }
 
 
-def _followed(result: JobResult, step: Step, later: JobResult) -> JobResult:
+def _with_step(result: JobResult, step: Step, later: JobResult) -> JobResult:
     """Return a job's result with that of one more step."""
     before, script = result.outcome, step.command[-1]
-    log = "" if step.quiet and not later.problem else later.outcome.log
-    outcome = replace(
-        later.outcome, log=before.log + (log and f"\n[{script}]\n{log}"), started=before.started
-    )
+    log = before.log
+    if later.outcome.log and (later.problem or not step.quiet):
+        log += f"\n[{script}]\n{later.outcome.log}"
+    outcome = replace(later.outcome, log=log, started=before.started)
     problem = later.problem and f"{script} did not end well. {later.problem}"
     return replace(result, outcome=outcome, problem=problem, steps=[*result.steps, later])
 

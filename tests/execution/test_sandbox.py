@@ -13,8 +13,8 @@ from mars_ray.errors import InputError
 from mars_ray.execution import gpus
 from mars_ray.execution.capacity import capacity
 from mars_ray.execution.job import Job, SandboxError
+from mars_ray.execution.log import Log
 from mars_ray.execution.sandbox import Sandbox
-from mars_ray.execution.watchdog import Log
 from mars_ray.settings import ExecutionSettings
 
 both = pytest.mark.parametrize("kind", ["bubblewrap", "landlock"], indirect=True)
