@@ -42,7 +42,7 @@ class Budget:
     def __init__(self, limits: BudgetSettings, spent: Cost) -> None:
         self._limit = Cost(limits.usd, limits.token_limit)
         self._left = self._limit - spent
-        self._reserved, self._calls = Cost(), 0
+        self._reserved, self._in_flight = Cost(), 0
         self._longest_reply = USUAL_REPLY
         self._released = asyncio.Event()
 
@@ -69,9 +69,10 @@ class Budget:
             by_usd, by_tokens = tariff.affordable(self._left - self._reserved, input_tokens)
             affordable, needed = min(by_usd, by_tokens), min(most, 2 * self._longest_reply)
             wanted = min(most, max(needed, REASONING_ROOM))
-            if affordable >= (wanted if self._calls else needed):
+            # A call waits for room to reason only while others are in flight, and may free some.
+            if affordable >= (wanted if self._in_flight else needed):
                 break
-            if not self._calls:
+            if not self._in_flight:
                 raise self._refusal(by_usd <= by_tokens)
             self._released.clear()
             await self._released.wait()
@@ -79,11 +80,11 @@ class Budget:
         allowed = math.floor(min(most, affordable, max(wanted, affordable / 4)))
         reservation = Reservation(tariff, input_tokens, allowed, self._longest_reply)
         set_aside = tariff.cost(input_tokens, allowed)
-        self._reserved, self._calls = self._reserved + set_aside, self._calls + 1
+        self._reserved, self._in_flight = self._reserved + set_aside, self._in_flight + 1
         try:
             yield reservation
         finally:
-            self._reserved, self._calls = self._reserved - set_aside, self._calls - 1
+            self._reserved, self._in_flight = self._reserved - set_aside, self._in_flight - 1
             self._left -= reservation.cost
             self._released.set()
 

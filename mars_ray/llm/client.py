@@ -9,16 +9,17 @@ from typing import Any
 
 import httpx
 
-from mars_ray.llm import billing, wire
+from mars_ray.llm import billing, routes, wire
 from mars_ray.llm.completion import Completion, NotStreamedError
 from mars_ray.llm.faults import CROWDED, classify, refuses_streaming
 from mars_ray.llm.model import Call, Fault, Price, Reply, Usage
-from mars_ray.llm.routes import NO_KEY, route
+from mars_ray.llm.routes import NO_KEY
 from mars_ray.redaction import Redactor
 from mars_ray.settings import LlmSettings
 
 CONNECT_SECONDS = 30
-SHORTEST_KEY = 8  # in a reply. Local servers take words such as `test` as keys, and code needs those words.
+# Shorter keys are not redacted from replies: local servers take words such as `test`, which code needs.
+SHORTEST_KEY = 8
 # Finish reasons of a reply that broke off. litellm calls them a normal end or a refusal; another try can work.
 BROKEN_OFF = {"RECITATION", "OTHER", "MALFORMED_RESPONSE", "abort", "error"}
 # Some chat templates put the opening tag in the prompt. A reply cut off while reasoning has no closing tag.
@@ -31,8 +32,8 @@ class LiteLlmModel:
     def __init__(self, settings: LlmSettings) -> None:
         self._settings = settings
         names = settings.models
-        self._routes = {name: route(settings, name) for name in names}
-        keys = {way.key for way in self._routes.values() if way.key and way.key != NO_KEY}
+        self._routes = {name: routes.route(settings, name) for name in names}
+        keys = {route.key for route in self._routes.values() if route.key and route.key != NO_KEY}
         self._redact_error = Redactor(settings.key_variable, keys)
         self._redact_reply = Redactor(settings.key_variable, (k for k in keys if len(k) >= SHORTEST_KEY))
         self._one_at_a_time: dict[str, asyncio.Lock] = {}  # by model, once calls have crowded its server
@@ -75,7 +76,7 @@ class LiteLlmModel:
         return Fault("too_long", message, usage=usage)
 
     async def _send(self, call: Call) -> Completion | Fault:
-        name, timeout, way = call.model, self._settings.timeout, self._routes[call.model]
+        name, timeout, route = call.model, self._settings.timeout, self._routes[call.model]
         completion = Completion()
         try:
             # litellm's timeout is per read, so a server that trickles would never meet it.
@@ -85,21 +86,22 @@ class LiteLlmModel:
             message = f"{name} gave no whole reply within llm.timeout ({timeout:g} s)."
             return Fault("transient", message, maybe_billed=True)
         except Exception as error:
-            where = f"{name} at {way.api_base}" if way.api_base else name
+            where = f"{name} at {route.api_base}" if route.api_base else name
             said = str(error) or getattr(error, "message", repr(error))
             return classify(error, completion, self._redact_error(f"{where}: {said}"))
         return completion
 
     async def _request(self, call: Call, completion: Completion) -> None:
         """Fill in the completion. A server that answers only without a stream is not asked for one again."""
-        name, timeout, way = call.model, self._settings.timeout, self._routes[call.model]
-        arguments = wire.arguments(self._settings, way, call) | {
+        name, timeout, route = call.model, self._settings.timeout, self._routes[call.model]
+        arguments = wire.arguments(self._settings, route, call) | {
             # A host that never accepts must fail before llm.timeout does, which would count as billed.
             "timeout": httpx.Timeout(timeout, connect=min(CONNECT_SECONDS, timeout / 2)),
             "num_retries": 0,
             "max_retries": 0,
         }
-        if streaming := name not in self._unstreamed and wire.can_stream(way, arguments):
+        streaming = name not in self._unstreamed and wire.can_stream(route, arguments)
+        if streaming:
             try:
                 options = {"stream": True, "stream_options": {"include_usage": True}}
                 async with await self._litellm.acompletion(**arguments, **options) as stream:
@@ -108,7 +110,7 @@ class LiteLlmModel:
             except NotStreamedError:
                 completion.opened = False
             except Exception as error:
-                if completion.opened or not refuses_streaming(error, way.provider):
+                if completion.opened or not refuses_streaming(error, route.provider):
                     raise
         completion.add(await self._litellm.acompletion(**arguments))
         if streaming:

@@ -43,8 +43,9 @@ REFUSED = re.compile(
 GARBLED = re.compile(
     r"Error converting to valid response block|Unable to get json response|and returned no output"
 )
-APPENDIX = re.compile(r"Traceback \(most|Received [Cc]hunk")  # that litellm adds, with misleading words
-WRAPPERS = re.compile(r"(litellm\.\w+|APIConnectionError): |\w+Exception - ")  # and puts before the cause
+# What litellm adds to an error: after its cause, in words that would mislead, and before it.
+APPENDIX = re.compile(r"Traceback \(most|Received [Cc]hunk")
+WRAPPERS = re.compile(r"(litellm\.\w+|APIConnectionError): |\w+Exception - ")
 NO_STREAMING = re.compile(r"\bstream|include_usage", re.IGNORECASE)
 # llama.cpp, when calls that each fit have together filled the window that they share.
 CROWDED = "Context size has been exceeded"
@@ -138,8 +139,11 @@ def _retry_after(status: int, headers: Mapping[str, str], text: str) -> float | 
     # OpenRouter gives this header in the body. Servers also send it with errors that are not about a limit.
     named = f"{text} x-ratelimit-reset: {headers.get('x-ratelimit-reset')}"
     if status == 429 and (reset := re.search(rf"(?:x-ratelimit-reset|resets_at)\W+({NUMBER})", named, re.I)):
-        value = float(reset[1])  # milliseconds or seconds since 1970, or seconds from now
-        return max(0.0, (value / 1000 if value > 1e12 else value) - time.time()) if value > 1e9 else value
+        value = float(reset[1])
+        if value <= 1e9:  # seconds from now
+            return value
+        moment = value / 1000 if value > 1e12 else value  # milliseconds or seconds since 1970
+        return max(0.0, moment - time.time())
     return None
 
 

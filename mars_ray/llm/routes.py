@@ -92,6 +92,7 @@ def _endpoint(settings: LlmSettings, provider: str) -> tuple[str | None, str | N
 
 
 def _split(settings: LlmSettings, name: str) -> tuple[str, str]:
+    """Return a model's provider, and its name there."""
     prefix, slash, rest = name.partition("/")
     # A server's own names can hold a slash too: Qwen/Qwen3-32B.
     if slash and (not settings.api_base or prefix in {*KEY_VARIABLES, *CLOUDS, *SERVERS}):
@@ -99,9 +100,8 @@ def _split(settings: LlmSettings, name: str) -> tuple[str, str]:
     if settings.api_base and name != settings.model:
         return _split(settings, settings.model)[0], name
     for provider, start in PRESETS.items():
-        if re.match(start, name) and (
-            not settings.api_base or settings.key_variable == KEY_VARIABLES[provider]
-        ):
+        may_be_preset = not settings.api_base or settings.key_variable == KEY_VARIABLES[provider]
+        if may_be_preset and re.match(start, name):
             return provider, name
     if settings.api_base:
         return "openai", name

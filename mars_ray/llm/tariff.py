@@ -33,7 +33,7 @@ class Tariff:
         if price := self.price:
             usd = input_tokens * price.usd_per_input_token * price.cache_write_factor
             usd += output_tokens * price.usd_per_output_token
-        return Cost(usd, (input_tokens + output_tokens) * self.counts_tokens)
+        return Cost(usd, input_tokens + output_tokens if self.counts_tokens else 0)
 
     def billed(self, usage: Usage) -> Cost:
         """Return what a call did cost. The client's own figure comes first."""

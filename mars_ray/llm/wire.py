@@ -50,14 +50,15 @@ def _load_litellm() -> Any:
     return litellm
 
 
-def listing(way: Route) -> dict[str, Any]:
+def listing(route: Route) -> dict[str, Any]:
     """The model's entry in litellm's bundled price list. `get_model_info` would ask some servers."""
     prices: dict[str, dict[str, Any]] = load_litellm().model_cost
-    entry = prices.get(f"{way.provider}/{way.model}") or prices.get(way.model, {})
-    return entry if entry.get("litellm_provider", "").startswith(way.provider) else {}
+    entry = prices.get(f"{route.provider}/{route.model}") or prices.get(route.model, {})
+    return entry if entry.get("litellm_provider", "").startswith(route.provider) else {}
 
 
 def reply_limit(settings: LlmSettings, listed: dict[str, Any]) -> int | None:
+    """Return the most tokens that a reply may have: llm.max_tokens, or else a limit from the price list."""
     if settings.max_tokens or not listed.get("max_output_tokens"):
         return settings.max_tokens
     # The list often gives the whole window as the output limit, which would leave no room for a prompt.
@@ -65,53 +66,53 @@ def reply_limit(settings: LlmSettings, listed: dict[str, Any]) -> int | None:
     return int(min(OUTPUT_TOKENS, listed["max_output_tokens"], share))
 
 
-def can_stream(way: Route, arguments: dict[str, Any]) -> bool:
+def can_stream(route: Route, arguments: dict[str, Any]) -> bool:
     """Return whether litellm streams a call properly.
 
     It prices a search from the whole response, and loses the errors in a stream of OpenAI's Responses API.
     """
-    plain_only = "web_search_options" in arguments or listing(way).get("mode") == "responses"
-    return way.provider in STREAMING and not plain_only
+    plain_only = "web_search_options" in arguments or listing(route).get("mode") == "responses"
+    return route.provider in STREAMING and not plain_only
 
 
-def arguments(settings: LlmSettings, way: Route, call: Call) -> dict[str, Any]:
+def arguments(settings: LlmSettings, route: Route, call: Call) -> dict[str, Any]:
     """Return the arguments of litellm's `acompletion` for a call."""
-    listed, search = listing(way), settings.web_search and call.web_search
+    listed, search = listing(route), settings.web_search and call.web_search
     cap = min(filter(None, (call.max_tokens, reply_limit(settings, listed))), default=None)
     options: dict[str, Any] = {
-        "model": f"{way.provider}/{way.model}",
-        "api_base": way.api_base,
-        "api_key": way.key,
+        "model": f"{route.provider}/{route.model}",
+        "api_base": route.api_base,
+        "api_key": route.key,
         "max_tokens": cap,
         "temperature": settings.temperature,
         "reasoning_effort": call.effort or settings.reasoning_effort,
         "web_search_options": {"search_context_size": "medium"} if search else None,
     }
-    if way.provider in ("openai", "azure"):
+    if route.provider in ("openai", "azure"):
         # For a model that litellm does not know, the server decides.
         options["allowed_openai_params"] = [] if listed else ["reasoning_effort"]
-    if way.provider == "openai":
+    if route.provider == "openai":
         options["allowed_openai_params"].append("web_search_options")
-    at_openai = way.provider == "openai" and (listed or not way.api_base)
-    if at_openai or way.provider == "azure":
+    at_openai = route.provider == "openai" and (listed or not route.api_base)
+    if at_openai or route.provider == "azure":
         # OpenAI's reasoning models reject max_tokens, which litellm renames only for those that it knows.
         options["max_completion_tokens"] = options.pop("max_tokens")
     if at_openai and search:  # only in the Responses API, which keeps prompts unless told not to
-        options |= {"model": f"openai/responses/{way.model}", "store": False}
-    if way.provider.startswith("ollama"):
+        options |= {"model": f"openai/responses/{route.model}", "store": False}
+    if route.provider.startswith("ollama"):
         # litellm asks the server about a model that its list lacks, and blocks the event loop meanwhile.
         load_litellm().model_cost.setdefault(options["model"], {})
-    fixed_thinking = listed and _is_claude(way) and not listed.get("supports_adaptive_thinking")
+    fixed_thinking = listed and _is_claude(route) and not listed.get("supports_adaptive_thinking")
     if fixed_thinking and call.max_tokens and cap and cap <= LARGEST_THINKING_BUDGET:
         del options["reasoning_effort"]  # a thinking budget that reaches max_tokens is rejected
-    return {option: value for option, value in options.items() if value is not None} | _messages(way, call)
+    return {option: value for option, value in options.items() if value is not None} | _messages(route, call)
 
 
-def _is_claude(way: Route) -> bool:
-    return way.provider == "anthropic" or ("claude" in way.model and way.provider in CLAUDE_HOSTS)
+def _is_claude(route: Route) -> bool:
+    return route.provider == "anthropic" or ("claude" in route.model and route.provider in CLAUDE_HOSTS)
 
 
-def _messages(way: Route, call: Call) -> dict[str, Any]:
+def _messages(route: Route, call: Call) -> dict[str, Any]:
     """Return the messages, with what later calls repeat marked where the provider caches only what is marked.
 
     Gemini caches prefixes by itself. A mark would make litellm create a cache that is billed by the hour.
@@ -119,15 +120,16 @@ def _messages(way: Route, call: Call) -> dict[str, Any]:
     stable = "\n\n".join(message.text for message in call.messages if message.role == "system")
     system_mark: dict[str, Any] = {}
     mark, options = system_mark, {}
-    if _is_claude(way):
+    if _is_claude(route):
         # The default lifetime, five minutes, often ends while a solution runs. Turns follow each other sooner.
-        lifetime = {"ttl": "1h"} if HOUR_WRITE in listing(way) else {}
-        system_mark, mark = ({"cache_control": {"type": "ephemeral", **more}} for more in (lifetime, {}))
+        lifetime = {"ttl": "1h"} if HOUR_WRITE in listing(route) else {}
+        system_mark = {"cache_control": {"type": "ephemeral", **lifetime}}
+        mark = {"cache_control": {"type": "ephemeral"}}
     elif (
         stable
-        and way.provider == "openai"
-        and way.key != NO_KEY
-        and listing(way).get("supports_prompt_cache_breakpoint")
+        and route.provider == "openai"
+        and route.key != NO_KEY
+        and listing(route).get("supports_prompt_cache_breakpoint")
     ):
         # Left alone, these models cache the whole prompt, charge for the write and never find it again.
         system_mark = mark = {"prompt_cache_breakpoint": {"mode": "explicit"}}
