@@ -1,5 +1,7 @@
-"""The tree actor and the LLM actors, as the loop reaches them. All live on the driver's machine, which has the
-run folder and the keys. Ray restarts one that dies."""
+"""The tree actor and the LLM actors, as the loop reaches them.
+
+All live on the driver's machine, which has the run folder and the keys. Ray restarts one that dies.
+"""
 
 import asyncio
 from collections import Counter
@@ -76,6 +78,8 @@ class OrderedActor(Generic[A]):
 
 
 class _Answer(Future[Any]):
+    """A future that a thread completes and a coroutine can await."""
+
     def __init__(self) -> None:
         super().__init__()
         self.set_running_or_notify_cancel()  # from here on it cannot be cancelled
@@ -85,7 +89,7 @@ class _Answer(Future[Any]):
 
 
 class LlmActor:
-    """Stateless, so a restarted one is as good as the first."""
+    """Makes model calls in a process of its own. It is stateless, so a restart loses only the calls in flight."""
 
     def __init__(self, settings: LlmSettings) -> None:
         restore_home()

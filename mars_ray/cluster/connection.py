@@ -91,7 +91,8 @@ def _start_private(resources: ResourceSettings, temporary: Path, quiet: dict[str
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
     }
-    (cpus, _), gpus = capacity(), None  # Ray's own count ignores taskset and Slurm
+    cpus, _ = capacity()  # Ray's own count ignores taskset and Slurm
+    gpus = None
     if resources.slots:
         cpus = max(cpus, resources.slots * (resources.cpus or 1))
         if resources.gpus and not any(Path("/dev").glob("nvidia[0-9]*")):

@@ -54,9 +54,9 @@ class Fleet:
         self._reminders = Reminders(owner.notice)
         self.machines: dict[str, Machine] = {}  # by Ray's id; those that have passed the probe
         self.shares: dict[str, Share] = {}
-        self._fits: dict[str, int] = {}
+        self._fits: dict[str, int] = {}  # how many slots each has room for
         self._probes: Counter[str] = Counter()  # how many each machine has been sent
-        self._barred: set[str] = set()
+        self._barred: set[str] = set()  # those that joined later and failed the probe
         self._tasks: dict[object, Any] = {}
         self._joining: set[str] = set()
         self._demand: list[Any] = []
@@ -112,6 +112,7 @@ class Fleet:
                 self._show_demand(0 if full else self._owner.waiting)
 
     async def clean(self) -> None:
+        """Start removing the scratch folder of every machine of a cluster that the run has probed."""
         if not self.local:
             cleaner: Any = ray.remote(Cleaner)
             sent = [
@@ -168,9 +169,9 @@ class Fleet:
     def _show_demand(self, waiting: int) -> None:
         """Keep this many idle tasks pending for the autoscaler. Unlike a request, they go with a killed driver."""
         if self.launchable is None or any(map(self.shape.fit, self.launchable)):
-            pending = (
-                ray.wait(self._demand, num_returns=len(self._demand), timeout=0)[1] if self._demand else []
-            )
+            pending: list[Any] = []
+            if self._demand:
+                _, pending = ray.wait(self._demand, num_returns=len(self._demand), timeout=0)
             for surplus in pending[waiting:]:
                 ray.cancel(surplus)
             idle = self.task(tasks.idle, shape=self.shape)

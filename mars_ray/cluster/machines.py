@@ -22,18 +22,25 @@ HEAD = "node:__internal_head__"  # a resource that Ray gives to the head alone
 
 @dataclass(frozen=True)
 class Shape:
+    """The resources that one execution asks of Ray."""
+
     cpus: int
     gpus: float
 
     def fit(self, machine: Resources) -> int:
+        """Return how many executions of this shape a machine can run at once."""
         by_cpu = int(machine.get("CPU", 0) // self.cpus)
         if not self.gpus:
             return by_cpu
         gpus = machine.get("GPU", 0)
-        # A fraction cannot span two GPUs.
-        return min(
-            by_cpu, int(gpus * math.floor(1 / self.gpus + 1e-9) if self.gpus < 1 else gpus // self.gpus)
-        )
+        if self.gpus >= 1:
+            return min(by_cpu, int(gpus // self.gpus))
+        return min(by_cpu, int(gpus * self.per_gpu))
+
+    @property
+    def per_gpu(self) -> int:
+        """How many executions share one GPU, where each asks for a fraction. A fraction cannot span two."""
+        return math.floor(1 / self.gpus + 1e-9)
 
     def __str__(self) -> str:
         return f"{self.cpus} CPU and {self.gpus:g} GPU"
@@ -52,9 +59,8 @@ def launchable_machines() -> list[Resources] | None:
     for process in psutil.process_iter(["cmdline", "cwd"]):
         # Another user's process hides its folder, and has another ~.
         words = (process.info["cwd"] and process.info["cmdline"]) or []
-        if cluster in words and any(
-            "/autoscaler/" in word and word.endswith("/monitor.py") for word in words
-        ):
+        is_autoscaler = any("/autoscaler/" in word and word.endswith("/monitor.py") for word in words)
+        if is_autoscaler and cluster in words:
             file = dict(word.partition("=")[::2] for word in words).get("--autoscaling-config")
             return _worker_kinds(process.info["cwd"] / Path(file).expanduser()) if file else []
     return None  # it runs as another user or elsewhere, as under KubeRay
@@ -106,11 +112,9 @@ def probe_shapes(shape: Shape, slots: int) -> list[Shape]:
     """Return what a machine's probes ask for, so that together they hold every GPU that its slots will use."""
     if not shape.gpus or slots * shape.gpus <= 1:
         return [shape]
-    return (
-        [shape] * slots
-        if shape.gpus >= 1
-        else [Shape(shape.cpus, 1)] * math.ceil(slots / int(1 / shape.gpus + 1e-9))
-    )
+    if shape.gpus >= 1:
+        return [shape] * slots
+    return [Shape(shape.cpus, 1)] * math.ceil(slots / shape.per_gpu)
 
 
 def judge(settings: Settings, machine: Machine, shape: Shape, local: bool) -> list[str]:
@@ -119,13 +123,13 @@ def judge(settings: Settings, machine: Machine, shape: Shape, local: bool) -> li
     if not shape.gpus:
         is_meant = is_chosen or settings.is_rule_written or "CUDA_VISIBLE_DEVICES" in os.environ
         unseen = "Ray cannot see this machine's GPU. Install NVIDIA's driver, or give the container the GPU."
-        return [unseen] * (machine.has_gpus and local and not is_meant)
+        return [unseen] if machine.has_gpus and local and not is_meant else []
     if machine.gpu_packages:
         return []
     problem = f"Solutions cannot use the GPUs of {machine.name}. {machine.gpu_problem or 'No package works on all.'}"
     may_have_own_way = bool(settings.task.brings_code and machine.gpus)  # such as CUDA C++
     if not machine.has_gpus or (may_have_own_way and is_chosen):
         return [problem]
-    raise InputError(
-        problem + " If your code reaches a GPU another way, set resources.gpus=1." * may_have_own_way
-    )
+    if may_have_own_way:
+        problem += " If your code reaches a GPU another way, set resources.gpus=1."
+    raise InputError(problem)

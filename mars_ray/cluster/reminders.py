@@ -28,14 +28,14 @@ class Reminders:
     def untried(self, shape: Shape) -> None:
         """Note that machines fit, and none has passed its probe yet."""
         if waited := self._waited():
-            installing = ", or torch is being installed to try its GPUs" * bool(shape.gpus)
+            installing = ", or torch is being installed to try its GPUs" if shape.gpus else ""
             self._notice(
                 f"No machine has passed its trials after {waited}. "
                 f"Other work may hold it, as `ray status` shows{installing}."
             )
 
     def _waited(self) -> str | None:
-        """Return the wait so far where a reminder is due: empty at its start."""
+        """Return the wait so far in words if a reminder is due, "" if the wait starts now, and otherwise None."""
         if self._began is None:
             self._began, self._due = self._clock(), FIRST
             return ""

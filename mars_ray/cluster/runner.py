@@ -54,12 +54,7 @@ class RayRunner:
     async def run(self, job: JobSpec, monitor: Monitor) -> JobResult:
         fleet, name = self.fleet, secrets.token_hex(8)
         inputs = {each: self._inputs[each] for each in job.all_inputs}
-        place = None
-        if job.shell and not job.shell.in_slot:  # one in a slot goes anywhere, or a GPU would wait for it
-            if not fleet.machines:
-                raise JobLost("The cluster has no machine now.")
-            place = job.shell.after.machine_id if job.shell.after else None
-            place = place if place in fleet.machines else random.choice(list(fleet.machines))
+        place = self._machine_for(job)
         updates = fleet.task(tasks.execute, place, None if place else fleet.shape).remote(
             fleet.deployment, name, job, inputs, fleet.shares
         )
@@ -98,6 +93,18 @@ class RayRunner:
         if self._following:
             self._following.cancel()
         await self.fleet.clean()
+
+    def _machine_for(self, job: JobSpec) -> str | None:
+        """Return the machine for an author's command that holds no slot: that of the previous one, if it is alive.
+
+        Any other job gets None and goes wherever Ray has room, or a GPU would wait for it.
+        """
+        if not job.shell or job.shell.in_slot:
+            return None
+        if not self.fleet.machines:
+            raise JobLost("The cluster has no machine now.")
+        previous = job.shell.after.machine_id if job.shell.after else None
+        return previous if previous in self.fleet.machines else random.choice(list(self.fleet.machines))
 
     async def _follow(self, owner: Owner) -> None:
         try:

@@ -83,9 +83,8 @@ def execute(
     """Run a job, yielding its progress and then its result, each with this machine's id."""
     here, stop = this_machine(), deployment.stop_file(name)
     share = shares.get(here) or min(shares.values(), key=lambda share: share.memory)
-    for update in _worker(deployment).run(
-        job, lambda name: ray.get(inputs[name]), share, _gpu_ids(), stop.exists
-    ):
+    worker = _worker(deployment)
+    for update in worker.run(job, lambda name: ray.get(inputs[name]), share, _gpu_ids(), stop.exists):
         yield here, replace(update, machine_id=here) if isinstance(update, JobResult) else update
 
 
