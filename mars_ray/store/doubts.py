@@ -14,18 +14,15 @@ def warnings(state: State) -> list[str]:
         found.append(text)
     if state.final and (text := no_gain(task, state.final)):
         found.append(text)
-    if (
-        state.final
-        and task.withholds_rows
-        and len({tuple(each.weights.items()) for each in state.assessed}) > 1
-    ):
+    answers_scored = {tuple(each.weights.items()) for each in state.assessed}
+    if state.final and task.withholds_rows and len(answers_scored) > 1:
         found.append(
             "The sealed rows have been scored before, for an earlier answer of this run. If that score decided "
             "whether to go on, this one is a little optimistic."
         )
     if state.stopped and answer and task.withholds_rows:
         if task.split == "time" and not answer.rerun:
-            again = " `mars-ray finish` tries that again." * state.settings.ending.rerun
+            again = " `mars-ray finish` tries that again." if state.settings.ending.rerun else ""
             found.append(f"The answer has not been trained on the latest rows.{again}")
         if not all(state.nodes[node].numbers for node in answer.weights):
             found.append(

@@ -15,9 +15,10 @@ from mars_ray.search.lessons import Lesson, Pool
 from mars_ray.settings import BudgetSettings
 
 FORMAT = 2
-GIVEN = "given"  # stands for an operator where a node is the user's own code, unchanged
-TUNE = "tune"  # and where it is a tuning trial that gained
-CARRIED = "carried"  # and where it is a leader of the run that this one starts from
+# These stand in for an operator where no author wrote a node.
+GIVEN = "given"  # the user's own code, unchanged
+TUNE = "tune"  # a tuning trial that gained
+CARRIED = "carried"  # a leader of the run that this one starts from
 
 
 class Record(BaseModel):
@@ -36,9 +37,8 @@ class Node(Record):
     cited: list[str] = []
     fingerprint: str
     score: float | None  # None unless it is valid
-    runs: list[
-        float
-    ] = []  # each score, where it was run again to confirm the first; `score` is the mean of the rest
+    # Each score, where it was run again to confirm the first. `score` is then the mean of the rest.
+    runs: list[float] = []
     numbers: dict[str, float] = {}  # what else was measured
     label: str | None = None  # the name under which the user's command prints the score
     problem: str | None = None  # why it has no score
@@ -60,7 +60,9 @@ class Node(Record):
 
     @property
     def status(self) -> Literal["valid", "buggy", "pruned"]:
-        return "pruned" if self.pruned else "buggy" if self.score is None else "valid"
+        if self.pruned:
+            return "pruned"
+        return "buggy" if self.score is None else "valid"
 
 
 class Event(Record):
@@ -101,7 +103,7 @@ class Inherited(Event):
 
 
 class Tick(Event):
-    """The run was alive at this time, so a kill loses little of the time budget's account."""
+    """A heartbeat. It records the time used, so that a kill loses little of that count."""
 
     event: Literal["tick"] = "tick"
 
@@ -148,14 +150,14 @@ class Planned(Event):
 
 
 class NodeAdded(Event):
-    """A valid or pruned node also ends its expansion."""
+    """A solution has been executed. A valid or pruned node also ends its expansion."""
 
     event: Literal["node"] = "node"
     node: Node
 
 
 class ExpansionEnded(Event):
-    """It ended with no valid node: a failed chain if it made any node, and otherwise forgotten."""
+    """An expansion ended with no valid node: a failed chain if it made any node, and otherwise forgotten."""
 
     event: Literal["expansion_ended"] = "expansion_ended"
     expansion: int
@@ -225,7 +227,10 @@ class Reflected(Event):
 
 
 class Reviewed(Event):
-    """Candidates are named by the key of their `reflected` line, which has at most one for each pool."""
+    """The duplicate review's verdict on candidate lessons.
+
+    They are named by the key of their `reflected` line, which has at most one for each pool.
+    """
 
     event: Literal["reviewed"] = "reviewed"
     pool: Pool

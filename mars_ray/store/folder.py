@@ -70,7 +70,9 @@ class RunFolder:
             )
         # A run that was killed before its journal's first line leaves these, and nothing of worth.
         allowed = {self._lock, self.solutions, self.inheritance} if self._lock.exists() else set()
-        if self.path.is_file() or set(self.path.glob("*")) - allowed - ({self.data} if has_frames else set()):
+        if has_frames:
+            allowed.add(self.data)
+        if self.path.is_file() or set(self.path.glob("*")) - allowed:
             raise InputError(f"run_dir: {self.path} is not an empty folder.")
 
     def load(self) -> State:
@@ -127,14 +129,17 @@ class Follower:
 def write_atomically(path: Path, content: bytes | Path) -> None:
     """Write bytes, or a copy of a file. A reader, or a kill, meets the old file or the new one, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    temporary = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        shutil.copyfile(content, draft) if isinstance(content, Path) else draft.write_bytes(content)
-        with draft.open("rb+") as file:
+        if isinstance(content, Path):
+            shutil.copyfile(content, temporary)
+        else:
+            temporary.write_bytes(content)
+        with temporary.open("rb+") as file:
             os.fsync(file.fileno())
-        draft.replace(path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def link_tree(source: Path, destination: Path) -> None:

@@ -17,10 +17,10 @@ CRC_SIZE = len(',"crc":"00000000"}\n')
 
 
 def encode(event: AnyEvent) -> bytes:
-    return _sealed(event.model_dump_json().encode().removesuffix(b"}"))
+    return _with_checksum(event.model_dump_json().encode().removesuffix(b"}"))
 
 
-def _sealed(body: bytes) -> bytes:
+def _with_checksum(body: bytes) -> bytes:
     """End a line with its checksum. That catches damage which is still valid JSON, such as a changed digit."""
     return body + b',"crc":"%08x"}\n' % zlib.crc32(body)
 
@@ -49,14 +49,15 @@ class Reader:
 
     def _decode(self, line: bytes) -> list[AnyEvent]:
         try:
-            self.format = json.loads(line)["format"] if self.line == 1 else self.format
+            if self.line == 1:
+                self.format = json.loads(line)["format"]
         except (ValueError, KeyError, TypeError):
             raise self.damaged("it does not start a run") from None
         if self.format not in (1, FORMAT):
             raise InputError(
                 f"{self.path} has format {self.format}; this release reads up to format {FORMAT}."
             )
-        if _sealed(line[:-CRC_SIZE]) != line:
+        if _with_checksum(line[:-CRC_SIZE]) != line:
             raise self.damaged("its checksum does not match")
         try:
             if self.format == 1:

@@ -11,7 +11,7 @@ from mars_ray.store.events import Node
 
 
 class Solutions:
-    """Not for use from several threads. It holds two git processes until it is closed."""
+    """The git repository of a run's nodes. It is not thread-safe, and holds two git processes until it is closed."""
 
     def __init__(self, path: Path) -> None:
         self._repo = git.Repo(path)

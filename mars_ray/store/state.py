@@ -66,9 +66,7 @@ class State:
     def __init__(self, started: e.Started) -> None:
         self.started = started
         self.settings = Settings.model_validate(started.settings)
-        self.models = list(
-            self.settings.llm.models
-        )  # all that it has been given, since a resume may bring more
+        self.models = list(self.settings.llm.models)  # all that the run has had: a resume may bring more
         self.hints: list[e.Hinted] = []
         self.inherited: e.Inherited | None = None
         self.task: TaskFacts | None = None
@@ -118,20 +116,18 @@ class State:
     @property
     def final(self) -> Assessment | None:
         """The final score of the answer that best/ holds, once it has one."""
-        answer = self.answered and (self.answered.weights, self.answered.rerun)
-        return next(
-            (each.assessment for each in self.assessed[::-1] if (each.weights, each.rerun) == answer), None
-        )
+        if answer := self.answered:
+            for each in reversed(self.assessed):
+                if (each.weights, each.rerun) == (answer.weights, answer.rerun):
+                    return each.assessment
+        return None
 
     @property
     def explanation(self) -> Explanation | None:
-        """Of the answer that best/ holds, once it has one."""
-        latest = self.explained
-        return (
-            latest.explanation
-            if latest and self.answered and latest.weights == self.answered.weights
-            else None
-        )
+        """The explanation of the answer that best/ holds, once it has one."""
+        if self.explained and self.answered and self.explained.weights == self.answered.weights:
+            return self.explained.explanation
+        return None
 
     def hint_of(self, node: Node) -> int | None:
         """Return the latest hint that opened this node's expansion, or one that it descends from."""
@@ -167,7 +163,8 @@ class State:
         reward, places = self.tree.reward, Counter[int]()
 
         def place_in_branch(leader: Node) -> int:
-            places[branch := self.expansions[leader.expansion].branch] += 1
+            branch = self.expansions[leader.expansion].branch
+            places[branch] += 1
             return places[branch]
 
         best, *others = sorted(valid, key=lambda n: (-reward.signed(n.score or 0), n.id))
@@ -188,7 +185,7 @@ class State:
             case e.Inherited():
                 self.inherited = event
                 for lesson in event.lessons:
-                    self._keep(lesson)
+                    self._add_lesson(lesson)
             case e.Notice():
                 self.notices.append(event)
             case e.SlotsChanged():
@@ -263,7 +260,8 @@ class State:
         for execution in [each for each in executions if each.purpose == "solution"] or executions[-1:]:
             execution.node = node.id
         self.ended_at[node.id] = (executions[-1].end if executions else None) or self.seconds
-        self._noises.extend(filter(None, [run_noise(node.runs)]))
+        if noise := run_noise(node.runs):
+            self._noises.append(noise)
         self.spending.executed(expansion.id)
         if node.action not in (e.TUNE, e.CARRIED):  # which took no writing
             self.scheduler.observe(Timing(node.action == "draft", node.writing_seconds, node.slot_seconds))
@@ -277,8 +275,13 @@ class State:
                 self.bests.append(node)
 
     def _end_expansion(self, expansion: Expansion, reason: str) -> None:
-        expansion.status, expansion.reason = "failed" if expansion.nodes else "dropped", reason
-        (self.tree.fail if expansion.nodes else self.tree.cancel)(expansion.id)
+        expansion.reason = reason
+        if expansion.nodes:
+            expansion.status = "failed"
+            self.tree.fail(expansion.id)
+        else:
+            expansion.status = "dropped"
+            self.tree.cancel(expansion.id)
 
     def _end_execution(self, execution: Execution, event: e.ExecutionEnded) -> None:
         execution.end, execution.machine, execution.samples = self.seconds, event.machine, ()
@@ -306,11 +309,11 @@ class State:
     def _review(self, event: e.Reviewed) -> None:
         candidates = self.candidates[event.pool]
         for key in event.kept:
-            self._keep(candidates.pop(key))
+            self._add_lesson(candidates.pop(key))
         for key in event.dropped:
             del candidates[key]
         self.duplicates += len(event.dropped)
 
-    def _keep(self, lesson: Lesson) -> None:
+    def _add_lesson(self, lesson: Lesson) -> None:
         pool = self.lessons[lesson.pool]
         pool.append(lesson.model_copy(update={"id": f"{lesson.pool[0].upper()}{len(pool) + 1}"}))

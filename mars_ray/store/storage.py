@@ -74,7 +74,8 @@ class FolderStorage:
     def save(self, node: Node, parents: Sequence[Node], artifacts: Artifacts, is_leader: bool) -> str:
         folder, trained = self._folder, self._folder.trained(node.id)
         # A stage that is gone was moved by this same call, before the actor was restarted.
-        if not (is_leader and artifacts.trained and not artifacts.trained.exists()):
+        was_moved = is_leader and artifacts.trained and not artifacts.trained.exists()
+        if not was_moved:
             remove(trained)
         write_atomically(folder.log(node.id), artifacts.log.encode())
         for path, content in (
@@ -87,7 +88,10 @@ class FolderStorage:
             else:
                 write_atomically(path, content)
         if is_leader and not trained.exists():
-            artifacts.trained.rename(trained) if artifacts.trained else trained.mkdir()
+            if artifacts.trained:
+                artifacts.trained.rename(trained)
+            else:
+                trained.mkdir()
         elif artifacts.trained:
             remove(artifacts.trained)
         return self._solutions.commit(node, artifacts.files, [parent.commit for parent in parents])
@@ -100,7 +104,8 @@ class FolderStorage:
 
     def write_views(self, state: State, final: bool = False) -> None:
         write_result(self._folder, state)
-        if (began := time.monotonic()) >= self._tables_due or final:
+        began = time.monotonic()
+        if final or began >= self._tables_due:
             write_tables(self._folder, state)
             self._tables_due = began + (time.monotonic() - began) / TABLES_SHARE
 

@@ -65,6 +65,12 @@ class Summary(BaseModel):
 def summarise(state: State) -> Summary:
     task, best, answered, spending = state.task, state.best, state.answered, state.spending
     final = state.final
+    source: str | None = None
+    weights: dict[int, float] = {}
+    if answered:
+        source, weights = answered.source, answered.weights
+    elif best:
+        source, weights = "search", {best.id: 1.0}
     characters = sum(usage.characters for usage in spending.by_role.values())
     stable = sum(usage.stable_characters for usage in spending.by_role.values())
     return Summary(
@@ -81,8 +87,8 @@ def summarise(state: State) -> Summary:
         best_numbers=best.numbers if best else {},
         baseline_score=task.baseline if task else None,
         score_note=_score_note(state),
-        submission_source=answered.source if answered else "search" if best else None,
-        submission_nodes=answered.weights if answered else {best.id: 1.0} if best else {},
+        submission_source=source,
+        submission_nodes=weights,
         blend_score=answered.blend_score if answered else None,
         blend_rival_score=answered.blend_rival_score if answered else None,
         nodes=len(state.nodes),
