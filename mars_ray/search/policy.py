@@ -29,7 +29,7 @@ class Running:
 
 
 class Policy(Protocol):
-    """Pure. It is built from the scheduler, which holds the tree, and is built anew after a restart."""
+    """Decides what the search does next. It does no I/O, and is built anew from the scheduler after a restart."""
 
     def next(self, room: Room) -> Decision | None:
         """Return the expansion to start now, or None to wait. With none in flight, None ends the search."""
@@ -39,7 +39,7 @@ class Policy(Protocol):
 
 
 class MarsPolicy:
-    """The paper's: draft at the root, improve anywhere else, and let every job run to its end."""
+    """The paper's policy: draft at the root, improve anywhere else, and let every job run to its end."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler

@@ -41,9 +41,8 @@ class RankedUct:
             }
             if vertex in rewards:  # one more child of its own competes with going deeper
                 running = sum(child.status == "in_flight" for child in vertex.children)
-                values[vertex] = self._uct(
-                    rewards[vertex], 1 + len(vertex.children) - running, running, total
-                )
+                visits = 1 + len(vertex.children) - running
+                values[vertex] = self._uct(rewards[vertex], visits, running, total)
             if (chosen := max(values, key=values.__getitem__)) is vertex:
                 break
             vertex = chosen

@@ -34,6 +34,7 @@ class Reward:
 
     @property
     def floor(self) -> float:
+        """M of the baseline, or minus infinity where there is none."""
         return -math.inf if self.baseline is None else self.signed(self.baseline)
 
     def observe(self, score: float) -> bool:

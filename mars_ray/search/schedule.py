@@ -64,7 +64,10 @@ class Scheduler:
         return self._quick_choice(room, may_draft)
 
     def wanted_in_flight(self, slots: int, node_budget: int | None = None) -> int:
-        """One for each slot, plus those being written meanwhile (Little's law), plus a margin for chance."""
+        """Return how many expansions to keep in flight.
+
+        That is one for each slot, plus those being written meanwhile (Little's law), plus a margin for chance.
+        """
         cap = IN_FLIGHT_PER_SLOT * slots
         if node_budget is not None:
             cap = min(cap, max(slots + 1, node_budget // ROUNDS))
@@ -86,7 +89,7 @@ class Scheduler:
         return self.tree.drafts_in_flight < self._most_drafts(room.slots) and not share_spent
 
     def _most_drafts(self, slots: int) -> int:
-        """How many may be in flight. Slots idle while the first are written, so more than one each can pay."""
+        """How many drafts may be in flight. Slots idle while the first are written, so more than one each can pay."""
         return max(2, min(self.tree.settings.drafts_per_slot * slots, slots + EXTRA_DRAFTS))
 
     def _fits(self, choice: Choice, room: Room) -> bool:

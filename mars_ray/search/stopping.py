@@ -38,7 +38,8 @@ def reason_to_stop(samples: Sequence[Sample], limit: float) -> str | None:
     if len(steps) >= STEPS_SEEN and all(NOT_FINITE.search(step.step) for step in steps[:STEPS_SEEN]):
         return f"It had diverged: its loss was not finite at step {done} of {total}."
     outputs = [0, *(next(group).seconds for _, group in groupby(samples, lambda sample: sample.printed))]
-    quiet, longest = last.seconds - outputs[-1], max(after - before for before, after in pairwise(outputs))
+    quiet = last.seconds - outputs[-1]
+    longest = max(after - before for before, after in pairwise(outputs))
     if quiet > max(QUIET_SHARE * limit, QUIET_FACTOR * longest):
         return f"It had stalled: it printed nothing for {quiet:.0f} seconds after step {done} of {total}."
     if len(steps) < STEPS_SEEN or last.seconds < WARM_UP * limit:
@@ -46,7 +47,8 @@ def reason_to_stop(samples: Sequence[Sample], limit: float) -> str | None:
     paces = [
         (new.seconds - old.seconds) / (_counts(new)[0] - _counts(old)[0]) for new, old in pairwise(steps[:6])
     ]
-    needed, is_speeding_up = steps[0].seconds + min(paces) * (total - done), paces[0] < 0.8 * paces[1]
+    needed = steps[0].seconds + min(paces) * (total - done)
+    is_speeding_up = paces[0] < 0.8 * paces[1]
     if needed > LATE * limit and not is_speeding_up:
         return (
             f"At step {done} of {total}, it was set to take {needed:.0f} seconds, and may take {limit:.0f}."
@@ -61,5 +63,5 @@ def _counts(sample: Sample) -> tuple[int, int]:
 
 def _follows(new: Sample, old: Sample) -> bool:
     """Whether two steps belong to one loop."""
-    (done, total), (before, own) = _counts(new), _counts(old)
-    return total == own and done > before
+    (done, total), (old_done, old_total) = _counts(new), _counts(old)
+    return total == old_total and done > old_done

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 Values = Mapping[str, float]
 Observation = tuple[Values, float | None]  # higher is better, and None is a trial that failed
 RANDOM_TRIALS = 4  # before TPE has anything to go by
-NARROW_AFTER, NARROW_TO = 20, 10  # trials for each constant; the best, around which the ranges then close
-NARROWEST = 0.3  # the least margin around those: of their value, or of a quarter of a linear range
+NARROW_AFTER = 20  # trials for each constant, after which the ranges are narrowed
+NARROW_TO = 10  # the number of best trials around which they close
+NARROWEST = 0.3  # the least margin around those: a share of their value, or of a quarter of a linear range
 MOST_TRIALS = 500
 
 
@@ -40,7 +41,7 @@ class Study:
                 n_startup_trials=RANDOM_TRIALS, multivariate=True, constant_liar=True, seed=seed % 2**32
             )
         self._study = optuna.create_study(direction="maximize", sampler=sampler)
-        for values, score in filter(lambda result: self._holds(result[0]), known):
+        for values, score in filter(lambda result: self._is_in_range(result[0]), known):
             self._study.add_trial(
                 optuna.trial.create_trial(
                     params=dict(values), distributions=self._distributions, value=_value(score)
@@ -58,7 +59,7 @@ class Study:
     def tell(self, number: int, score: float | None) -> None:
         self._study.tell(number, _value(score))
 
-    def _holds(self, values: Values) -> bool:
+    def _is_in_range(self, values: Values) -> bool:
         ranges = self._ranges
         return values.keys() == ranges.keys() and all(
             ranges[name].low <= value <= ranges[name].high for name, value in values.items()

@@ -45,6 +45,7 @@ class Vertex:
     failed: int = 0
 
     def path(self) -> Iterator["Vertex"]:
+        """Yield this vertex, then each ancestor up to the root."""
         vertex: Vertex | None = self
         while vertex is not None:
             yield vertex
@@ -105,7 +106,8 @@ class Tree:
         while not self.is_open(vertex):
             if vertex.status == "failed":
                 return Choice(ROOT, dead_end=vertex.id)
-            parent, children = vertex, [child for child in vertex.children if _offers(child, may_draft)]
+            parent = vertex
+            children = [child for child in parent.children if _offers(child, may_draft)]
             vertex = max(children, key=lambda child: self.uct(parent, child))
         return Choice(vertex.id)
 
@@ -129,7 +131,7 @@ class Tree:
             self._propagate(parent, open=-1)
 
     def succeed(self, expansion: int, score: float, seconds: float) -> None:
-        vertex = self._land(expansion)
+        vertex = self._finish(expansion)
         vertex.status, vertex.score, vertex.seconds = "valid", score, seconds
         self.stalled += 1
         if self.reward.observe(score):
@@ -137,14 +139,15 @@ class Tree:
         self._propagate(vertex, visits=1, virtual=-1, open=1, terms=self.reward.terms(score, seconds))
         insort(self.ranking, vertex, key=self._order)
         *_, draft, _ = vertex.path()
-        if (old := self._branch_best.get(draft)) is None or self._order(vertex) < self._order(old):
+        old = self._branch_best.get(draft)
+        if old is None or self._order(vertex) < self._order(old):
             if old:
                 self.branch_ranking.remove(old)
             insort(self.branch_ranking, vertex, key=self._order)
             self._branch_best[draft] = vertex
 
     def fail(self, expansion: int) -> None:
-        vertex = self._land(expansion)
+        vertex = self._finish(expansion)
         vertex.status = "failed"
         self._propagate(vertex, visits=1, virtual=-1, failed=1)
 
@@ -153,8 +156,9 @@ class Tree:
 
         It counts as a stall, or a parent that the model cannot change would be selected for ever.
         """
-        vertex = self._land(expansion)
-        self.stalled += vertex.parent is not self.root
+        vertex = self._finish(expansion)
+        if vertex.parent is not self.root:
+            self.stalled += 1
         parent = vertex.parent or self.root
         self._propagate(vertex, virtual=-1)
         was_open = self.is_open(parent)
@@ -169,11 +173,12 @@ class Tree:
     def _count(self, vertex: Vertex) -> float:
         return vertex.visits + self.settings.virtual_loss * vertex.virtual
 
-    def _land(self, expansion: int) -> Vertex:
+    def _finish(self, expansion: int) -> Vertex:
         vertex = self.vertices[expansion]
         if vertex.status != "in_flight":
             raise ValueError(f"expansion {expansion} has already reported")
-        self.drafts_in_flight -= vertex.parent is self.root
+        if vertex.parent is self.root:
+            self.drafts_in_flight -= 1
         return vertex
 
     def _propagate(
@@ -212,10 +217,10 @@ class Tree:
         visits = np.maximum(visits, 1)  # a cancelled draft has none
         bonus = np.sqrt(math.log(self.root.visits + self.root.virtual) / visits)
         uct = self.reward.total(efficiency, raw, clipped) / visits + self.settings.c * bonus
-        offers = open + failed * may_draft > 0
-        return self._drafts[int(np.argmax(np.where(offers, uct, -np.inf)))]
+        selectable = (open > 0) | (may_draft & (failed > 0))
+        return self._drafts[int(np.argmax(np.where(selectable, uct, -np.inf)))]
 
 
 def _offers(vertex: Vertex, may_draft: bool) -> bool:
-    """Work in flight is passed over, and so is a failed chain while no draft may start."""
+    """Whether a descent can end in this subtree: at an open node, or at a failed chain if a draft may start."""
     return vertex.open > 0 or (may_draft and vertex.failed > 0)
