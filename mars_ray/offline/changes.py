@@ -56,7 +56,7 @@ COSTLY = (
     "SEEDS", "FOREST_TREES", "BOOSTING_ROUNDS", "KERNEL_CENTRES", "NETWORK_EPOCHS",
     "CHAR_NGRAMS", "TEXT_COMPONENTS",
 )  # fmt: skip
-OWN_CONSTANTS = ("MAX_ROWS", "LOG_TARGET", "CLIP_DEVIATIONS")  # every solution from the templates has these
+TEMPLATE_CONSTANTS = ("MAX_ROWS", "LOG_TARGET", "CLIP_DEVIATIONS")  # in every templated solution
 TRAINING_IMPORT = "from training import fit"
 
 
@@ -73,8 +73,8 @@ class Option:
 
 def improve(request: Improve) -> str | None:
     """Return one change, or None where no solution of this search will ever have anything to change."""
-    own = _is_own(request.files, request.context)
-    options = list(_own_changes(request) if own else _variations(request))
+    is_templated = _is_templated(request.files, request.context)
+    options = list(_template_changes(request) if is_templated else _variations(request))
     if not options and request.context.task.drafts_edit_given:
         return None
     taken = " ".join(attempt.plan for attempt in request.siblings)
@@ -87,7 +87,7 @@ def improve(request: Improve) -> str | None:
     plans = [request.parent.plan, *(step.plan for step in request.parent.history)]
     undoing = {_opposite(key) for plan in plans for key in keys_in(plan)}
 
-    def promise(change: Option) -> float:
+    def priority(change: Option) -> float:
         known = advice.on(change.key) or -advice.on(_opposite(change.key)) / 4
         return (
             chance.random()
@@ -98,7 +98,7 @@ def improve(request: Improve) -> str | None:
             - 0.5 * (change.key in undoing and advice.on(_opposite(change.key)) >= 0)
         )
 
-    change = _pick(sorted(options, key=promise, reverse=True), request.seed)
+    change = _pick(sorted(options, key=priority, reverse=True), request.seed)
     avoided = [other.key for other in options if advice.on(other.key) < 0]
     return change.reply(advice.cite([change.key, _opposite(change.key), *avoided]))
 
@@ -112,13 +112,12 @@ def merge(request: Merge) -> str | None:
         if common.get(constant.key) == constant.value != other.get(constant.key, constant.value):
             option = _set(constant, other[constant.key], after)
             after, plans = apply(after, option.edits, ()), [option.plan, *plans]
-    if _is_own(files, context) and (
-        added := [name for name in _models(theirs) if name not in _models(files)]
-    ):
+    added = [name for name in _models(theirs) if name not in _models(files)]
+    if added and _is_templated(files, context):
         after = apply(after, _with_models([*_models(files), *added], after, context), ())
         after = {**after, **{f"{name}.py": theirs[f"{name}.py"] for name in added if f"{name}.py" in theirs}}
         plans += [f"add {name} to the average." for name in added]
-    if not plans or request.seed % 3 == 2:  # see _pick
+    if not plans or _takes_runner_up(request.seed):
         return improve(request)
     edits = [Write(path, text) for path, text in after.items() if text != files.get(path)]
     return "".join(f"Change: {plan} " for plan in plans) + f"\nLessons: none\n{''.join(map(render, edits))}"
@@ -136,12 +135,16 @@ def debug(request: Debug) -> str:
     return f"{diagnosis} {change.reply(advice.cite([change.key, *avoided]))}"
 
 
+def _takes_runner_up(seed: int) -> bool:
+    """True for one seed in three: a reply that has run before is refused, and the next try must differ."""
+    return seed % 3 == 2
+
+
 def _pick(ranked: list[Option], seed: int) -> Option:
-    """One seed in three takes the runner-up: a reply that has run before is refused, and asked for again."""
-    return ranked[seed % 3 == 2 and len(ranked) > 1]
+    return ranked[1] if _takes_runner_up(seed) and len(ranked) > 1 else ranked[0]
 
 
-def _own_changes(request: Improve) -> Iterator[Option]:
+def _template_changes(request: Improve) -> Iterator[Option]:
     files, context = request.files, request.context
     models = _models(files)
     has_time = request.parent.seconds < context.seconds / 2
@@ -163,24 +166,25 @@ def _matters(name: str, models: list[str], context: Context) -> bool:
     """Whether a constant has any effect on this solution."""
     assert context.task.layout is not None
     prediction, text = context.task.layout.prediction, drafts.families_for(context) == drafts.TEXT_FAMILIES
-    lines = {"linear", "margin"}
+    used, linear = set(models), {"linear", "margin"}
+    unused = set(drafts.FAMILIES) - used
     return {
         "WORD_NGRAMS": text,
         "CHAR_NGRAMS": text,
-        "TEXT_COMPONENTS": text and not lines >= {*models},
+        "TEXT_COMPONENTS": text and bool(used - linear),
         "MIN_CATEGORY_ROWS": "\n0 category columns" not in context.analysis and models != ["seasonal"],
         "PAIRED_NUMBERS": models != ["seasonal"],
-        "HINGES": bool(lines & {*models}),
-        "CLIP_DEVIATIONS": not {"boosting", "forest", "seasonal"} >= {*models},
-        "SEEDS": not lines | {"seasonal"} >= {*models},
+        "HINGES": bool(used & linear),
+        "CLIP_DEVIATIONS": bool(used - {"boosting", "forest", "seasonal"}),
+        "SEEDS": bool(used - linear - {"seasonal"}),
         "LOG_TARGET": prediction == "number" and context.task.metric != "rmsle",
         "TREND_SHARE": prediction == "number" and context.task.split == "time" and "seasonal" not in models,
         "CLASS_BALANCE": prediction == "label",
-    }.get(name, name.split("_")[0].lower() not in {*drafts.FAMILIES} - {*models})
+    }.get(name, name.split("_")[0].lower() not in unused)  # any other may be named after its family
 
 
 def _variations(request: Improve) -> Iterator[Option]:
-    """In code that it did not write, it knows nothing of what a constant means."""
+    """Yield nearby values for the constants of code that is not from the templates, whose meaning is unknown."""
     found = constants.find(request.files, request.context.task.protected)
     spans = {each.constant: (each.low, each.high) for each in ranges.declared(request.files, found)[0]}
     found = list(filter(constants.may_vary, found))
@@ -199,10 +203,11 @@ def _near(old: float) -> set[float]:
 
 
 def _repairs(request: Debug) -> tuple[str, list[Option]]:
+    """Return a diagnosis, and the repairs that suit it."""
     files, context = request.files, request.context
     found = constants.find(files, context.task.protected)
     named, models = {constant.name: constant for constant in found}, _models(files)
-    if not _is_own(files, context) or not named.keys() >= {*OWN_CONSTANTS}:
+    if not _is_templated(files, context) or not named.keys() >= {*TEMPLATE_CONSTANTS}:
         return "The new value is more than the code can take.", _halfway_back(request, found)
     assert context.task.layout is not None
     rows = min(named["MAX_ROWS"].value, context.task.layout.train_rows)
@@ -229,7 +234,8 @@ def _repairs(request: Debug) -> tuple[str, list[Option]]:
     # The innermost model in a traceback is the one that cannot fit this data.
     blamed = [name for name in re.findall(r", in (\w+)$", request.log, re.M) if name in models]
     unused = [name for name in drafts.families_for(context) if f"def {name}(" not in "".join(files.values())]
-    if blamed and (others := [name for name in models if name != blamed[-1]] or unused[:1]):
+    others = [name for name in models if name not in blamed[-1:]] or unused[:1]
+    if blamed and others:
         plan = f"drop {blamed[-1]}, and use {' + '.join(others)}."
         change = Option(f"drop {blamed[-1]}", plan, _with_models(others, files, context))
         return f"The {blamed[-1]} model cannot fit this data.", [change]
@@ -237,7 +243,7 @@ def _repairs(request: Debug) -> tuple[str, list[Option]]:
 
 
 def _halfway_back(request: Debug, found: list[Constant]) -> list[Option]:
-    """Toward the value that last worked. Going all the way would only repeat the parent."""
+    """Move the changed constant halfway back to the value that worked. All the way would only repeat the parent."""
     last = re.search(r"Change: \w+ (\w+) from (\S+) to \S+ \((.+):(\d+)\)", request.plan)
     if not last or (worked := constants.parse(last[2])) is None:
         return []
@@ -277,11 +283,12 @@ def _models(files: Files) -> list[str]:
     return models_in(files.get("main.py", ""))
 
 
-def _is_own(files: Files, context: Context) -> bool:
+def _is_templated(files: Files, context: Context) -> bool:
+    """Whether a solution was written from the templates."""
     if context.task.protected or not context.task.layout or "predict.py" not in files:
         return False
     text = "".join(files.values())
-    return all(f"\n{name} = " in text for name in OWN_CONSTANTS)
+    return all(f"\n{name} = " in text for name in TEMPLATE_CONSTANTS)
 
 
 def _opposite(key: str) -> str:

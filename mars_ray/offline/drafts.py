@@ -6,11 +6,7 @@ from importlib.resources import files
 from itertools import combinations
 from string import Template
 
-from mars_ray.loop.prompts import (
-    Explore,
-    FamilyList,
-    ListFamilies,
-)
+from mars_ray.loop.prompts import Explore, FamilyList, ListFamilies
 from mars_ray.offline.reflection import Advice
 from mars_ray.operators.context import Context
 from mars_ray.operators.draft import (
@@ -36,16 +32,16 @@ OWN_IMPORT = re.compile(rf"^from ({'|'.join(SHARED + FAMILIES)}) import .*\n", r
 
 
 def families_for(context: Context) -> tuple[str, ...]:
-    text = re.search(r"^[1-9]\d* text columns", context.analysis, re.MULTILINE)
+    """Return the model families that suit the data, in the order in which to try them."""
+    if re.search(r"^[1-9]\d* text columns", context.analysis, re.MULTILINE):
+        return TEXT_FAMILIES
     layout = context.task.layout
-    if text or not (layout and layout.series and layout.prediction == "number"):
-        return TEXT_FAMILIES if text else TABLE_FAMILIES
+    if not (layout and layout.series and layout.prediction == "number"):
+        return TABLE_FAMILIES
+    if layout.series.horizon:
+        return ("seasonal", "boosting", "linear")
     # The forecaster ignores other columns, which matter where the user's own test rows give some.
-    return (
-        ("seasonal", "boosting", "linear")
-        if layout.series.horizon
-        else (*TABLE_FAMILIES[:2], "seasonal", *TABLE_FAMILIES[2:])
-    )
+    return (*TABLE_FAMILIES[:2], "seasonal", *TABLE_FAMILIES[2:])
 
 
 def explore(request: Explore) -> str:
@@ -69,7 +65,7 @@ def draft(request: Draft) -> str:
 
 
 def propose_idea(request: ProposeIdea) -> str:
-    """The family alone as a baseline; later, averaged with those that the lessons favour."""
+    """Propose a family alone as a baseline, and later averaged with those that the lessons favour."""
     known, advice = families_for(request.context), Advice(request.lessons)
     family = next(
         (name for name in FAMILIES if request.family.startswith(name)), known[request.seed % len(known)]
@@ -106,15 +102,15 @@ def write_check(request: WriteCheck) -> str:
 
 def write_main(request: WriteMain) -> str:
     task, models = request.context.task, _models(request.idea)
-    text = (
-        source(task, "main", models)
-        if request.files
-        else _joined(task, [*SHARED, *models, "main"], models, request.seed)
-    )
+    if request.files:
+        text = source(task, "main", models)
+    else:
+        text = _joined(task, [*SHARED, *models, "main"], models, request.seed)
     return render(Write("main.py", text)) + render(Write("predict.py", source(task, "predict")))
 
 
 def source(task: TaskFacts, name: str, models: Sequence[str] = (), seed: int = 0) -> str:
+    """Return a template's code, filled in for this task."""
     assert task.layout is not None
     layout, series = task.layout, task.layout.series
     metric, rows = task.metric.lower(), layout.train_rows
@@ -137,8 +133,12 @@ def source(task: TaskFacts, name: str, models: Sequence[str] = (), seed: int = 0
         "balance": CLASS_BALANCE.get(metric, 0.5),
         "leaves": 8 if rows < 5000 else 16 if rows < 20_000 else 31,
     }
-    steps = ["sides"] * bool(sides) + ["times"] * bool(facts["time_format"]) if name == "data" else []
-    return Template("\n\n".join(map(_template, [name, *steps]))).substitute(
+    parts = [name]
+    if name == "data" and sides:
+        parts.append("sides")
+    if name == "data" and facts["time_format"]:
+        parts.append("times")
+    return Template("\n\n".join(map(_template, parts))).substitute(
         {key: repr(value) for key, value in facts.items()},
         imports="\n".join(f"from {model} import {model}" for model in models),
         models=", ".join(models),

@@ -33,7 +33,9 @@ class Advice:
 
     def on(self, key: str) -> int:
         """1 where it helped, -1 where it hurt, 0 where nothing is known."""
-        return 0 if key not in self._rules else 1 if self._rules[key][0] == "Repeat" else -1
+        if key not in self._rules:
+            return 0
+        return 1 if self._rules[key][0] == "Repeat" else -1
 
     def cite(self, keys: Iterable[str]) -> str:
         ids = dict.fromkeys(self._rules[key][1] for key in keys if key in self._rules)
@@ -66,9 +68,9 @@ def learn_from_solution(request: LearnFromSolution) -> SolutionLesson:
     if reference is None:
         return SolutionLesson(change=change, effect=f"It scored {task.metric} {score:.5g}.")
     effect = f"It scored {task.metric} {score:.5g}, and {against} {reference:.5g}"
-    effect += (
-        f" (95% interval of the difference: {interval[0]:+.2g} to {interval[1]:+.2g})." if interval else "."
-    )
+    if interval:
+        effect += f" (95% interval of the difference: {interval[0]:+.2g} to {interval[1]:+.2g})"
+    effect += "."
     # Among several changes, only a choice of model is large enough to be credited.
     credited = keys if len(keys) == 1 else [key for key in keys if key.startswith("add ")]
     if score == reference or (interval and interval[0] <= 0 <= interval[1]):
@@ -102,7 +104,7 @@ def _if_new(advice: str, held: Sequence[Lesson]) -> str | None:
 
 
 def _claims(texts: Iterable[str]) -> set[object]:
-    """Their rules. A text that has none claims the words of its advice, whatever the figures."""
+    """Return what these lessons assert: their rules or, for one with none, its advice without the figures."""
     return {
         claim
         for text in texts
@@ -117,6 +119,7 @@ def models_in(text: str) -> list[str]:
 
 
 def _keys_of(diff: str) -> list[str]:
+    """Return the keys of the changes that a diff makes."""
     old, new = ("\n".join(line[1:] for line in diff.split("\n") if line.startswith(sign)) for sign in "-+")
     keys = [f"add {name}" for name in models_in(new) if name not in models_in(old)]
     keys += [f"drop {name}" for name in models_in(old) if name not in models_in(new)]
