@@ -1,4 +1,4 @@
-"""Draft: one conversation or, as in the paper, an idea, its modules one by one, a check, and the scripts."""
+"""Draft: a new solution, written in one conversation or in the paper's stages."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -99,8 +99,10 @@ class WriteMain(Authoring):
 
 
 async def propose(tools: Tools) -> Change:
-    hinted = tools.brief.hint and [f"whichever best acts on this hint of the user's: {tools.brief.hint}"]
-    family = await tools.pick_theme(hinted or tools.brief.families)
+    families = tools.brief.families
+    if tools.brief.hint:
+        families = [f"whichever best acts on this hint of the user's: {tools.brief.hint}"]
+    family = await tools.pick_theme(families)
     brief, context, seed = tools.brief, tools.context, tools.seed
     if brief.parents:  # there is code that every solution must build on
         return await improve.propose(tools, family)
@@ -108,6 +110,12 @@ async def propose(tools: Tools) -> Change:
         shown, is_first = brief.lessons + await tools.lessons("debug"), brief.best_score is None
         draft = Draft(context, family, brief.digest, shown, is_first, tools.settings.modular, seed=seed)
         return await tools.edit(draft, {}, shown)
+    return await _in_stages(tools, family)
+
+
+async def _in_stages(tools: Tools, family: str) -> Change:
+    """Draft as the paper does: an idea, its modules one by one, a check, and the scripts."""
+    brief, context, seed = tools.brief, tools.context, tools.seed
     request = ProposeIdea(context, family, brief.siblings, brief.lessons, brief.wants_baseline, seed=seed)
     idea = await tools.ask(request, reading.idea(brief.lessons))
     await tools.announce(idea.plan)

@@ -60,6 +60,7 @@ async def _wait_for_sibling(tools: Tools) -> None:
     """Wait to see what an older sibling is changing. That pays where executions are long or few."""
     waited = 0.0
     while waited < tools.brief.patience:
-        await asyncio.sleep(pause := 0.1 + waited / 10)
+        pause = 0.1 + waited / 10
+        await asyncio.sleep(pause)
         await tools.refresh()
         waited += pause

@@ -66,7 +66,7 @@ class Tools(Protocol):
 
 
 class Operator(Protocol):
-    """A module with this function is one."""
+    """A way to make a solution: any module that has this function."""
 
     async def propose(self, tools: Tools) -> Change:
         """Return the solution to run next. The loop measures it, and has it debugged if it fails."""

@@ -21,7 +21,8 @@ def idea(lessons: Sequence[Lesson]) -> Reader[Change]:
     """Read a plan in prose, with no code."""
 
     def read(reply: str) -> Change:
-        if not (proposed := change(reply, lessons, {})).plan:
+        proposed = change(reply, lessons, {})
+        if not proposed.plan:
             raise ValueError("The reply holds no idea.")
         return proposed
 

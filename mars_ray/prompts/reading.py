@@ -24,9 +24,8 @@ def record(schema: type[Schema]) -> Reader[Schema]:
         reason = "The reply holds no complete JSON object."
         for brace in list(re.finditer(r'\{\s*"', reply))[:20][::-1]:
             try:
-                return schema.model_validate(
-                    json.JSONDecoder(strict=False).raw_decode(reply, brace.start())[0]
-                )
+                found, _ = json.JSONDecoder(strict=False).raw_decode(reply, brace.start())
+                return schema.model_validate(found)
             except ValidationError as error:
                 reason = "; ".join(f"{'.'.join(map(str, p['loc']))}: {p['msg']}" for p in error.errors())
             except (ValueError, RecursionError) as error:

@@ -62,11 +62,8 @@ def render(
     templates = _templates(*dict.fromkeys(Path(inspect.getfile(kind)).parent for kind in kinds))
 
     def text(template: str, source: object) -> str:
-        return (
-            templates.get_template(f"{template}.j2")
-            .render(vars(source), truncation=truncation, hints=hints)
-            .strip()
-        )
+        loaded = templates.get_template(f"{template}.j2")
+        return loaded.render(vars(source), truncation=truncation, hints=hints).strip()
 
     system = text(request.system, request) + (f"\n\n{text('_hints', request)}" if hints else "")
     messages = [Message("system", system), Message("user", text(request.role, request))]
