@@ -67,7 +67,7 @@ def render(edit: Edit | Command) -> str:
         case Delete(path):
             return f"<<<<<<< DELETE {path}\n"
         case Command(script, gpu):
-            return f"<<<<<<< RUN{' gpu' * gpu}\n{whole_lines(script)}>>>>>>> END\n"
+            return f"<<<<<<< RUN{' gpu' if gpu else ''}\n{whole_lines(script)}>>>>>>> END\n"
 
 
 def split_commands(reply: str) -> tuple[str, list[Command]]:
@@ -104,7 +104,8 @@ def parse(reply: str) -> tuple[str, list[Edit]]:
             edits.append(Delete(path))
             continue
         body = _body(lines, f"The block for {path}", [OPEN])
-        edits.append((_write if kind == "FILE" else _replacement)(path, _dedent(body, indent)))
+        body = _dedent(body, indent)
+        edits.append(_write(path, body) if kind == "FILE" else _replacement(path, body))
     return "\n".join(prose).strip(), edits
 
 
@@ -135,13 +136,12 @@ def _replacement(path: str, body: list[str]) -> Replace:
 
 
 def _text(path: str, lines: list[str]) -> str:
+    """Join a block's lines, less any code fence around all of them."""
     filled = [i for i, line in enumerate(lines) if line.strip()]
     if len(filled) > 1 and not path.endswith(".md"):
         first, last = filled[0], filled[-1]
-        fence, inner = (
-            FENCE.fullmatch(lines[first]),
-            [x for x in lines[first + 1 : last] if FENCE.fullmatch(x)],
-        )
+        fence = FENCE.fullmatch(lines[first])
+        inner = [line for line in lines[first + 1 : last] if FENCE.fullmatch(line)]
         # The first fence wraps the whole file only if no later one closes it.
         is_closed_early = fence and inner and inner[0].strip() == "`" * lines[first].count("`")
         if fence and FENCE.fullmatch(lines[last]) and (path.endswith(".py") or not is_closed_early):

@@ -64,8 +64,9 @@ def find(files: Files, protected: Collection[str]) -> list[Constant]:
             for match in NAMED.finditer(line.partition("#")[0]):
                 is_code = code is None or (number, match.end()) in code
                 if is_code and (value := parse(match[2])) is not None:
-                    seen[name := match[1]] += 1
-                    key = f"{path}:{name}" + f":{seen[name]}" * (seen[name] > 1)
+                    name = match[1]
+                    seen[name] += 1
+                    key = f"{path}:{name}" if seen[name] == 1 else f"{path}:{name}:{seen[name]}"
                     found.append(Constant(name, value, path, number, match.span(2), key))
     return found
 

@@ -13,7 +13,7 @@ SEED = re.compile(r"""((?:seed|random_?state|_rng|prngkey)["']? *(?:: *int *=|[=
 
 
 def fingerprint(files: Files) -> str:
-    """Equal for solutions that would do the same: comments and layout in Python files do not count."""
+    """Hash a solution's files, ignoring the comments and layout of Python files."""
     digest = hashlib.sha256()
     for path, text in sorted(files.items()):
         digest.update(repr((path, _meaning(text) if path.endswith(".py") else text)).encode())
@@ -48,9 +48,9 @@ def imports(source: str) -> set[str]:
         if isinstance(node, ast.Import):
             found |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
-            found |= {f"{node.module or ''}.{alias.name}".lstrip(".") for alias in node.names} | {
-                node.module or ""
-            }
+            module = node.module or ""
+            found.add(module)
+            found |= {f"{module}.{alias.name}".lstrip(".") for alias in node.names}
     return found - {""}
 
 
@@ -69,21 +69,21 @@ def definitions(path: str, source: str, name: str) -> list[str]:
     """Return what a file defines a name as: at the top level of Python, or as a key in a file of settings."""
     if not path.endswith(".py"):
         return re.findall(rf"""\b{re.escape(name)}["']? *[:=] *([^\s,}}]+)""", source)
+    found = []
+    for node in syntax_tree(source).body:
+        if name in _bound_names(node):
+            is_import = isinstance(node, ast.Import | ast.ImportFrom)
+            found.append(f"Import {getattr(node, 'module', '')}" if is_import else ast.dump(node))
+    return found
 
-    def names(node: ast.AST) -> list[object]:
-        targets = [*getattr(node, "targets", ()), getattr(node, "target", None)]
-        aliases = [
-            alias.asname or alias.name for alias in getattr(node, "names", ()) if isinstance(alias, ast.alias)
-        ]
-        return [getattr(node, "name", None), *(getattr(target, "id", None) for target in targets), *aliases]
 
-    return [
-        f"Import {getattr(node, 'module', '')}"
-        if isinstance(node, ast.Import | ast.ImportFrom)
-        else ast.dump(node)
-        for node in syntax_tree(source).body
-        if name in names(node)
+def _bound_names(node: ast.AST) -> list[object]:
+    """Return the names that a statement defines, assigns or imports."""
+    targets = [*getattr(node, "targets", ()), getattr(node, "target", None)]
+    imported = [
+        each.asname or each.name for each in getattr(node, "names", ()) if isinstance(each, ast.alias)
     ]
+    return [getattr(node, "name", None), *(getattr(target, "id", None) for target in targets), *imported]
 
 
 def changed_names(before: Files, after: Files, watched: Mapping[str, Sequence[str]]) -> list[str]:

@@ -24,13 +24,14 @@ class Range:
 
 def declared(files: Files, found: Sequence[Constant]) -> tuple[list[Range], list[str]]:
     """Return the ranges that comments give for these constants, and the place of each that cannot be used."""
-    ranges, unread, last = [], [], {(each.path, each.line): each for each in found}
+    ranges, unread = [], []
+    last_on_line = {(each.path, each.line): each for each in found}
     for path, number, line, comment in _comments(files):
         words = re.findall(constants.NUMBER, re.sub(r"\.\.+|(?<=\d)-", " ", comment))
         ends = sorted(constants.parse(word) or 0 for word in words)
         is_log = "log" in comment.lower()
         is_range = len({*ends}) == len(ends) == 2 and not re.search(r"\d[%a-df-zA-DF-Z]|\d\^|\d/", comment)
-        constant = last.get((path, number))
+        constant = last_on_line.get((path, number))
         if not (constant and is_range) or (is_log and ends[0] <= 0) or max(map(abs, ends)) > 1e15:
             unread.append(f"{path}, line {number + 1}: {line.strip()}")
         elif not re.search("seed$|random_?state", constant.name, re.IGNORECASE):  # luck is no gain
@@ -50,16 +51,15 @@ def _comments(files: Files) -> Iterator[tuple[str, int, str, str]]:
 def guessed(found: Sequence[Constant], original: Sequence[Constant]) -> list[Range]:
     """Return a range around each constant and its value in `original`.
 
-    Those in capitals or in files of settings go first. One that has come much nearer to zero than that may cross it.
+    Those in capitals or in files of settings go first.
     """
     before, ranges = {each.key: each.value for each in original}, []
     tunable = [each for each in found if constants.may_vary(each) and abs(each.value) < 1e12]
-    for each in sorted(tunable, key=lambda each: each.path.endswith(".py") and not each.name.isupper())[
-        :MOST
-    ]:
+    tunable.sort(key=lambda each: each.path.endswith(".py") and not each.name.isupper())
+    for each in tunable[:MOST]:
         value, first = each.value, before.get(each.key, each.value)
         if isinstance(value, int):
-            low, high = sorted((int(value / 4) or (value > 0) * 1, 4 * value or 4))
+            low, high = sorted((int(value / 4) or int(value > 0), 4 * value or 4))
             ranges.append(Range(each, low, high, low > 0, True))
         elif 0 <= value <= 1 and SHARE.search(each.name):
             ranges.append(Range(each, min(value, 0.01), max(value, 0.99), False, True))
@@ -68,7 +68,8 @@ def guessed(found: Sequence[Constant], original: Sequence[Constant]) -> list[Ran
             ranges.append(Range(each, value - reach, value + reach, False, True))
         else:
             ends = [number * factor for number in (value, first) for factor in (1 / 8, 8)]
-            ends += [-2.0 * first] * (abs(value) < abs(first) / 4)
+            if abs(value) < abs(first) / 4:  # it is heading for zero, and may do better beyond it
+                ends.append(-2.0 * first)
             ranges.append(Range(each, min(ends), max(ends), min(ends) > 0, True))
     return ranges
 
