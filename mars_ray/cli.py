@@ -118,7 +118,7 @@ def _run(options: argparse.Namespace, began: float) -> int:
 
 
 def _sweep(overrides: list[str]) -> int:
-    """Hydra's multirun. A run that fails does not end it; a signal does."""
+    """Run a sweep through Hydra's multirun. A run that fails does not end it; a signal does."""
     import hydra
     from hydra.core.hydra_config import HydraConfig
     from omegaconf import DictConfig

@@ -22,8 +22,9 @@ from mars_ray.settings import GROUPS, JOB, Settings, validate
 PACKAGE = Path(__file__).parent
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"  # a wheel, or a checkout
 FREE_TEXT = ("task.goal", "task.evaluate")
-# These must outlive a job.
+# Under a Ray job these must be absolute, since its working folder is deleted.
 PATHS = ("run_dir", "start_from", "task.data", "task.repo", "task.scorer", "execution.scratch")
+# Paths and column names, which `as_typed` quotes so that they stay text.
 NAMES = (
     *PATHS,
     "execution.python",
@@ -60,8 +61,8 @@ def resolved(config: DictConfig) -> Any:
 
 def checked(config: dict[str, Any], overrides: Sequence[str]) -> Settings:
     """Validate a config, and note which of its settings the user wrote."""
-    words = {key_of(each): each.lstrip("+") if key_of(each) in GROUPS else key_of(each) for each in overrides}
-    settings = validate(config | {"typed": list(words.values())})
+    typed = {key_of(each): each.lstrip("+") if key_of(each) in GROUPS else key_of(each) for each in overrides}
+    settings = validate(config | {"typed": list(typed.values())})
     for name, given in (("roles", settings.llm.roles), ("efforts", settings.llm.efforts or {})):
         if unknown := given.keys() - roles():
             raise InputError(f"llm.{name}.{min(unknown)}: no such setting")
@@ -119,9 +120,8 @@ def as_typed(override: str) -> str:
         value = _quoted(re.sub(r"(\\*)\$\{", r"\1\1\\${", value))
     elif "," not in value and not re.fullmatch(r"\[.*\]", value):
         value = _quoted(value)
-    elif not re.search(
-        r"""['"\\]|\$\{|^\w+\(.*\)$""", value
-    ):  # a list or a sweep, with no more of the grammar
+    elif not re.search(r"""['"\\]|\$\{|^\w+\(.*\)$""", value):
+        # A list or a sweep that uses no more of the grammar: quote each item.
         value = re.sub(r"[^][,\s]([^][,]*[^][,\s])?", lambda item: _quoted(item[0]), value)
     return f"{typed_key}={value}"
 
@@ -132,7 +132,7 @@ def _quoted(text: str) -> str:
 
 @contextmanager
 def explained() -> Iterator[None]:
-    """Hydra's errors as one message. Its own wording would repeat a value, and that could be a key."""
+    """Turn Hydra's errors into InputError. Their own wording would repeat a value, and that could be a key."""
     try:
         yield
     except OverrideParseException as error:
@@ -146,9 +146,8 @@ def explained() -> Iterator[None]:
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         if unknown := re.match(r"Could not override '([^'=]*)'", str(error)):
             known = flat(yaml.safe_load((CONF / "config.yaml").read_text()))
-            hint = "".join(
-                f" Did you mean {key}?" for key in difflib.get_close_matches(unknown[1], known, n=1)
-            )
+            closest = difflib.get_close_matches(unknown[1], known, n=1)
+            hint = f" Did you mean {closest[0]}?" if closest else ""
             raise InputError(f"There is no setting {unknown[1]}.{hint}") from None
         if several := re.match(r"Ambiguous value for argument '([^=]*)", str(error)):
             raise InputError(

@@ -59,8 +59,10 @@ def predict_frame(run: Path, data: "str | Path | pd.DataFrame") -> "pd.DataFrame
     outputs = [name for name, key in zip(found.columns, predicted.keys, strict=True) if not key]
     for name in outputs:
         as_numbers = pd.to_numeric(found[name], errors="coerce")
-        if predicted.is_numeric or (as_numbers.astype(str) == found[name]).all():  # the class 1, but not 01
-            found[name] = found[name].astype(float) if predicted.is_numeric else as_numbers
+        if predicted.is_numeric:
+            found[name] = found[name].astype(float)
+        elif (as_numbers.astype(str) == found[name]).all():  # the class 1, but not 01
+            found[name] = as_numbers
     if isinstance(data, pd.DataFrame):
         found.index = data.index
         found = found.assign(**{name: data[name] for name in found if name in data and name not in outputs})

@@ -19,7 +19,8 @@ class RunRecord:
     """A run as its journal had it when it was loaded."""
 
     def __init__(self, folder: RunFolder) -> None:
-        self._folder, (self._state, self._status) = folder, overview.load(folder)
+        self._folder = folder
+        self._state, self._status = overview.load(folder)
         self.path, self.settings, self.result = folder.path, self._state.settings, summarise(self._state)
         self.nodes, self.lessons = nodes_table(self._state), lessons_table(self._state)
 

@@ -39,13 +39,8 @@ REPOSITORY = {
 }
 GROUPS = ("task", "search", "llm", "resources")  # the sections that have presets
 COSTS = ("predict_seconds", "model_mb")  # what the engine measures of a model
-SANDBOX_VARIABLES = (
-    "PATH",
-    "HOME",
-    "TMPDIR",
-    "PYTHONPATH",
-    "CUDA_VISIBLE_DEVICES",
-)  # execution.env may not set these
+# execution.env may not set these.
+SANDBOX_VARIABLES = ("PATH", "HOME", "TMPDIR", "PYTHONPATH", "CUDA_VISIBLE_DEVICES")
 UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -107,7 +102,8 @@ class TaskSettings(Section):
         unused = {name for name, value in self if value != type(self).model_fields[name].default} - REPOSITORY
         if self.evaluate and unused:
             raise ValueError(f"task.{min(unused)} is about task.data, and has no use with task.evaluate")
-        if not self.evaluate and (unknown := {*(self.at_most or ()), *(self.at_least or ())} - set(COSTS)):
+        unknown = {*(self.at_most or ()), *(self.at_least or ())} - set(COSTS)
+        if unknown and not self.evaluate:
             raise ValueError(
                 f"with task.data, the limits are on {' and '.join(COSTS)}, and not on {min(unknown)}"
             )
@@ -299,9 +295,8 @@ class Settings(Section):
     run_dir: AbsolutePath
     start_from: AbsolutePath | None = None
     seed: NonNegativeInt = 0
-    typed: list[
-        str
-    ] = []  # what the user wrote: each preset as `search=mars`, and any other setting by its name
+    # What the user wrote: each preset as `search=mars`, and any other setting by its name.
+    typed: list[str] = []
 
     @property
     def presets(self) -> dict[str, str]:
@@ -314,14 +309,12 @@ class Settings(Section):
 
 
 def validate(config: Any) -> Settings:
-    """Raise one message that names each bad setting. It never repeats a value, which could be a key."""
+    """Return the settings, or raise an InputError that names each bad one. It repeats no value, which may be a key."""
     try:
         return Settings.model_validate(config)
     except ValidationError as error:
-        problems = [
-            ".".join(map(str, problem["loc"]))
-            + ": "
-            + ("no such setting" if problem["type"] == "extra_forbidden" else problem["msg"])
-            for problem in error.errors()
-        ]
+        problems = []
+        for problem in error.errors():
+            text = "no such setting" if problem["type"] == "extra_forbidden" else problem["msg"]
+            problems.append(f"{'.'.join(map(str, problem['loc']))}: {text}")
         raise InputError("; ".join(problems).replace("Value error, ", "")) from None

@@ -32,7 +32,7 @@ async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwar
 
 
 def ahead(items: Iterator[T]) -> Iterator[T]:
-    """Yield the items, each made in a thread while the caller works on the one before. None may be None."""
+    """Prefetch: make each item in a thread while the caller works on the one before. No item may be None."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, items, None)
         while (item := coming.result()) is not None:
