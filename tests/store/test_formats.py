@@ -6,8 +6,11 @@ import tarfile
 from pathlib import Path
 from unittest.mock import ANY
 
+import pandas as pd
 import pytest
+from author import TwoSteps
 from harness import assert_whole, contents, events, mars_ray, table
+from scripted import backend
 
 from mars_ray import api
 from mars_ray.config import settings_from
@@ -21,7 +24,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 @pytest.fixture
 def unpack(tmp_path, monkeypatch):
-    """Each is an offline run, whose paths start with /proc/self/cwd so that they work wherever it is unpacked."""
+    """Each is an offline or scripted run, whose paths start with /proc/self/cwd so that it works anywhere."""
 
     def unpack(name):
         with tarfile.open(FIXTURES / f"{name}.tar.gz") as tar:
@@ -36,7 +39,7 @@ def stored(run_dir):
     return json.loads((run_dir / "result.json").read_text())
 
 
-@pytest.mark.parametrize("name", sorted(path.name.split(".")[0] for path in FIXTURES.glob("format-*.gz")))
+@pytest.mark.parametrize("name", sorted(path.name.split(".")[0] for path in FIXTURES.glob("format-1*.gz")))
 def test_a_stored_run_opens_unchanged_and_resumes(unpack, tmp_path, name):
     run_dir = unpack(name)
     files, result, rows, before = contents(run_dir), stored(run_dir), table(run_dir), api.load(run_dir)
@@ -65,6 +68,30 @@ def test_a_stored_run_opens_unchanged_and_resumes(unpack, tmp_path, name):
     if "submission.csv" in files:
         old, new = (each["submission.csv"].splitlines() for each in (files, contents(run_dir)))
         assert old[0] == new[0] and [row.split(b",")[0] for row in old] == [row.split(b",")[0] for row in new]
+
+
+@pytest.mark.parametrize("name", ["table", "forecast", "repository"])
+def test_a_stored_run_of_format_2_opens_unchanged_and_resumes(unpack, name):
+    run_dir = unpack(f"format-2-{name}")
+    files, result, rows, before = contents(run_dir), stored(run_dir), table(run_dir), api.load(run_dir)
+    assert before.result.model_dump(mode="json", include=set(result)) == result and result["final_score"]
+    assert before.nodes.select(list(rows[0])).to_pylist() == rows and contents(run_dir) == files
+    assert write_report(RunFolder(run_dir)).stat().st_size
+
+    is_scripted = name == "table"
+    if is_scripted:
+        predicted = before.predict("data/test.csv")["y"].tolist()
+        assert predicted == pytest.approx(pd.read_csv(run_dir / "submission.csv")["y"].tolist())
+    author = TwoSteps()
+    author.slope = lambda: 2.01
+    after = api.resume(
+        run_dir,
+        f"budget.nodes={result['nodes'] + 1}",
+        backend=backend(author) if is_scripted else InProcess(),
+    )
+    nodes = list(assert_whole(run_dir).nodes.values())
+    assert [node.commit for node in nodes[:-1]] == [row["commit"] for row in rows] and nodes[-1].score
+    assert after.result.final_score
 
 
 def test_a_migration_that_is_killed_starts_again_and_keeps_the_answer(unpack, monkeypatch):
