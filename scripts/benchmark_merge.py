@@ -67,7 +67,6 @@ def generate(root: Path, case: str) -> None:
     for node in WEIGHTS:
         scored = task.score([(root / f"search-{node}.csv").read_bytes()])
         (root / f"{node}.parquet").write_bytes(scored.predictions)
-        (root / "reference.csv").write_bytes(scored.submission)
 
 
 def load_step(root: Path, step: str) -> Callable[[], object]:
@@ -85,9 +84,10 @@ def load_step(root: Path, step: str) -> Callable[[], object]:
     if step == "score":
         submission = (root / "search-0.csv").read_bytes()
         return lambda: task.score([submission])
+    predictions = {node: root / f"{node}.parquet" for node in WEIGHTS}
     if step == "blend-4":
-        return lambda: task.blend({node: root / f"{node}.parquet" for node in WEIGHTS}, bool, out)
-    return lambda: task.finish(reruns, {0: 1} if step == "finish-1" else WEIGHTS, root / "reference.csv", out)
+        return lambda: task.blend(predictions, bool, out)
+    return lambda: task.finish(reruns, predictions, {0: 1} if step == "finish-1" else WEIGHTS, out)
 
 
 def measure(root: Path, case: str, step: str) -> None:

@@ -75,6 +75,15 @@ def remove(folder: Path) -> None:
             time.sleep(0.1)
 
 
+def remove_links(folder: Path) -> list[str]:
+    """Delete the symbolic links below the folder of a job that has ended, and return their names."""
+    names = [name for name, found in walk(folder) if stat.S_ISLNK(found.st_mode)]
+    for name in names:
+        (folder / name).parent.chmod(0o755)
+        (folder / name).unlink()
+    return names
+
+
 def _remove_by_force(folder: Path) -> None:
     folder.chmod(0o700)
     pending = [folder]

@@ -34,6 +34,7 @@ class Step:
     command: tuple[str, ...]
     inputs: Sequence[str]
     returns: str
+    name: str  # in the log, and in the reason for a failure
     quiet: bool = False  # its output joins the log only if it fails
 
 

@@ -15,7 +15,7 @@ from mars_ray.errors import InputError
 from mars_ray.execution import hub
 from mars_ray.execution.job import Job, Outcome, Progress
 from mars_ray.execution.machine import Machine
-from mars_ray.execution.outputs import clear_of, list_outputs, read_output, remove
+from mars_ray.execution.outputs import clear_of, list_outputs, read_output, remove, remove_links
 from mars_ray.execution.probe import probe
 from mars_ray.execution.runner import MODEL, Fetch, Input, JobResult, JobSpec, Step
 from mars_ray.execution.shell import carry_over, changed_source
@@ -114,6 +114,7 @@ class Worker:
         try:
             result = yield from start(spec, spec.model and self._fetch(spec.model), folder, 0, should_stop)
             model = folder / MODEL if any(name.startswith(f"{MODEL}/") for name in result.outputs) else None
+            links = remove_links(model) if model and spec.then else []  # so steps get what would be shipped
             for step in spec.then:
                 if result.problem:
                     break
@@ -122,7 +123,7 @@ class Worker:
                 )
                 stops = (lambda: False) if result.saved else should_stop
                 step_result = yield from start(own, model, later, result.seconds, stops)
-                result = _with_step(result, step, step_result)
+                result = _with_step(result, step, step_result, links)
                 remove(later)
             may_keep = not result.problem or result.outcome.end == "stopped"
             if spec.shell:  # what filled the disk would have every later command killed
@@ -222,14 +223,15 @@ def _model_links(model: Path | None, files: Files) -> dict[str, Path]:
     }
 
 
-def _with_step(result: JobResult, step: Step, later: JobResult) -> JobResult:
-    """Return a job's result with that of one more step."""
-    before, script = result.outcome, step.command[-1]
-    log = before.log
+def _with_step(result: JobResult, step: Step, later: JobResult, links: Sequence[str]) -> JobResult:
+    """Return a job's result with that of one more step. `links` were removed from its model/."""
+    before, log = result.outcome, result.outcome.log
     if later.outcome.log and (later.problem or not step.quiet):
-        log += f"\n[{script}]\n{later.outcome.log}"
+        log += f"\n[{step.name}]\n{later.outcome.log}"
     outcome = replace(later.outcome, log=log, started=before.started)
-    problem = later.problem and f"{script} did not end well. {later.problem}"
+    problem = later.problem and f"{step.name} did not end well. {later.problem}"
+    if problem and links:
+        problem += f" A model keeps only regular files, so it lacked the link {MODEL}/{links[0]}."
     return replace(result, outcome=outcome, problem=problem, steps=[*result.steps, later])
 
 

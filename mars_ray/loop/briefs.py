@@ -170,9 +170,9 @@ def _attempts(state: State, expansions: Iterable[Expansion], with_causes: bool =
             return f"{'stopped' if last.pruned else 'failed'}: {gist(str(last.problem), 150)}"
         if expansion.status != "valid":
             return "in progress" if expansion.status == "in_flight" else "failed"
-        words = f"scored {state.last_node(expansion.id).score:.5g}"
+        words = f"scored {state.last_node(expansion.id).score:.7g}"
         if before := origins(state, expansion):
-            words += f", from {before[0].score:.5g}"
+            words += f", from {before[0].score:.7g}"
         return f"{words} after repairs" if len(expansion.nodes) > 1 else words
 
     known = [expansion for expansion in expansions if expansion.plan or expansion.theme]

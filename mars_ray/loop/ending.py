@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mars_ray.errors import GaveUp
+from mars_ray.execution.packages import locked, name_of
 from mars_ray.execution.runner import JobLost, JobResult, JobSpec
 from mars_ray.loop import ending_time
 from mars_ray.loop.control import Group, is_disk_full, now
@@ -26,24 +27,24 @@ async def end(run: Run, deadline: float) -> None:
     if not (leaders := await run.tree(TreeActor.leaders)):
         return
     await run.publisher.update(leaders, ())
-    answer, reference = _current(run), run.folder.submission
+    answer = _current(run)
     with _failure_as_notice(run, "Blending failed, so the answer stands."):
-        answer, reference = await _blend(run, leaders, deadline) or (answer, reference)
+        answer = await _blend(run, leaders, deadline) or answer
     async with Group() as group:
         group.start(explaining := asyncio.ensure_future(_explain(run, answer, deadline)))
-        await _ship(run, answer, reference, deadline)
+        await _ship(run, answer, deadline)
         await explaining
     if _current(run).weights != answer.weights:
         await _explain(run, _current(run), deadline)
 
 
-async def _ship(run: Run, answer: Answered, reference: Path, deadline: float) -> None:
+async def _ship(run: Run, answer: Answered, deadline: float) -> None:
     """Publish an answer's rerun if that works, and assess whichever answer is then in best/."""
-    if await _ship_rerun(run, answer, reference, deadline):
+    if await _ship_rerun(run, answer, deadline):
         return
     # A blend whose rerun failed may never have been published. The earlier answer then needs its own rerun.
     may_fall_back = _current(run).weights != answer.weights and now() < deadline - OVERHEAD
-    if may_fall_back and await _ship_rerun(run, _current(run), run.folder.submission, deadline):
+    if may_fall_back and await _ship_rerun(run, _current(run), deadline):
         return
     if not await run.tree(TreeActor.is_assessed):
         current = _current(run)
@@ -60,8 +61,8 @@ def _reruns(run: Run) -> bool:
     return bool(run.settings.ending.rerun and run.problem.rerun_factor)
 
 
-async def _blend(run: Run, leaders: list[Node], deadline: float) -> tuple[Answered, Path] | None:
-    """Return a blend that beats the current answer, and its submission. Publish it now if it needs no rerun."""
+async def _blend(run: Run, leaders: list[Node], deadline: float) -> Answered | None:
+    """Return a blend that beats the current answer. Publish it now if it needs no rerun."""
     # Only leaders have their trained files, and only a rerun can make the others'.
     nodes = {node.id: node for node in (await run.tree(TreeActor.ranked) if _reruns(run) else leaders)}
     predictions, seconds = {id: run.folder.predictions(id) for id in nodes}, deadline - now()
@@ -70,7 +71,13 @@ async def _blend(run: Run, leaders: list[Node], deadline: float) -> tuple[Answer
         return ending_time.blend_fits(run, [nodes[id] for id in ids], seconds)
 
     stage = run.folder.new_stage()
-    if not (blend := await run.blocking(run.problem.blend, predictions, fits, stage)):
+    while blend := await run.blocking(run.problem.blend, predictions, fits, stage):
+        if (
+            clash := await _clashing(run, [node for id, node in nodes.items() if id in blend.weights])
+        ) is None:
+            break
+        del predictions[clash]
+    if not blend:
         return None
     answer = Answered(
         source="blend",
@@ -82,13 +89,22 @@ async def _blend(run: Run, leaders: list[Node], deadline: float) -> tuple[Answer
     if not run.publisher.improves(answer):
         return None
     # It waits for its own rerun if it would replace a rerun, or if it lacks trained files.
-    if _current(run).rerun or not run.publisher.has_trained_files(answer):
-        return answer, stage / run.folder.submission.name
-    await run.publisher.offer(answer, stage)
-    return answer, run.folder.submission
+    if not _current(run).rerun and run.publisher.has_trained_files(answer):
+        await run.publisher.offer(answer, stage)
+    return answer
 
 
-async def _ship_rerun(run: Run, answer: Answered, reference: Path, deadline: float) -> bool:
+async def _clashing(run: Run, members: list[Node]) -> int | None:
+    """Return the first node that needs another version of a package than one before it. best/ has one environment."""
+    pins: dict[str, str] = {}
+    for node in members:
+        for pin in locked(run.folder.path, await run.tree(TreeActor.files, node)):
+            if pins.setdefault(name_of(pin), pin) != pin:
+                return node.id
+    return None
+
+
+async def _ship_rerun(run: Run, answer: Answered, deadline: float) -> bool:
     """Rerun an answer that needs it, and assess it meanwhile in the other slots. Returns whether it was published."""
     if answer.rerun or not _reruns(run):
         return False
@@ -98,7 +114,7 @@ async def _ship_rerun(run: Run, answer: Answered, reference: Path, deadline: flo
             run, "The rerun on all the labelled data failed, so the earlier answer stands."
         ):
             async with _until(deadline):
-                rerun, stage = await _rerun(run, answer, reference)
+                rerun, stage = await _rerun(run, answer)
             await run.publisher.offer(rerun, stage)
         is_shipped = _current(run).rerun and _current(run).weights == answer.weights
         if is_shipped and (assessed := await assessing):
@@ -187,7 +203,7 @@ def _job_runner(run: Run, purpose: Purpose) -> Iterator[RunJob]:
             task.cancel()
 
 
-async def _rerun(run: Run, answer: Answered, reference: Path) -> tuple[Answered, Path]:
+async def _rerun(run: Run, answer: Answered) -> tuple[Answered, Path]:
     """Rerun an answer's nodes. Returns the new answer, and a stage with its trained files and submission."""
     stage, seconds = run.folder.new_stage(), 2 * run.settings.budget.node_seconds
     outputs = run.folder.new_stage()  # several submissions may not fit in memory together
@@ -205,9 +221,11 @@ async def _rerun(run: Run, answer: Answered, reference: Path) -> tuple[Answered,
         for node in sorted(members, key=lambda node: -node.seconds):
             reruns.start(rerun(node))
         await reruns.join()
-    await run.blocking(run.problem.merge, submissions, answer.weights, reference, stage)
+    predictions = {node: run.folder.predictions(node) for node in answer.weights}
+    doubt = await run.blocking(run.problem.merge, submissions, predictions, answer.weights, stage)
     source = "blend_rerun" if answer.source == "blend" else "rerun"
-    return Answered(**answer.model_dump(exclude={"key"}) | {"source": source, "rerun": True}), stage
+    changes = {"source": source, "rerun": True, "doubt": doubt}
+    return Answered(**answer.model_dump(exclude={"key"}) | changes), stage
 
 
 @contextmanager

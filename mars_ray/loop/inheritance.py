@@ -101,4 +101,17 @@ def inherit(settings: Settings) -> tuple[Settings, Inheritance | None]:
         state = folder.load()
     except InputError as error:
         raise InputError(f"start_from: {error}") from None
-    return with_task_of(state.settings, settings), Inheritance.of(folder, state)
+    return with_task_of(_with_its_split(state, settings), settings), Inheritance.of(folder, state)
+
+
+def _with_its_split(earlier: State, new: Settings) -> Settings:
+    """Return the earlier run's settings with any split by group or time that it chose, unless the new run has its own.
+
+    That choice may have rested on test rows which the new data lacks.
+    """
+    facts, settings = earlier.task, earlier.settings
+    is_set_anew = not {"task.split", "task.split_column"}.isdisjoint(new.typed)
+    if is_set_anew or not (facts and facts.layout and facts.split_column):
+        return settings
+    task = settings.task.model_copy(update={"split": facts.split, "split_column": facts.split_column})
+    return settings.model_copy(update={"task": task})

@@ -115,6 +115,8 @@ class Reflection:
             return None
         if is_noisy(old.node.runs) or is_noisy(new.node.runs):
             return mean_interval(*(each.node.runs[1:] or [each.node.score or 0] for each in (new, old)))
+        if new.node.runs[1:] and old.node.runs[1:]:  # both repeat their scores exactly
+            return (difference := new.node.runs[0] - old.node.runs[0]), difference
         run, predictions = self._run, self._run.folder.predictions
         return await run.blocking(run.problem.interval, predictions(new.node.id), predictions(old.node.id))
 

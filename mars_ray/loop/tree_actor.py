@@ -101,7 +101,7 @@ class TreeActor:
         """Reserve code for one execution. Where it has run, or is about to, say so instead."""
         if fingerprint in self._executed:
             node = self.state.nodes[self._executed[fingerprint]]
-            outcome = "failed" if node.score is None else f"scored {node.score:.5g}"
+            outcome = "failed" if node.score is None else f"scored {node.score:.7g}"
             return f"The result is the same code as a solution that already ran, and {outcome}."
         if any(fingerprint == claimed and other != expansion for other, claimed in self._claims.items()):
             return "The result is the same code as a solution that is already running."

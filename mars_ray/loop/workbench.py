@@ -1,6 +1,7 @@
 """Where an author's commands run during one step: the solution's files, and what earlier commands wrote."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from mars_ray.solution.files import Files, unmentioned
 
 MAX_COMMANDS = 4  # in one reply
 MAX_SCRIPT = 30_000  # characters; the kernel limits the size of one argument
+MAX_GENERATED = 100  # distinct words and numbers that a command may add to the code, beyond those typed
 # Installed packages are on PYTHONPATH, and authors often write `PYTHONPATH=. python`.
 PRELUDE = (
     f'mkdir -p {SCRATCH}; export PYTHONPATH="$PWD${{PYTHONPATH:+:$PYTHONPATH}}"; _path=$PYTHONPATH; '
@@ -80,9 +82,9 @@ class Workbench:
         end = f"ran for {result.seconds:.1f} seconds. {result.problem or ''}".strip()
         if last and last.outputs and last.machine_id != result.machine_id:
             end += " It ran on another machine, without the files that earlier commands wrote."
-        return end + await self._take_source(result) + self._left_out(result), result.outcome.log
+        return end + await self._take_source(result, command) + self._left_out(result), result.outcome.log
 
-    async def _take_source(self, result: JobResult) -> str:
+    async def _take_source(self, result: JobResult, command: Command) -> str:
         """Take over a command's changes to the solution, under the rules for any edit. Says what was done."""
         run, before = self._run, self.files
         source = {
@@ -94,6 +96,8 @@ class Workbench:
         ]
         try:
             after = edited(run.context, before, edits)
+            if run.problem.facts.folds > 1:
+                _refuse_generated(source.values(), [command.script, *before.values(), *self._others.values()])
             script = run.context.rules.script
             needs = script if script in before else None
             check_files(before, without_scratch(after, {}), needs, run.context.hardware.machine)
@@ -121,6 +125,16 @@ class Workbench:
         names = [name for name in names if name in self.files or name not in self._reported]
         self._reported.update(names)
         return _listed("The engine will not get what it wrote to", names)
+
+
+def _refuse_generated(changed: Iterable[str | None], written: Iterable[str]) -> None:
+    """Raise ValueError for code that is mostly data. A command sees labels that the other folds score."""
+    new = set(re.findall(r"\w+", "\n".join(filter(None, changed))))
+    if new and len(new.difference(re.findall(r"\w+", "\n".join(written)))) > MAX_GENERATED:
+        raise ValueError(
+            "they put computed values into the code. Those could hold labels on which it will be scored, so "
+            "main.py must compute them and save them in model/."
+        )
 
 
 def without_scratch(files: Files, before: Files) -> Files:

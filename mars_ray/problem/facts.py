@@ -68,6 +68,7 @@ class Assessment(BaseModel):
     baseline: float | None  # on the same rows, or in as many runs
     baseline_name: str
     gain_interval: tuple[float, float] | None  # of the score minus the baseline's
+    broken_limit: str | None = None  # how often the answer broke task.at_most or task.at_least, in words
     replicates: list[float] = []  # the jackknife's, with which two answers on the same rows are compared
 
 
@@ -94,6 +95,7 @@ class TaskFacts(BaseModel):
     warnings: list[str] = []  # reasons to doubt the scores
     # Digests of what the search's scores and the final score are measured on. Equal ones can be compared.
     validation_key: str = ""
+    needs_model: bool = False  # there is nothing to submit, so a solution counts only with a predict.py
     final_key: str = ""
     data_key: str = ""  # a digest of the user's tables, whatever their location
 

@@ -146,9 +146,16 @@ class Problem(Protocol):
         """Return a blend of some of these nodes that beats the first, if any, and put its submission in `stage`."""
 
     def merge(
-        self, reruns: Mapping[int, Path], weights: Mapping[int, float], reference: Path, stage: Path
-    ) -> None:
-        """Merge these reruns' submissions into `stage`. Raises Invalid if the result is unlike `reference`."""
+        self,
+        reruns: Mapping[int, Path],
+        predictions: Mapping[int, Path],
+        weights: Mapping[int, float],
+        stage: Path,
+    ) -> str | None:
+        """Merge these reruns' submissions into `stage`, and return any warning.
+
+        Raises Invalid if they disagree with the nodes' predictions.
+        """
 
     def ending_seconds(self, member: Member) -> list[float]:
         """Estimate the seconds of each job of a node's rerun and assessment. `member.files` may be empty."""

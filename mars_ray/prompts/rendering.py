@@ -125,6 +125,6 @@ def _templates(*folders: Path) -> Environment:
         auto_reload=False,
     )
     templates.filters.update(
-        clip=clip, log=_log, gist=gist, fenced=_fenced, newest=_newest, number="{:.5g}".format
+        clip=clip, log=_log, gist=gist, fenced=_fenced, newest=_newest, number="{:.7g}".format
     )
     return templates

@@ -27,7 +27,7 @@ def describe(event: e.AnyEvent, state: State) -> list[str]:
             return [f"Hint {len(state.hints)}: {text.one_line(event.text, WIDTH)}"]
         case e.SlotsChanged():
             return [f"Running on {text.count(event.slots, 'slot')}."]
-        case e.Explored():
+        case e.Explored() if state.task and state.task.withholds_rows:
             return ["Model families to try: " + text.one_line("; ".join(event.families), 2 * WIDTH)]
         case e.NodeAdded():
             return [_node(event.node, state), *_first_doubt(event.node, state)]

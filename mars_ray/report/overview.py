@@ -176,5 +176,5 @@ def ending(state: State) -> str | None:
         return words
     return (
         f"{words} A blend chosen on half of the validation rows scored {text.score(answer.blend_score)} on the rest,"
-        f" and the best node {text.score(answer.blend_rival_score)}."
+        f" and the best node {text.score(answer.blend_rival_score)}. It stands unless it loses beyond noise."
     )

@@ -34,8 +34,10 @@ def score(value: float | None) -> str:
 
 def rounded(value: float, interval: tuple[float, float] | None) -> str:
     """Write a number to as many digits as its interval makes meaningful."""
-    if not interval or not (half := (interval[1] - interval[0]) / 2) or half < 1e-7 * abs(value):
+    if not interval:
         return score(value)
+    if (half := (interval[1] - interval[0]) / 2) <= 1e-7 * abs(value):  # an exact score
+        return f"{value:,.10g}"
     places = -math.floor(math.log10(half / 2))
     return f"{round(value, places) + 0.0:,.{max(places, 0)}f}" if -12 < places < 9 else score(value)
 

@@ -14,6 +14,12 @@ def warnings(state: State) -> list[str]:
         found.append(text)
     if state.final and (text := no_gain(task, state.final)):
         found.append(text)
+    if answer and answer.doubt:
+        found.append(answer.doubt)
+    if state.final and state.final.broken_limit:
+        found.append(state.final.broken_limit)
+    if state.stopped and answer and task.final_key and not state.final:
+        found.append("The answer has no final score. `mars-ray finish` measures it, or says why that fails.")
     answers_scored = {tuple(each.weights.items()) for each in state.assessed}
     if state.final and task.withholds_rows and len(answers_scored) > 1:
         found.append(

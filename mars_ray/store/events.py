@@ -256,6 +256,7 @@ class Answered(Event):
     weights: dict[int, float]  # by node, the best first
     score: float  # on the validation rows, before any rerun
     rerun: bool = False  # whether its trained files come from all the labelled data
+    doubt: str | None = None  # a warning about that rerun
     # Of a blend that half of the validation rows chose, and of the best node, on the other rows.
     blend_score: float | None = None
     blend_rival_score: float | None = None

@@ -1,11 +1,14 @@
 """A command's score: which number it is, its noise, its limits, and the code that computes it."""
 
+from dataclasses import replace
+
 import pytest
 from author import MODEL, Author
 from harness import assert_whole
 from loop.test_repository import evaluated, make
 
 from mars_ray.errors import InputError
+from mars_ray.problem.repository.problem import RepositoryProblem
 from mars_ray.solution.blocks import Replace, render
 
 ONE_BY_ONE = "search.max_in_flight=1"
@@ -85,3 +88,19 @@ def test_neither_a_seed_nor_the_scoring_code_may_change(repo, run_dir):
     _, second, third = author.asked("improve")[:3]
     assert "only random seeds" in second and "rmse in model.py" in third
     assert "metrics.py" in assert_whole(run_dir).task.protected
+
+
+def test_a_limit_that_the_answer_breaks_in_its_fresh_runs_is_a_warning(repo, run_dir, monkeypatch):
+    read, assess, is_ending = RepositoryProblem._read, RepositoryProblem.assess, []
+
+    def grown(self, result):
+        scored = read(self, result)
+        return replace(scored, numbers={"size_kb": 999}) if is_ending else scored
+
+    monkeypatch.setattr(RepositoryProblem, "_read", grown)
+    monkeypatch.setattr(RepositoryProblem, "assess", lambda *given: is_ending.append(1) or assess(*given))
+    noisy = "import random\nprint('error:', random.random())\nprint('size_kb: 1')\n"
+    result = evaluated(
+        Author(), repo(noisy), run_dir, "task.metric=error", "task.at_most={size_kb:300}", "budget.nodes=1"
+    )
+    assert "broke a limit in 10 of 10 fresh runs. Its size_kb is 999" in " ".join(result.warnings)

@@ -90,3 +90,64 @@ def test_the_user_gets_the_reason_where_no_script_will_do(tmp_path, run_dir, rep
     with pytest.raises(InputError, match=message):
         search(author, data, run_dir)
     assert len(author.asked("splitter")) == asked
+
+
+TWO_TABLES = '''"""A unit is a customer, with its events."""
+import pandas as pd
+METRIC, HIGHER_IS_BETTER, KEYS, PREDICTION, SAMPLE, TEST = "rmse", False, ["key"], "number", None, []
+
+def read(data, ids=None):
+    tables = [pd.read_csv(data / name, dtype=str) for name in ("customers.csv", "events.csv")]
+    return [table if ids is None else table[table.key.isin(ids)] for table in tables]
+
+def write(tables, out):
+    out.mkdir(exist_ok=True)
+    for table, name in zip(tables, ("customers.csv", "events.csv")):
+        table.to_csv(out / name, index=False)
+
+def ask(customers, events, out):
+    write([customers[["key"]], events], out / "test")
+    customers[["key"]].assign(y=0).to_csv(out / "sample_submission.csv", index=False)
+
+def units(data):
+    return [{"id": key} for key in read(data)[0].key]
+
+def write_train(data, ids, out):
+    write(read(data, ids), out)
+
+def write_test(data, ids, out, answers):
+    customers, events = read(data, ids)
+    ask(customers, events, out)
+    customers.assign(_unit=customers.key).to_csv(answers, index=False)
+
+def write_new(data, out):
+    ask(*read(data / "test"), out)
+'''
+SUMS = """import pandas as pd
+sums = pd.read_csv("input/test/events.csv", dtype={"key": str}).groupby("key").amount.sum()
+sample = pd.read_csv("input/sample_submission.csv", dtype=str)
+sample.assign(y=sample.key.map(sums).fillna(0)).to_csv("submission.csv", index=False)
+"""
+
+
+def test_new_tables_get_their_leading_zeros_back_and_none_may_be_missing(tmp_path, run_dir):
+    class Summer(Layer):
+        def splitter(self, user):
+            return render(Write("layout.py", TWO_TABLES))
+
+        def main(self, user):
+            return render(Write("main.py", "pass")) + render(Write("predict.py", SUMS))
+
+    amounts = {f"{n:04}": n * 37 % 101 for n in range(100)}
+    tables = {
+        "customers.csv": "key,y\n" + "".join(f"{key},{2 * amount + 1}\n" for key, amount in amounts.items()),
+        "events.csv": "key,amount\n" + "".join(f"{key},{amount}\n" * 2 for key, amount in amounts.items()),
+    }
+    put(tmp_path / "data", tables | {"description.md": "How much will they spend?"})
+    found = search(Summer(), tmp_path / "data", run_dir, "budget.nodes=1", "search.modular=false")
+    assert found.final_score == pytest.approx(1) and found.final_baseline_score < 80  # zeros would score 115
+    put(new := tmp_path / "new", {"customers.csv": "key\n0123\n", "events.csv": "key,amount\n123,5\n"})
+    assert api.load(run_dir).predict(new).to_numpy().tolist() == [["0123", 5]]
+    (new / "events.csv").unlink()
+    with pytest.raises(InputError, match=r"test/events\.csv"):
+        api.load(run_dir).predict(new)

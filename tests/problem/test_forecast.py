@@ -6,7 +6,9 @@ from problem.builders import examples, read, without, write
 
 from mars_ray.errors import InputError
 from mars_ray.problem.data.prepare import settle
+from mars_ray.problem.data.survey import survey
 from mars_ray.problem.facts import Decisions
+from mars_ray.settings import TaskSettings
 
 
 def dates(start, count, step, form="%Y-%m-%d"):
@@ -166,3 +168,10 @@ def test_what_a_forecast_lacks_is_said(make, data):
     )
     with pytest.raises(InputError, match=r"set task\.horizon"):
         make(goal="Forecast sales for the next 2 months and 2 weeks.")
+
+
+def test_many_future_rows_with_no_label_need_no_script(data, scratch):
+    rows = [row | {"price": n % 7} for n, row in enumerate(sales(WEEKS[:40]))]
+    write(data / "sales.csv", [row | {"sales": ""} if row["date"] >= WEEKS[32] else row for row in rows])
+    found = survey(TaskSettings(data=data, goal="Forecast sales for the next 8 weeks."), scratch)
+    assert not found.guess.needs_script and "Rows with a blank label: 16. With a horizon" in found.preview

@@ -61,6 +61,9 @@ def test_a_named_metric_that_does_not_fit_goes_to_a_scorer(look, data):
         ("Predict whether the price rises.", None),
         ("Predict the topic of the text.", None),
         ("Predict price and area.", None),
+        ("`price` is the target, and `area` is in acres.", "price"),
+        ("An export of May. `shop` says whether they bought.", "shop"),
+        ("`shop` says whether it is one, and `area` is in acres.", None),
     ],
 )
 def test_the_target(goal, target):

@@ -10,7 +10,7 @@ from problem.builders import column, examples, kaggle, put, read, solve, stored,
 
 from mars_ray.execution.sandbox import Sandbox
 from mars_ray.problem.data.prepare import prepare
-from mars_ray.problem.data.score import final
+from mars_ray.problem.data.score import final, rerun
 from mars_ray.problem.data.score.submission import BadSubmission
 from mars_ray.problem.data.survey import survey
 from mars_ray.settings import ExecutionSettings, TaskSettings
@@ -28,12 +28,12 @@ def sloppy(seed):
 
 @pytest.fixture
 def finish(tmp_path):
-    """Task.finish, from bytes to bytes."""
+    """Task.finish, from bytes to bytes. `searched` is what the search scored."""
 
-    def finish(task, reruns, weights, reference):
-        paths = stored(tmp_path / "finish", reruns | {"reference": reference})
-        task.finish(paths, weights, paths["reference"], tmp_path / "final.csv")
-        return (tmp_path / "final.csv").read_bytes()
+    def finish(task, reruns, weights, searched):
+        predictions = stored(tmp_path / "searched", dict.fromkeys(weights, searched.predictions))
+        task.finish(stored(tmp_path / "finish", reruns), predictions, weights, tmp_path / "final.csv")
+        return task.facts.has_test and (tmp_path / "final.csv").read_bytes()
 
     return finish
 
@@ -115,8 +115,11 @@ def test_class_probabilities_are_made_to_sum_to_one(make, attempt, finish, data,
     def predict(row):
         return {"a": row["x"], "b": 0.7, "c": -1e-9}
 
-    reference, full = attempt(task, predict).submission, task.full.build(scratch)
-    assert all(float(r["a"]) + float(r["b"]) == pytest.approx(1) and r["c"] == "0" for r in read(reference))
+    reference, full = attempt(task, predict), task.full.build(scratch)
+    assert all(
+        float(r["a"]) + float(r["b"]) == pytest.approx(1) and r["c"] == "0"
+        for r in read(reference.submission)
+    )
     put(tmp_path, {"reproduce.py": task.final.reproducer({}), "rerun.csv": solve(full, predict)})
     script = runpy.run_path(str(tmp_path / "reproduce.py"))
     script["combine"](script["SPEC"], full / "test.csv", [tmp_path / "rerun.csv"], [1], tmp_path / "out.csv")
@@ -198,37 +201,50 @@ def test_labels_are_blended_by_vote(labelling, attempt, tmp_path):
         (lambda row: 0.5, "the same for every row"),
         (lambda row: 1 - float(row["x"]), "disagree"),
         (lambda row: 100 * float(row["x"]), "disagree"),
+        (lambda row: float(row["x"]) + 0.25, "disagree"),
         (lambda row: "", "a finite number"),
     ],
 )
 def test_a_rerun_that_looks_wrong_is_refused(regression, attempt, finish, scratch, predict, message):
-    reference = attempt(regression, noisy(0)).submission
+    reference = attempt(regression, noisy(0))
     with pytest.raises(BadSubmission, match=message):
         finish(regression, {1: solve(regression.full.build(scratch), predict)}, {1: 1}, reference)
 
 
+def test_a_rerun_may_differ_as_two_fits_do(regression, attempt, finish, scratch):
+    for seed in range(1, 10):
+        again = solve(regression.full.build(scratch), noisy(seed))
+        assert finish(regression, {1: again}, {1: 1}, attempt(regression, noisy(0)))
+
+
 def test_a_large_rerun_is_compared_on_a_sample(make, attempt, finish, data, scratch, monkeypatch):
-    monkeypatch.setattr(final, "MAX_COMPARED_CELLS", 50)
+    monkeypatch.setattr(rerun, "MAX_CELLS", 50)
     monkeypatch.setattr(final, "PIECE_CELLS", 1)
     test = [row | {"id": 'a "b"\n' * (n % 3) + row["id"]} for n, row in enumerate(examples(600, start=2001))]
     kaggle(data, examples(100, lambda x: x), test)
     task = make()
-    reference, full = attempt(task, noisy(0)).submission, task.full.build(scratch)
-    assert column(reference, "id") == [row["id"] for row in test]
-    assert finish(task, {1: solve(full, noisy(0))}, {1: 1}, reference) == reference
+    searched, full = attempt(task, noisy(0)), task.full.build(scratch)
+    assert column(searched.submission, "id") == [row["id"] for row in test]
+    assert finish(task, {1: solve(full, noisy(0))}, {1: 1}, searched) == searched.submission
     with pytest.raises(BadSubmission, match="disagree"):
-        finish(task, {1: solve(full, lambda row: 1 - float(row["x"]))}, {1: 1}, reference)
+        finish(task, {1: solve(full, lambda row: 1 - float(row["x"]))}, {1: 1}, searched)
 
 
-def test_without_test_rows_there_is_no_submission(make, attempt, data, scratch, tmp_path):
-    write(data / "table.csv", examples())
+def test_without_test_rows_a_rerun_is_checked_and_makes_no_submission(
+    make, attempt, finish, data, scratch, tmp_path
+):
+    write(data / "table.csv", examples(300))
     task = make(target="y")
-    full, out = task.full.build(scratch), tmp_path / "final.csv"
-    assert attempt(task, threshold).submission is None and len(read(full / "train.csv")) == 100
-    task.finish(stored(tmp_path, {1: solve(full, threshold)}), {1: 1}, out, out)
-    assert not out.exists()
-    with pytest.raises(BadSubmission, match="one of the classes"):
-        task.finish(stored(tmp_path, {1: solve(full, lambda row: 7)}), {1: 1}, out, out)
+    full, searched = task.full.build(scratch), attempt(task, threshold)
+    assert searched.submission is None and len(read(full / "train.csv")) == 300
+    finish(task, {1: solve(full, threshold)}, {1: 1}, searched)
+    assert not (tmp_path / "final.csv").exists()
+    for predict, message in (
+        (lambda row: 7, "one of the classes"),
+        (lambda row: 1 - threshold(row), "disagree"),
+    ):
+        with pytest.raises(BadSubmission, match=message):
+            finish(task, {1: solve(full, predict)}, {1: 1}, searched)
 
 
 MAIN = """
@@ -257,7 +273,7 @@ def test_the_reproducer_writes_what_finish_writes(request, attempt, finish, tmp_
         {"reproduce.py": task.final.reproducer({folders[n]: (weights[n], ["main.py"]) for n in weights})},
     )
     task.full.export(best / "input", tmp_path / "scratch")
-    reference = attempt(task, noisy(0) if kind == "regression" else sloppy(0)).submission
+    reference = attempt(task, noisy(0) if kind == "regression" else sloppy(0))
     for _ in range(2):  # -S: no site-packages, so no mars_ray
         subprocess.run([sys.executable, "-S", best / "reproduce.py"], check=True)
     reproduced = (best / "submission.csv").read_bytes()
@@ -280,7 +296,7 @@ def both_merges(attempt, finish, scratch, tmp_path):
         script, paths = runpy.run_path(str(tmp_path / "reproduce.py")), stored(tmp_path, reruns)
         out = tmp_path / "reproduced.csv"
         script["combine"](script["SPEC"], full / "test.csv", [*paths.values()], [*weights.values()], out)
-        constant = attempt(task, lambda row: 0).submission  # which any rerun may differ from
+        constant = attempt(task, lambda row: 0)  # which any rerun may differ from
         return finish(task, reruns, weights, constant), out.read_bytes()
 
     return merge

@@ -114,6 +114,11 @@ class Dataset:
             return self.own_ids
         return pa.concat_arrays([table.column(name) for table in (self.train, self.test) if table])
 
+    def any_column(self, name: str) -> pa.Array:
+        """Like `column`, but one that the test rows lack has cells for the training rows alone."""
+        is_shared = name == self.schema.id_column or not self.test or name in self.test.fields
+        return self.column(name) if is_shared else self.train.column(name)
+
     def digest(self) -> str:
         """A digest of every id and label."""
         found = hashlib.sha256()

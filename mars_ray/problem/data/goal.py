@@ -100,7 +100,16 @@ def named_target(goal: str, columns: Sequence[str]) -> str | None:
             )
             if len(found := quoted or sorted(plain, key=len)[-1:]) == 1:
                 return found[0]
-    return None
+    return _defined_target(goal, columns)
+
+
+def _defined_target(goal: str, columns: Sequence[str]) -> str | None:
+    """Return the column that is called the label or, as the only one in quotes, is said to tell an outcome."""
+    called = r"(?:is|holds) (?:the|our) (?:target|label|outcome)\b"
+    if len(set(re.findall(r"`([^`]+)`", goal))) == 1:
+        called += r"|(?:says|tells|indicates|shows|records|marks|is) whether\b"
+    found = [c for c in columns if re.search(rf"`{re.escape(c)}` (?:{called})", goal, re.I)]
+    return found[0] if len(found) == 1 else None
 
 
 def named_class(goal: str, classes: Sequence[str]) -> str | None:

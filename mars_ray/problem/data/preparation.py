@@ -76,7 +76,8 @@ class DataSource:
         assert task
         tables = list(filter(SUFFIX.search, seen.files.names))[:KEYED_TABLES]
         data_key = digest(await in_thread(seen.files.fingerprint, tables), len(seen.files.names))
-        task.facts = task.facts.model_copy(update=await in_thread(task.keys) | {"data_key": data_key})
+        more = {"data_key": data_key, "needs_model": not (task.facts.has_test or self.repository)}
+        task.facts = task.facts.model_copy(update=await in_thread(task.keys) | more)
         await in_thread(task.save, folder)
         return DataProblem(task, self.repository, self.workspace, folder)
 

@@ -97,7 +97,9 @@ def prepare(
     )
     dataset.save(data := scratch / "datasets" / uuid.uuid4().hex)
     task = TableTask(SavedTask(manifest, partition, data), dataset, sandbox, scratch)
-    task.facts = task.facts.model_copy(update={"contents": contents(dataset, task.views[0], form)})
+    task.facts = task.facts.model_copy(
+        update={"contents": contents(dataset, task.views[0], form, task.order)}
+    )
     constant = [pa.repeat(value, len(task.validation.rows)) for value in manifest.sample.values()]
     try:
         task.measure_baseline(form.values(constant), bool(settings.scorer))

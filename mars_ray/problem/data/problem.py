@@ -36,6 +36,13 @@ START_SECONDS = 3  # the fixed cost of one run of predict.py, however few its ro
 COSTS_RULE = (
     " Those are the seconds of one run of `predict.py`, imports included, and the megabytes in `model/`."
 )
+MODEL_RULE = (
+    "\n- This task has no test rows, so the model is the answer: a solution without `predict.py` is refused."
+)
+ALONE_RULE = (
+    "\n- New rows may come one at a time. `predict.py` is also run on a single row, or on the first group or time, "
+    "and must predict those as it does among all."
+)
 ANGLES = (
     "the inputs: features, cleaning, encoding or augmentation",
     "the model's structure, capacity or regularisation",
@@ -73,6 +80,10 @@ class DataProblem:
         self.facts = task.facts.model_copy(update={"protected": repository.protected if repository else []})
         self._is_limited = bool(limits(self._settings.task))
         text = rules_text(is_tabular=task.facts.layout is not None)
+        if self.facts.needs_model:
+            text += MODEL_RULE
+        if task.alone:
+            text += ALONE_RULE
         if self._is_limited:
             text += f"\n-{limits_rule(self._settings.task)}{COSTS_RULE}"
         self.rules = Rules(
@@ -91,6 +102,7 @@ class DataProblem:
         views = [
             *task.views,
             task.ahead,
+            task.alone,
             task.trial,
             task.full,
             *task.refit_views,
@@ -118,7 +130,8 @@ class DataProblem:
         if PREDICT not in scripts_of(files):
             return [replace(job, inputs=self._inputs(each), returns=SUBMISSION) for each in views]
         steps = [
-            Step(("python", PREDICT), self._inputs(each, "test"), SUBMISSION, each is ahead) for each in views
+            Step(("python", PREDICT), self._inputs(each, "test"), SUBMISSION, PREDICT, each is ahead)
+            for each in views
         ]
         return [replace(job, inputs=self._inputs(view, "train"), then=steps)]
 
@@ -128,6 +141,11 @@ class DataProblem:
             case "solution" | "tuning":
                 jobs = [job for view in task.views[:-1] for job in self._training_jobs(files, seconds, view)]
                 last, *ahead = self._training_jobs(files, seconds, task.views[-1], task.ahead)
+                if task.alone and last.then and purpose == "solution":
+                    inputs, about = self._inputs(task.alone, "test"), f"{PREDICT}, given a few rows alone,"
+                    last = replace(
+                        last, then=[*last.then, Step(("python", PREDICT), inputs, SUBMISSION, about, True)]
+                    )
                 # The last job's log is shown to authors, so that of the test rows goes first.
                 return [*ahead, *(replace(job, keep=purpose == "solution") for job in (*jobs, last))]
             case "trial" if task.trial:
@@ -155,11 +173,18 @@ class DataProblem:
             if purpose == "trial" and self._task.trial:
                 self._task.read(self._task.trial, submissions[0])
                 return None
+            if self._task.alone and purpose == "solution" and results[-1].steps:
+                self._task.check_alone(*submissions[-2:])
+                submissions.pop()
             is_scored = purpose in ("solution", "tuning")
             scored = self._task.score(submissions) if is_scored else Scored(0, submission=submissions[0])
         if not results[0].steps:
             if self._is_limited:
                 raise Invalid(f"The task limits the model, so it needs two steps: {TRAIN} and {PREDICT}.")
+            if self.facts.needs_model:
+                raise Invalid(
+                    f"There are no test rows, so it must leave a model, in two steps: {TRAIN} and {PREDICT}."
+                )
             return scored
         numbers = {
             "predict_seconds": max(result.steps[0].seconds for result in results),
@@ -190,10 +215,14 @@ class DataProblem:
         return self._task.blend(predictions, fits, stage / SUBMISSION)
 
     def merge(
-        self, reruns: Mapping[int, Path], weights: Mapping[int, float], reference: Path, stage: Path
-    ) -> None:
+        self,
+        reruns: Mapping[int, Path],
+        predictions: Mapping[int, Path],
+        weights: Mapping[int, float],
+        stage: Path,
+    ) -> str | None:
         with _checking_submission():
-            self._task.finish(reruns, weights, reference, stage / SUBMISSION)
+            return self._task.finish(reruns, predictions, weights, stage / SUBMISSION)
 
     def _search_models(self, member: Member, is_rerun: bool) -> list[Path | None]:
         """Return the search's own models where those should predict the sealed rows, and otherwise none."""
@@ -208,7 +237,7 @@ class DataProblem:
     def ending_seconds(self, member: Member) -> list[float]:
         task, reruns = self._task, self._settings.ending.rerun
         predicting = member.numbers.get("predict_seconds", 0)  # which more training rows do not lengthen
-        apart = min(predicting, START_SECONDS) if task.predicts_apart else 0
+        apart = min(predicting, START_SECONDS) if task.ahead or task.alone else 0
         training = max(0, member.seconds - predicting * len(task.views) - apart)
 
         def refit(view: View) -> float:

@@ -100,18 +100,20 @@ def _by_rule(settings: TaskSettings, files: DataFiles, described: str) -> Survey
     metric = named.built_in if named and named.is_firm else find_metric(settings.metric or "")
     found = discover(files, settings, described, has_classes=bool(metric and metric.needs != "number"))
     goal = described or f"Predict {listed(found.dataset.schema.targets)}."
-    lost = left_out(found, goal, settings.missing_labels is not None)
     excluded, guessed = excluded_columns(found, settings.exclude), guess(found, settings, goal)
     try:
         guessed = reconcile(settings, found, goal, guessed)
     except ValueError as error:
         raise InputError(str(error)) from None
+    lost = left_out(found, goal, settings.missing_labels is not None or bool(guessed.horizon))
     # The user's own code was written for the built-in view.
     if lost and described and not settings.repo:
         guessed = guessed.model_copy(update={"needs_script": True, "reason": f"{guessed.reason} But {lost}."})
     form = form_for(found, guessed, built_in(settings, guessed), goal)
     warnings = leak_warnings(found.dataset, [*excluded, guessed.split_column])
-    return Survey(settings, goal, files, preview(found, excluded, form), guessed, found, warnings, lost)
+    return Survey(
+        settings, goal, files, preview(found, excluded, form, guessed.horizon), guessed, found, warnings, lost
+    )
 
 
 def description(files: DataFiles) -> str:

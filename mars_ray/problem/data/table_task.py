@@ -26,7 +26,7 @@ from mars_ray.problem.data.score.withheld import Withheld
 from mars_ray.problem.data.scripted.parts import SCRIPT
 from mars_ray.problem.data.split import strata_of
 from mars_ray.problem.data.task import Task, View
-from mars_ray.problem.data.views.arrange import TRIAL_ABOVE, mixed_rows, trial_rows
+from mars_ray.problem.data.views.arrange import TRIAL_ABOVE, first_unit, mixed_rows, row_order, trial_rows
 from mars_ray.problem.data.views.links import link_all, linker
 from mars_ray.problem.data.views.view import TableView, pack_rows
 from mars_ray.problem.data.views.write import write_side
@@ -46,6 +46,7 @@ class TableTask(Task):
         self.validation = self.withheld(partition.is_validation, manifest.by_fold)
         self.predicted_rows = np.concatenate([self.validation.rows, dataset.test_rows])
         self._series = self.facts.layout.series if self.facts.layout else None
+        self.order = row_order(dataset, self.facts)
         self._ids: dict[str, pa.Array] = {}
         self.shuffled_columns = 0 if dataset.paths else len(dataset.schema.features) + len(self.owners())
 
@@ -56,6 +57,7 @@ class TableTask(Task):
         ]
         last = self.views[-1].train_rows
         self.ahead = self._view("test", last, dataset.test_rows) if self.forward and dataset.test else None
+        self.alone = self._alone(self.views[-1])
         self.trial = None
         if len(dataset.labelled) > TRIAL_ABOVE:
             first, training = self.views[0], partition.training(0)
@@ -89,11 +91,21 @@ class TableTask(Task):
         dataset, partition = self.dataset, self.saved.partition
         held = dataset.labelled[partition.folds == predicted]
         # Salted with the labels, so that knowing the seed does not undo the shuffle.
-        test = mixed_rows(dataset, held, beside, self.facts, int(self.saved.manifest.labels, 16) + predicted)
+        test = mixed_rows(dataset, held, beside, self.order, int(self.saved.manifest.labels, 16) + predicted)
         cuts = window_cuts(dataset, self.facts.split_column, held) if self.forward else {}
         return self._view(
             name, dataset.labelled[partition.training(trained)], test, dataset.schema.shuffle_ids, cuts
         )
+
+    def _alone(self, view: TableView) -> TableView | None:
+        """Return a view of a few of this one's rows, unless there are test rows or rows refer to each other."""
+        dataset, schema = self.dataset, self.dataset.schema
+        if dataset.test or schema.references or any(side.references[1:] for side in schema.sides.values()):
+            return None
+        rows = first_unit(dataset, view.test_rows, self.facts.split_column)
+        if len(rows) == len(view.test_rows):
+            return None
+        return self._view("alone", view.train_rows[:1], rows, view.shuffle_ids, view.cuts)
 
     def save(self, folder: Path) -> None:
         (folder / SCRIPT).unlink(missing_ok=True)  # of a preparation that was cut short
@@ -184,7 +196,7 @@ class TableTask(Task):
         for name in (name for name, side in dataset.schema.sides.items() if side.is_lookup):
             write_side(dataset, name, kept, everyone, everyone, {})
         link_all(dataset.schema.shared.items(), kept, linker(dataset.files))
-        return table_bundle(dataset, self.saved.manifest, encoding)
+        return table_bundle(dataset, self.saved.manifest, encoding, self.order)
 
     def _answers(self, rows: Array) -> pa.RecordBatch:
         """Return the answers.csv that a scorer script gets for these rows."""

@@ -18,10 +18,11 @@ from mars_ray.execution.sandbox import Sandbox
 from mars_ray.problem.data.deploy.bundle import Bundle
 from mars_ray.problem.data.read.cells import Array
 from mars_ray.problem.data.score.blend import choose_blend
-from mars_ray.problem.data.score.final import FinalSubmission, check_rerun
+from mars_ray.problem.data.score.final import FinalSubmission
 from mars_ray.problem.data.score.predictions import from_parquet, to_parquet
+from mars_ray.problem.data.score.rerun import check_fit, check_rerun
 from mars_ray.problem.data.score.scorer import ScorerFailed
-from mars_ray.problem.data.score.submission import BadSubmission, SubmissionFormat
+from mars_ray.problem.data.score.submission import ROUNDING, BadSubmission, SubmissionFormat
 from mars_ray.problem.data.score.withheld import Withheld
 from mars_ray.problem.facts import TaskFacts
 from mars_ray.problem.noise import Interval
@@ -29,6 +30,7 @@ from mars_ray.problem.protocol import Blend, Fits, Lag, Scored
 
 MIN_PERFECT_ROWS = 1000  # on fewer, a perfect score may be luck
 MIN_PRUNING_ROWS = 100
+BATCH_EFFECT = 0.05  # the change that rounding or sampling may explain, as a share of the predictions' spread
 CLEARLY = 1.3  # the lag to prune at, in half-widths of a 95% interval; over 1 since each fold is a new test
 
 
@@ -64,6 +66,7 @@ class Task(ABC):
     predicts_apart: bool  # the test rows are in `ahead`, for the last fold alone, and not in every view
     views: Sequence[View]  # one for each fold
     ahead: View | None  # the test rows, where they are predicted apart
+    alone: View | None = None  # a few of the last fold's rows, which must be predicted as they are among all
     trial: View | None  # a few rows, for trial runs
     full: View  # all the labelled data. With no test rows, some of it stands in for those.
     refit_views: Sequence[View]  # one for each sealed fold, trained on all the rows that it may be
@@ -172,6 +175,20 @@ class Task(ABC):
         self.final.write(values[held:], file)
         return Scored(score, predictions, file.getvalue())
 
+    def check_alone(self, among_all: bytes, alone: bytes) -> None:
+        """Raise BadSubmission if the rows of the view `alone` are predicted otherwise than in the last fold."""
+        assert self.alone
+        view, form = self.views[-1], self.form
+        usual, own = self.read(view, among_all), self.read(self.alone, alone)
+        same_rows = usual[np.isin(view.test_rows, self.alone.test_rows)]
+        spread = abs(usual - usual.mean(0)).mean() if form.numeric else 1
+        if form.kind != "other" and form.distances(own, same_rows).mean() > BATCH_EFFECT * spread + ROUNDING:
+            raise BadSubmission(
+                "its predictions for a few rows change when predict.py gets those alone, so the score would not "
+                "hold on new data. Use nothing that is fitted on the batch, such as its categories, ranks, counts "
+                "or means, and no later row"
+            )
+
     def rescore(self, predictions: Path) -> float:
         """The score of a stored predictions.parquet."""
         return self.validation.score(self.validation_values(predictions))
@@ -243,17 +260,26 @@ class Task(ABC):
         return replace(found, weights=chosen)
 
     def finish(
-        self, reruns: Mapping[int, Path], weights: Mapping[int, float], reference: Path, destination: Path
-    ) -> None:
-        """Check the reruns on the full view, and write the user's submission. `reference` is the search's own."""
-        values = self.form.merge(
-            (self.read(self.full, reruns[node]) for node in weights), list(weights.values())
-        )
-        if self.facts.has_test:
-            rows, validated = self.final.sample(reference)
-            check_rerun(self.form, values[rows], validated, self.validation.truth, self.forward)
-            with open(destination, "wb") as file:
-                self.final.write(values, file)
+        self,
+        reruns: Mapping[int, Path],
+        predictions: Mapping[int, Path],
+        weights: Mapping[int, float],
+        destination: Path,
+    ) -> str | None:
+        """Check the reruns against the nodes' predictions.parquet, and write the submission. Returns any warning."""
+        form, held, shares = self.form, len(self.validation.rows), list(weights.values())
+        values = form.merge((self.read(self.full, reruns[node]) for node in weights), shares)
+        count, truth = len(self.predicted_rows), self.validation.truth
+        searched = form.merge((from_parquet(form, predictions[node], 0, count) for node in weights), shares)
+        if not self.facts.has_test:
+            if not self.forward:  # a forecaster need not predict its own past
+                places = np.searchsorted(self.predicted_rows, self.full.test_rows)
+                check_fit(form, values, searched[places], truth[places])
+            return None
+        doubt = check_rerun(form, values, searched[held:], searched[:held], truth, self.forward)
+        with open(destination, "wb") as file:
+            self.final.write(values, file)
+        return doubt
 
     def validation_values(self, predictions: bytes | Path) -> Array:
         return from_parquet(self.form, predictions, 0, len(self.validation.rows))

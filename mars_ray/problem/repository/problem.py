@@ -23,6 +23,7 @@ from mars_ray.problem.protocol import (
     Invalid,
     Lag,
     Member,
+    OverLimit,
     Problem,
     Purpose,
     Rules,
@@ -142,8 +143,12 @@ class RepositoryProblem:
         return None
 
     def merge(
-        self, reruns: Mapping[int, Path], weights: Mapping[int, float], reference: Path, stage: Path
-    ) -> None:
+        self,
+        reruns: Mapping[int, Path],
+        predictions: Mapping[int, Path],
+        weights: Mapping[int, float],
+        stage: Path,
+    ) -> str | None:
         raise Invalid("A repository has no submission.")
 
     def ending_seconds(self, member: Member) -> list[float]:
@@ -157,11 +162,18 @@ class RepositoryProblem:
         noisy = [rival for rival in rivals if is_noisy(rival.runs) or len(rival.runs) < 2]
         affordable = slot_seconds / (1.5 * sum(rival.seconds for rival in noisy) + 1e-9)
         count = int(max(2, min(MAX_FINAL_RUNS, affordable)))
+        breaches: list[OverLimit] = []
 
         async def score(rival: Member) -> float:
             if rival not in noisy:
                 return rival.runs[0]
-            return self._read(await run(self.jobs("final", rival.files, 4 * rival.seconds + 60)[0])).score
+            scored = self._read(await run(self.jobs("final", rival.files, 4 * rival.seconds + 60)[0]))
+            if rival is rivals[0]:
+                try:
+                    check_limits(self._settings, scored.numbers)
+                except OverLimit as error:
+                    breaches.append(error)
+            return scored.score
 
         scores = await asyncio.gather(*(score(rival) for _ in range(count) for rival in rivals))
         new, old = scores[:: len(rivals)], scores[len(rivals) - 1 :: len(rivals)]
@@ -169,6 +181,7 @@ class RepositoryProblem:
         how = (
             f"The mean of {count} fresh runs of {command}." if noisy else f"{command} gave this score twice."
         )
+        broken = f"The answer broke a limit in {len(breaches)} of {count} fresh runs."
         return Assessment(
             score=fmean(new),
             interval=mean_interval(new) if is_noisy(new) else (new[0], new[0]),
@@ -176,6 +189,7 @@ class RepositoryProblem:
             baseline=fmean(old),
             baseline_name="your repository",
             gain_interval=mean_interval(new, old) if rivals[1:] else (0, 0),
+            broken_limit=f"{broken} {breaches[0]}" if breaches else None,
         )
 
     def explaining_seconds(self, member: Member) -> float:

@@ -16,8 +16,11 @@ NOT_DATA = re.compile(
 )
 
 
-def left_out(found: Found, goal: str, has_missing_labels: bool) -> str | None:
-    """Say what would be left out. Raises UnknownLayout where that is examples, which only a script can list."""
+def left_out(found: Found, goal: str, expects_blanks: bool) -> str | None:
+    """Say what would be left out. Raises UnknownLayout where that is examples, which only a script can list.
+
+    With `expects_blanks`, rows that have no label are no sign that the rules have misread the task.
+    """
     dataset = found.dataset
     # A main table may also be there in an archive, or in another format.
     read = {stem(table.name) for table in found.sources.main.values()}
@@ -27,7 +30,7 @@ def left_out(found: Found, goal: str, has_missing_labels: bool) -> str | None:
         _require_all_examples(dataset, files)
     lost = []
     rows = dataset.train_size - len(dataset.labelled)
-    is_unexplained = rows and not has_missing_labels
+    is_unexplained = rows and not expects_blanks
     if is_unexplained and (usual_prediction(found, goal) == "other" or rows > dataset.train_size / 10):
         lost.append(f"{rows:,} rows whose label is blank, or a word such as NA")
     tested = {family_of(table.name) for table in found.others if part_of(table.name) == "test"}

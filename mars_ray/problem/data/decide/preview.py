@@ -12,7 +12,7 @@ from mars_ray.problem.data.score.submission import SubmissionFormat
 PREVIEW_CHARS, OTHERS_CHARS = 6000, 3000
 
 
-def preview(found: Found, excluded: Collection[str], form: SubmissionFormat) -> str:
+def preview(found: Found, excluded: Collection[str], form: SubmissionFormat, horizon: int | None) -> str:
     dataset = found.dataset
     schema, train, test = dataset.schema, dataset.train, dataset.test
     lines = [
@@ -21,6 +21,11 @@ def preview(found: Found, excluded: Collection[str], form: SubmissionFormat) -> 
         f"Id: {schema.id_column!r}. Targets: {listed(schema.targets)}.",
         f"By the rules' choice of metric, each prediction would have to be {form.asked}.",
     ]
+    if horizon and (blank := dataset.train_size - len(dataset.labelled)):
+        lines.append(
+            f"Rows with a blank label: {blank:,}. With a horizon these need no script: solutions get those at "
+            "future times as the rows to predict, with their other columns."
+        )
     if sample := found.sample:
         first = [cells[0].as_py() for cells in sample.head.columns[:6]]
         lines.append(f"{sample.name} has the columns {listed(sample.columns)}, and starts {listed(first)}.")

@@ -8,8 +8,10 @@ from pydantic import BaseModel, TypeAdapter
 from mars_ray.errors import InputError
 from mars_ray.problem.data.dataset import Schema
 from mars_ray.problem.data.read.archives import unpacked
+from mars_ray.problem.data.read.codes import Spelling
 from mars_ray.problem.data.read.names import listed
 from mars_ray.problem.data.score.submission import SubmissionFormat
+from mars_ray.problem.data.views.order import RowOrder
 
 DEPLOY = "deploy"  # in best/
 BUNDLE = "bundle.json"  # in deploy/
@@ -61,14 +63,29 @@ class Bundle(BaseModel):
             raise InputError(f"{path} is damaged.") from None
 
 
+class TextTable(BaseModel):
+    """How the run's data wrote a table that the layout script reads."""
+
+    separator: str
+    codes: dict[str, Spelling]  # of each column that zeros pad
+
+
 class Expected(BaseModel):
     """A file, folder or pattern that the layout script reads in new data, as the run had it."""
 
     path: str
     depths: list[int] = []  # of its files below it, where 0 is the path itself; none for a pattern
-    separator: str = ""  # of a text table
+    tables: dict[str, TextTable] = {}  # by path: itself, or those of a folder of a few different tables
     example: str  # one of its files
     is_shared: bool  # best/ has it, so new data need not
+
+    @property
+    def is_table(self) -> bool:
+        return self.path in self.tables
+
+    @property
+    def examples(self) -> list[str]:
+        return [unpacked(name) for name in self.tables or [self.example]]
 
 
 class ScriptBundle(Bundle):
@@ -77,7 +94,7 @@ class ScriptBundle(Bundle):
 
     @property
     def data_needed(self) -> str:
-        own = [unpacked(each.example) for each in self.expected if not each.is_shared]
+        own = [name for each in self.expected if not each.is_shared for name in each.examples]
         return f"a folder laid out as the run's test data was, with files like {listed(own or ['none'])}."
 
 
@@ -88,6 +105,8 @@ class TableBundle(Bundle):
     files: dict[str, str]  # each column of paths that solutions get -> the user's column that names the files
     sides: dict[str, list[str]]  # each side table's columns
     numbers: list[str]  # the columns that hold numbers
+    codes: dict[str, Spelling]  # of each column of whole numbers
+    order: RowOrder
     dates: dict[str, str]  # the format of each column of dates
     categories: dict[str, list[str]]  # the values of each column that has few
     coverage: dict[str, float]  # each side table about rows -> the share of the labelled rows that are in it

@@ -18,6 +18,7 @@ from mars_ray.problem.data.layout.sides import family_of
 from mars_ray.problem.data.layout.sources import is_submission, table_names
 from mars_ray.problem.data.layout.timeline import until_snapshot
 from mars_ray.problem.data.read.cells import MISSING, is_missing, numbers, positions, present, texts
+from mars_ray.problem.data.read.codes import spelled
 from mars_ray.problem.data.read.dates import respelled
 from mars_ray.problem.data.read.files import DataFiles
 from mars_ray.problem.data.read.formats import NotATable
@@ -160,7 +161,7 @@ def _select(table: Table, columns: list[str]) -> Table:
 
 
 def _as_in_training(bundle: TableBundle, table: Table) -> Table:
-    """Refuse text where the model learnt numbers, and write dates and categories as it learnt them."""
+    """Refuse text where the model learnt numbers, and write dates, codes and categories as it learnt them."""
     for column in set(bundle.numbers) & set(table.columns):
         cells = present(table.sample[column])
         if len(odd := cells.filter(np.isnan(numbers(cells)))):
@@ -179,7 +180,8 @@ def _as_in_training(bundle: TableBundle, table: Table) -> Table:
         for c, known in bundle.categories.items()
         if c in table.fields and table.rows
     }
-    return table.with_columns(dated | named, "as learnt")
+    coded = {c: spelled(table.column(c), how) for c, how in bundle.codes.items() if c in table.fields}
+    return table.with_columns(dated | coded | named, "as learnt")
 
 
 def _paths(index: FileIndex, rows: Table, column: str) -> list[str]:

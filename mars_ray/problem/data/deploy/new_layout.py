@@ -9,9 +9,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from mars_ray.errors import InputError, ScriptRejected
-from mars_ray.problem.data.deploy.bundle import Expected, ScriptBundle
+from mars_ray.problem.data.deploy.bundle import Expected, ScriptBundle, TextTable
 from mars_ray.problem.data.layout.sources import is_submission
 from mars_ray.problem.data.read.archives import unpacked
+from mars_ray.problem.data.read.codes import spelled
 from mars_ray.problem.data.read.files import DataFiles, link_missing, link_or_copy
 from mars_ray.problem.data.read.formats import read_batches, separator_of
 from mars_ray.problem.data.read.names import SUFFIX, is_document, listed, part_of
@@ -34,12 +35,13 @@ def lay_out_new_data(
         raise InputError(f"{out} is one of the files to predict from. Choose another name.")
     if unused := [name for name in names if name not in used and part_of(name) != "train"]:
         print(f"Not used: {listed(unused, 5)}.", file=sys.stderr)
-    separators = {each.path: each.separator for each in bundle.expected if each.separator}
+    tables = {path: table for each in bundle.expected for path, table in each.tables.items()}
     given.mkdir()
-    links = [(name, target) for target, name in placed.items() if target not in separators]
-    link_all(links, given, linker(files))
-    for target in separators.keys() & placed.keys():
-        _write_table(files, placed[target], given / target, separators[target])
+    link_all(
+        [(name, target) for target, name in placed.items() if target not in tables], given, linker(files)
+    )
+    for target in tables.keys() & placed.keys():
+        _write_table(files, placed[target], given / target, tables[target])
     link_missing(kept, given)
     shared = matching(placed, [each.path for each in bundle.expected if each.is_shared])
     try:
@@ -78,10 +80,12 @@ def _placed(names: list[str], samples: list[str], bundle: ScriptBundle, data: Pa
         placed, lacking = placed | own, []
     for each in needed:
         depths = {target.count("/") - each.path.count("/") for target in found[each.path]}
-        if each.depths and depths - set(each.depths):
+        if (each.depths and depths - set(each.depths)) or (
+            each.tables.keys() - placed.keys() and each not in lacking
+        ):
             lacking.append(each)
     if lacking or not placed:
-        wanted = listed([unpacked(each.example) for each in lacking or bundle.expected])
+        wanted = listed([name for each in lacking or bundle.expected for name in each.examples])
         raise InputError(f"{data} must have files like {wanted}, at that depth, as the run's test data had.")
     return placed
 
@@ -94,7 +98,7 @@ def _found(paths: dict[str, str], wanted: Expected) -> dict[str, str]:
     for path, name in paths.items():
         plain = unpacked(path)
         is_same_table = SUFFIX.sub("", plain.lower()) == SUFFIX.sub("", root)  # in any format
-        if wanted.separator and is_same_table:
+        if wanted.is_table and is_same_table:
             found[wanted.path] = name
         elif f"{plain.lower()}/".startswith(f"{root}/"):
             found[wanted.path + plain[len(root) :]] = name
@@ -105,7 +109,7 @@ def _under_another_name(names: list[str], wanted: Expected) -> dict[str, str]:
     """Take these files for the one expected table or folder, if they are shaped like it."""
     if wanted.depths == [0]:
         is_like = (
-            SUFFIX.search(names[0]) if wanted.separator else splitext(names[0])[1] == splitext(wanted.path)[1]
+            SUFFIX.search(names[0]) if wanted.is_table else splitext(names[0])[1] == splitext(wanted.path)[1]
         )
         return {wanted.path: names[0]} if is_like and not names[1:] else {}
     parts = [name.split("/") for name in names]
@@ -116,21 +120,26 @@ def _under_another_name(names: list[str], wanted: Expected) -> dict[str, str]:
     return {"/".join([wanted.path, *each[above:]]): name for each, name in zip(parts, names, strict=True)}
 
 
-def _write_table(files: DataFiles, name: str, target: Path, separator: str) -> None:
-    """Give the script a table as text with the separator that the run's own had, and no byte-order mark."""
+def _write_table(files: DataFiles, name: str, target: Path, table: TextTable) -> None:
+    """Give the script a table as text, with the run's separator and leading zeros, and no byte-order mark."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with open(path := files.path(name), "rb") as source:
         is_marked = source.read(3) == codecs.BOM_UTF8
-    if separator_of(path, name, files.encoding) == separator and name[-4:] == target.suffix and not is_marked:
+    is_alike = separator_of(path, name, files.encoding) == table.separator and name[-4:] == target.suffix
+    if is_alike and not is_marked and not table.codes:
         link_or_copy(path, str(target))
         return
     with open(target, "w", encoding=files.encoding, newline="") as file:
-        writer = csv.writer(file, delimiter=separator, lineterminator="\n")
+        writer = csv.writer(file, delimiter=table.separator, lineterminator="\n")
         try:
             for number, batch in enumerate(read_batches(path, name, files.encoding)):
                 if number == 0:
                     writer.writerow(batch.schema.names)
-                writer.writerows(zip(*(cells.to_pylist() for cells in batch.columns), strict=True))
+                columns = (
+                    spelled(cells, table.codes[column]) if column in table.codes else cells
+                    for column, cells in zip(batch.schema.names, batch.columns, strict=True)
+                )
+                writer.writerows(zip(*(cells.to_pylist() for cells in columns), strict=True))
         except UnicodeEncodeError:
             raise InputError(
                 f"{name} has text that the run's encoding, {files.encoding}, cannot hold."

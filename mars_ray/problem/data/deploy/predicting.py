@@ -72,8 +72,12 @@ def _write_tables(
     rows, tables = dataset.test_rows, (dataset.train, *dataset.sides.values())
     if any(out.resolve() == Path(dataset.files.path(table.name)).resolve() for table in tables):
         raise InputError(f"{out} is one of the tables to predict from. Choose another name.")
+    try:
+        ordered = bundle.order.sort(dataset, rows, bundle.dates.get(bundle.order.time or ""))
+    except ValueError as error:
+        raise InputError(f"{dataset.train.name}: {error}.") from None
     write_view(
-        dataset, folder, rows[:0], rows, np.arange(len(rows)), bundle.constant, {}, linker(dataset.files)
+        dataset, folder, rows[:0], ordered, np.arange(len(rows)), bundle.constant, {}, linker(dataset.files)
     )
     (folder / "train.csv").unlink()
     return dataset.ids, FinalSubmission.of_dataset(dataset, bundle.form, rows)

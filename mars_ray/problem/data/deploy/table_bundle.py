@@ -1,5 +1,6 @@
 """What a model learnt of its tables' columns, so that new rows can be read alike."""
 
+from collections import defaultdict
 from contextlib import suppress
 
 import numpy as np
@@ -8,17 +9,20 @@ import pyarrow.compute as pc
 from mars_ray.problem.data.dataset import Dataset
 from mars_ray.problem.data.deploy.bundle import TableBundle
 from mars_ray.problem.data.read.cells import numbers, positions, present
+from mars_ray.problem.data.read.codes import spelling_of
 from mars_ray.problem.data.read.dates import looks_like_dates, readings
 from mars_ray.problem.data.saved import Manifest
+from mars_ray.problem.data.views.order import RowOrder
 
 MAX_CATEGORIES = 200
 
 
-def table_bundle(dataset: Dataset, manifest: Manifest, encoding: str) -> TableBundle:
+def table_bundle(dataset: Dataset, manifest: Manifest, encoding: str, order: RowOrder) -> TableBundle:
     layout = manifest.facts.layout
     schema, train = dataset.schema, dataset.train
-    ids = {schema.id_column, *schema.keys, *schema.references}
-    ids |= {column for side in schema.sides.values() for column in side.references}
+    row_ids = {schema.id_column, *schema.references}
+    row_ids |= {column for side in schema.sides.values() for column in side.references}
+    ids, spellings = {*row_ids, *schema.keys}, defaultdict(set)
     numeric, dates, categories = [], dict[str, str](), dict[str, list[str]]()
     tables = [(train, [schema.id_column, *schema.features])]
     tables += [(side, side.columns) for side in dataset.sides.values()]
@@ -28,6 +32,8 @@ def table_bundle(dataset: Dataset, manifest: Manifest, encoding: str) -> TableBu
             if len(cells) and np.isfinite(numbers(cells)).mean() > 0.9:
                 if name not in ids:
                     numeric.append(name)
+                if name not in row_ids:
+                    spellings[name].add(spelling_of(table.sample[name]))
             elif looks_like_dates(cells):
                 with suppress(ValueError):  # with two readings or a time zone, new dates stay as they are
                     ((_, form),) = readings(pc.unique(present(table.sample[name]))[:5000].to_pylist(), name)
@@ -38,6 +44,9 @@ def table_bundle(dataset: Dataset, manifest: Manifest, encoding: str) -> TableBu
                 categories[name] = sorted({*known, *categories.get(name, ())})
     if layout and layout.series and layout.series.time_format and layout.series.time in dates:
         dates[layout.series.time] = layout.series.time_format
+    # A name that two tables write in different ways has no one spelling.
+    codes = {name: one for name, (one, *others) in spellings.items() if one and not others}
+    known_ahead = {schema.id_column, *schema.keys, *schema.features}
     needs_id = schema.id_column in schema.keys or not schema.keys or bool(schema.references)
     return TableBundle(
         columns=schema.model_copy(update={"folders": []}),
@@ -48,6 +57,8 @@ def table_bundle(dataset: Dataset, manifest: Manifest, encoding: str) -> TableBu
         files={name: name if name in train.fields else schema.id_column for name in dataset.paths},
         sides={name: table.columns for name, table in dataset.sides.items()},
         numbers=numeric,
+        codes=codes,
+        order=order if order.time in (None, *known_ahead) else RowOrder(),
         dates=dates,
         categories=categories,
         coverage={name: _coverage(dataset, name, s.owner) for name, s in schema.sides.items() if s.owner},

@@ -105,7 +105,10 @@ def _measure(task: Task, names: Sequence[str], done: Sequence[tuple[Withheld, Pr
     usual = held.raw_score(plain)
     measured, failed = [], []
     for name, values in zip(names, joined[1:], strict=False):
-        if values is None or not math.isfinite(loss := sign * (held.raw_score(values) - usual)):
+        loss = math.nan
+        with suppress(BadSubmission):
+            loss = math.nan if values is None else sign * (held.score(values) - usual)
+        if values is None or not math.isfinite(loss):
             failed.append(name)
         else:
             half = None if held.answers else held.half_width(values, plain)

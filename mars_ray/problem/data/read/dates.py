@@ -40,6 +40,7 @@ FORMS = {  # date formats that pandas does not guess; %q is the quarter
     r"[A-Za-z]{3}([- ])\d\d": r"%b\1%y",
     r"\d\d?([- ])[A-Za-z]{3}\1\d\d": r"%d\1%b\1%y",
 }
+ZONE = r"(\d:\d\d(?:\.\d+)?) ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"  # after a time of day
 MAX_FORMS = 8  # in one column
 
 
@@ -56,8 +57,11 @@ def time_columns(head: pa.RecordBatch, columns: Iterable[str]) -> list[str]:
     return (dated + [column for column in named if all_match(present(head[column]), r"^[\d.]+$")])[:10]
 
 
-def times(cells: pa.Array, column: str) -> Array:
-    """Return numbers in the order of time, NaN where a cell is empty. ValueError if these are not times."""
+def times(cells: pa.Array, column: str, form: str | None = None) -> Array:
+    """Return numbers in the order of time, NaN where a cell is empty. ValueError if these are not times.
+
+    A known format settles whether the day or the month comes first.
+    """
     missing = is_missing(cells)
     encoded = pc.if_else(pa.array(missing), None, cells).dictionary_encode()
     moments = numbers(encoded.dictionary)
@@ -66,6 +70,7 @@ def times(cells: pa.Array, column: str) -> Array:
             moments = to_numpy(encoded.dictionary.cast(pa.timestamp("us")).cast(pa.int64()))
         except pa.ArrowInvalid:
             parsed = readings(encoded.dictionary.to_pylist(), column)
+            parsed = [reading for reading in parsed if reading[1] == form] or parsed
             moments, *others = (dates.astype(np.int64) for dates, _ in parsed)
             if any((np.argsort(moments) != np.argsort(other)).any() for other in others):
                 raise either_order(column, encoded.dictionary[0].as_py()) from None
@@ -133,13 +138,16 @@ def write_date(date: Any, form: str) -> str:
 
 
 def respelled(cells: pa.Array, column: str, form: str) -> pa.Array:
-    """Return a column of dates in this format. Raises ValueError or InputError if they cannot be read."""
+    """Return a column of dates in this format, which has no time zone, so each keeps its local time.
+
+    Raises ValueError or InputError if they cannot be read.
+    """
     import pandas as pd
 
     distinct = pc.unique(present(cells))
     if not np.isnat(_parse(distinct.to_pylist(), form)).any():
         return cells
-    (dates, _), *others = readings(distinct.to_pylist(), column)
+    (dates, _), *others = readings([re.sub(ZONE, r"\1", cell) for cell in distinct.to_pylist()], column)
     if others:
         raise either_order(column, distinct[0].as_py())
     written = pa.array([write_date(date, form) for date in pd.DatetimeIndex(dates)])

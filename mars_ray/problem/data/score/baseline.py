@@ -18,7 +18,7 @@ DAY = 86400e6  # in microseconds
 def baseline(
     dataset: Dataset, form: SubmissionFormat, partition: Partition, series: Series | None
 ) -> tuple[str, Array]:
-    """Return the baseline's name, and its predictions for the sealed rows. The validation rows choose the season."""
+    """Return the baseline's name, and its predictions for the sealed rows. The validation rows choose which."""
     truth = form.truth(dataset.answers)
     constant = form.constant(truth[partition.training(partition.count)])
     if form.kind == "label" and form.built_in:  # under F1 or recall, the commonest class is not the best
@@ -27,8 +27,9 @@ def baseline(
         constant = max(
             constants, key=lambda own: np.nan_to_num(form.measure(held, np.repeat(own, len(held), 0))[0])
         )
+    flat = "a constant prediction", np.repeat(constant, partition.is_sealed.sum(), axis=0)
     if not (series and partition.forward and form.kind == "number"):
-        return "a constant prediction", np.repeat(constant, partition.is_sealed.sum(), axis=0)
+        return flat
     labelled, count = dataset.labelled, len(dataset.labelled)
     cells = dataset.train.column(series.time).take(labelled)
     moments, places = np.unique(times(cells, series.time), return_inverse=True)
@@ -54,9 +55,13 @@ def baseline(
         return np.where(is_found[:, None], truth[found], constant)
 
     held = partition.is_validation
-    season = min(
-        (season for season in (1, *seasons) if 0 < season <= origins[0] + 1),
-        key=lambda season: float(abs(repeated(season, held) - truth[held]).mean()),
-    )
+    errors = {
+        season: float(abs(repeated(season, held) - truth[held]).mean())
+        for season in (1, *seasons)
+        if 0 < season <= origins[0] + 1
+    }
+    season = min(errors, key=errors.__getitem__)
+    if abs(form.constant(truth[partition.training(0)]) - truth[held]).mean() < errors[season]:
+        return flat
     name = "repeating the last value" if season == 1 else f"repeating the last season, of {season} periods"
     return name, repeated(season, partition.is_sealed)

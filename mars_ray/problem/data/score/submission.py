@@ -229,6 +229,10 @@ class SubmissionFormat(BaseModel):
         total /= math.fsum(weights)
         return total
 
+    def distances(self, ours: Array, theirs: Array) -> Array:
+        """Return how far apart two predictions are in each row: the mean difference, or the share that differs."""
+        return np.asarray((abs(ours - theirs) if self.numeric else ours != theirs).mean(1))
+
     def constant(self, truth: Array) -> Array:
         """The best constant prediction for these training labels, as one row."""
         if self.kind == "other":

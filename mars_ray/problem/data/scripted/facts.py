@@ -6,11 +6,12 @@ from os.path import basename
 import pyarrow as pa
 
 from mars_ray.errors import ScriptRejected
-from mars_ray.problem.data.deploy.bundle import Expected
+from mars_ray.problem.data.deploy.bundle import Expected, TextTable
 from mars_ray.problem.data.metrics import METRICS, find_metric
 from mars_ray.problem.data.partition import Partition, sealing
 from mars_ray.problem.data.read.archives import unpacked
 from mars_ray.problem.data.read.cells import Array, are_distinct
+from mars_ray.problem.data.read.codes import spelling_of
 from mars_ray.problem.data.read.formats import separator_of
 from mars_ray.problem.data.read.names import listed
 from mars_ray.problem.data.score.submission import SubmissionFormat
@@ -23,6 +24,7 @@ from mars_ray.problem.data.scripted.units import Units
 from mars_ray.problem.facts import TaskFacts
 from mars_ray.settings import TaskSettings
 
+MAX_TABLES = 8  # in a folder whose tables new data must all have
 # The others depend on which class is positive, or on the classes' order.
 USABLE = [name for name, metric in METRICS.items() if not metric.binary and name != "quadratic_kappa"]
 FITS = {
@@ -139,14 +141,30 @@ def expected(plan: Plan, data: Paths, withheld: Paths, encoding: str) -> list[Ex
             inner = f"{path}/{basename(unpacked(path))}"
             path = inner if matching(names, [inner]) == names else path
             depths = sorted({name.count("/") - path.count("/") for name in names})
-        is_text = (
-            names == [path]
-            and path.lower().endswith((".csv", ".tsv"))
-            and first_rows(paths[path], path, encoding)
-        )
-        separator = separator_of(paths[path], path, encoding) if is_text else ""
         is_shared = matching(names, plan.shared) == names
         found.append(
-            Expected(path=path, separator=separator, example=names[0], is_shared=is_shared, depths=depths)
+            Expected(
+                path=path,
+                tables=_tables({name: paths[name] for name in names}, path, encoding),
+                example=names[0],
+                is_shared=is_shared,
+                depths=depths,
+            )
         )
+    return found
+
+
+def _tables(paths: Paths, top: str, encoding: str) -> dict[str, TextTable]:
+    """Describe the text table at `top`, or those in it if each has its own columns, and so is no unit's file."""
+    is_few = list(paths) == [top] or (1 < len(paths) <= MAX_TABLES and "*" not in top)
+    if not is_few or not all(name.lower().endswith((".csv", ".tsv")) for name in paths):
+        return {}
+    found, headers = {}, set()
+    for name, path in paths.items():
+        if (rows := first_rows(path, name, encoding)) is None or tuple(rows.schema.names) in headers:
+            return {}
+        headers.add(tuple(rows.schema.names))
+        spellings = zip(rows.schema.names, map(spelling_of, rows.columns), strict=True)
+        codes = {column: spelling for column, spelling in spellings if spelling and spelling[0]}
+        found[name] = TextTable(separator=separator_of(path, name, encoding), codes=codes)
     return found

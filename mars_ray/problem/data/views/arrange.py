@@ -6,26 +6,39 @@ from mars_ray.problem.data.dataset import Dataset
 from mars_ray.problem.data.layout.leaks import label_order
 from mars_ray.problem.data.read.cells import Array, codes, random_keys, row_codes
 from mars_ray.problem.data.read.dates import times
+from mars_ray.problem.data.views.order import RowOrder, window_order
 from mars_ray.problem.facts import Series, TaskFacts
 
 TRIAL_ABOVE = 3000
 TRIAL_TRAIN, TRIAL_TEST, TRIAL_GROUPS = 1000, 200, 5
 
 
-def mixed_rows(dataset: Dataset, held: Array, beside: Array, facts: TaskFacts, salt: int) -> Array:
-    """Withheld rows mixed with the test rows `beside` them, so that a row's place gives nothing away."""
-    rows, column = np.concatenate([held, beside]), facts.split_column
-    keys = random_keys(len(rows), salt)
+def row_order(dataset: Dataset, facts: TaskFacts) -> RowOrder:
+    """Return the order in which solutions get the withheld rows."""
+    column, series = facts.split_column, facts.layout and facts.layout.series
     if facts.split == "time" and column:
-        moments = times(dataset.train.column(column), column)[held]
-        return np.concatenate([held[np.lexsort((keys[: len(held)], moments))], beside])
-    if facts.split == "group" and column and column in dataset.schema.features:
-        groups = codes(dataset.column(column).take(rows))
+        return window_order(dataset, column, series.columns if series else [])
+    return RowOrder(groups=[column] if facts.split == "group" and column in dataset.schema.features else [])
+
+
+def mixed_rows(dataset: Dataset, held: Array, beside: Array, order: RowOrder, salt: int) -> Array:
+    """Withheld rows mixed with the test rows `beside` them, so that a row's place gives nothing away."""
+    rows = np.concatenate([held, beside])
+    keys = random_keys(len(rows), salt)
+    if order.groups and not order.time:
+        groups = codes(dataset.column(order.groups[0]).take(rows))
         # Order within a group may be a sequence, which is kept unless it is the order of the labels.
         if not _sorted_within(dataset, held, groups[: len(held)]):
             keys = np.arange(len(rows))
         return np.asarray(rows[np.lexsort((keys, random_keys(groups.max() + 1, salt)[groups]))])
-    return np.asarray(rows[np.argsort(keys)])
+    return order.sort(dataset, rows[np.argsort(keys)])
+
+
+def first_unit(dataset: Dataset, rows: Array, split_column: str | None) -> Array:
+    """Return the smallest batch that new data could be: the first row, or all the rows of its time or group."""
+    if not split_column:
+        return rows[:1]
+    return np.asarray(rows[codes(dataset.any_column(split_column).take(rows)) == 0])
 
 
 def _sorted_within(dataset: Dataset, rows: Array, groups: Array) -> bool:
@@ -48,8 +61,7 @@ def trial_rows(
     units = np.arange(len(dataset.ids))
     if column:
         names = series.columns if series else [column]
-        known = {dataset.schema.id_column, *dataset.schema.features}
-        cells = [dataset.column(name) if name in known else dataset.train.column(name) for name in names]
+        cells = list(map(dataset.any_column, names))
         own = row_codes(cells, len(cells[0]) if cells else len(units))
         units = np.concatenate([own, units[len(own) :]])
     if column and split == "time" and not series:

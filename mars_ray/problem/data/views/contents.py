@@ -9,19 +9,20 @@ from mars_ray.problem.data.layout.leaks import judged
 from mars_ray.problem.data.read.cells import random_keys
 from mars_ray.problem.data.read.names import listed
 from mars_ray.problem.data.score.submission import SubmissionFormat
+from mars_ray.problem.data.views.order import RowOrder
 from mars_ray.problem.data.views.view import TableView
 from mars_ray.problem.data.views.write import file_names
 
 CONTENTS_CHARS, SIDES_CHARS = 5000, 3000
 
 
-def contents(dataset: Dataset, view: TableView, form: SubmissionFormat) -> str:
+def contents(dataset: Dataset, view: TableView, form: SubmissionFormat, order: RowOrder) -> str:
     """Describe a view. Labels, and columns that the test rows lack, come from its training rows alone."""
     schema, rows = dataset.schema, view.train_rows
     lines = [
         f"input/train.csv: {len(rows):,} rows. The id is {schema.id_column!r}. Targets: {listed(schema.targets)}.",
         f"input/test.csv: {len(view.test_rows):,} rows, with the same columns except "
-        f"{listed([*schema.targets, *schema.train_only], 20)}.",
+        f"{listed([*schema.targets, *schema.train_only], 20)}. {order.sentence}",
         f"input/sample_submission.csv: the rows of test.csv in the same order, with {schema.id_column!r} and "
         f"{listed(form.outputs)}. Each cell after the id is {form.asked}.",
         "These clean UTF-8 tables replace any files that the task's description names. Row counts differ "
