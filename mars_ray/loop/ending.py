@@ -72,9 +72,8 @@ async def _blend(run: Run, leaders: list[Node], deadline: float) -> Answered | N
 
     stage = run.folder.new_stage()
     while blend := await run.blocking(run.problem.blend, predictions, fits, stage):
-        if (
-            clash := await _clashing(run, [node for id, node in nodes.items() if id in blend.weights])
-        ) is None:
+        clash = await _clashing(run, [node for id, node in nodes.items() if id in blend.weights])
+        if clash is None:
             break
         del predictions[clash]
     if not blend:

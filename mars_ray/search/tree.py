@@ -100,14 +100,14 @@ class Tree:
         if self.settings.rule == "greedy":
             return Choice(self.best.id) if self.best else draft
         stalled = may_draft and self.stalled >= self.settings.n_s
-        if stalled or not _offers(self.root, may_draft):
+        if stalled or not _is_selectable(self.root, may_draft):
             return draft
         vertex = self._best_draft(may_draft)
         while not self.is_open(vertex):
             if vertex.status == "failed":
                 return Choice(ROOT, dead_end=vertex.id)
             parent = vertex
-            children = [child for child in parent.children if _offers(child, may_draft)]
+            children = [child for child in parent.children if _is_selectable(child, may_draft)]
             vertex = max(children, key=lambda child: self.uct(parent, child))
         return Choice(vertex.id)
 
@@ -212,7 +212,7 @@ class Tree:
         self._table[:, self._rows[draft]] = *sums, draft.open, draft.failed
 
     def _best_draft(self, may_draft: bool) -> Vertex:
-        """`uct` and `_offers`, for all of the root's children at once."""
+        """`uct` and `_is_selectable`, for all of the root's children at once."""
         visits, efficiency, raw, clipped, open, failed = self._table[:, : len(self._drafts)]
         visits = np.maximum(visits, 1)  # a cancelled draft has none
         bonus = np.sqrt(math.log(self.root.visits + self.root.virtual) / visits)
@@ -221,6 +221,6 @@ class Tree:
         return self._drafts[int(np.argmax(np.where(selectable, uct, -np.inf)))]
 
 
-def _offers(vertex: Vertex, may_draft: bool) -> bool:
+def _is_selectable(vertex: Vertex, may_draft: bool) -> bool:
     """Whether a descent can end in this subtree: at an open node, or at a failed chain if a draft may start."""
     return vertex.open > 0 or (may_draft and vertex.failed > 0)

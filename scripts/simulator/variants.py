@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left, bisect_right
 
 from mars_ray.search.reward import Reward, Sum
-from mars_ray.search.tree import Tree, Vertex, _offers
+from mars_ray.search.tree import Tree, Vertex, _is_selectable
 from mars_ray.settings import SearchSettings
 
 
@@ -18,7 +18,7 @@ class NoVirtualLoss(Tree):
         return self.q(child) + self.settings.c * math.sqrt(math.log(parent.visits) / child.visits)
 
     def _best_draft(self, may_draft: bool) -> Vertex:
-        offers = (draft for draft in self.root.children if _offers(draft, may_draft))
+        offers = (draft for draft in self.root.children if _is_selectable(draft, may_draft))
         return max(offers, key=lambda draft: self.uct(self.root, draft))
 
 

@@ -142,10 +142,9 @@ class DataProblem:
                 jobs = [job for view in task.views[:-1] for job in self._training_jobs(files, seconds, view)]
                 last, *ahead = self._training_jobs(files, seconds, task.views[-1], task.ahead)
                 if task.alone and last.then and purpose == "solution":
-                    inputs, about = self._inputs(task.alone, "test"), f"{PREDICT}, given a few rows alone,"
-                    last = replace(
-                        last, then=[*last.then, Step(("python", PREDICT), inputs, SUBMISSION, about, True)]
-                    )
+                    inputs, name = self._inputs(task.alone, "test"), f"{PREDICT}, given a few rows alone,"
+                    alone = Step(("python", PREDICT), inputs, SUBMISSION, name, quiet=True)
+                    last = replace(last, then=[*last.then, alone])
                 # The last job's log is shown to authors, so that of the test rows goes first.
                 return [*ahead, *(replace(job, keep=purpose == "solution") for job in (*jobs, last))]
             case "trial" if task.trial:

@@ -37,9 +37,8 @@ def lay_out_new_data(
         print(f"Not used: {listed(unused, 5)}.", file=sys.stderr)
     tables = {path: table for each in bundle.expected for path, table in each.tables.items()}
     given.mkdir()
-    link_all(
-        [(name, target) for target, name in placed.items() if target not in tables], given, linker(files)
-    )
+    links = [(name, target) for target, name in placed.items() if target not in tables]
+    link_all(links, given, linker(files))
     for target in tables.keys() & placed.keys():
         _write_table(files, placed[target], given / target, tables[target])
     link_missing(kept, given)
@@ -80,9 +79,8 @@ def _placed(names: list[str], samples: list[str], bundle: ScriptBundle, data: Pa
         placed, lacking = placed | own, []
     for each in needed:
         depths = {target.count("/") - each.path.count("/") for target in found[each.path]}
-        if (each.depths and depths - set(each.depths)) or (
-            each.tables.keys() - placed.keys() and each not in lacking
-        ):
+        is_misplaced = each.depths and depths - set(each.depths)
+        if each not in lacking and (is_misplaced or each.tables.keys() - placed.keys()):
             lacking.append(each)
     if lacking or not placed:
         wanted = listed([name for each in lacking or bundle.expected for name in each.examples])

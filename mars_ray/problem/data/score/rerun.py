@@ -10,7 +10,7 @@ MIN_ROWS, MAX_CELLS = 20, 500_000
 # Two fits whose errors are all chance differ by 1.41 times the error of one.
 ERRORS_APART = 1.5
 LEAST_APART = 0.25  # of a constant prediction's error, for where the validation rows show almost none
-UPSET = (
+CHANGED_ENTIRELY = (
     "Training on the latest rows changed the predictions entirely, and no later rows could score that. Unless those "
     "rows show a real change, check them for errors, or use the best node's own nodes/ID/submission.csv."
 )
@@ -39,7 +39,7 @@ def check_rerun(
     is_unrelated, is_far = _is_unrelated(form, new, old), _is_far(form, new, old, validated, truth)
     if not forward and (is_unrelated or is_far):
         raise BadSubmission("the rerun's predictions disagree with those that were validated")
-    return UPSET if is_unrelated and is_far else None
+    return CHANGED_ENTIRELY if is_unrelated and is_far else None
 
 
 def check_fit(form: SubmissionFormat, new: Array, validated: Array, truth: Array) -> None:
