@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from author import Author
+from author import Author, TwoSteps
 from harness import assert_whole, result
 from scripted import search
 
@@ -49,7 +49,7 @@ def test_the_model_may_refuse_the_rules_reading(data, run_dir):
 
 
 def test_a_perfect_score_ends_a_long_search(tmp_path, run_dir):
-    class Exact(Author):
+    class Exact(TwoSteps):
         def slope(self):
             return 2
 
