@@ -9,7 +9,8 @@ from mars_ray.search.schedule import IN_FLIGHT_PER_SLOT
 from mars_ray.settings import Settings
 from mars_ray.store.state import State
 
-# Calls and tokens for each node, by whether authors run commands: the means of the table in docs/steps.md.
+# Calls and tokens for each node, by whether authors run commands. Each is the mean of four searches of 16 to 37
+# minutes by Claude, on small tables. Shorter searches cut their steps short, and use less.
 USUAL = {True: (4.6, 31_000), False: (3.1, 22_500)}
 REPLY_TOKENS, CALL_SECONDS = 1000, 30
 START_SECONDS = 15

@@ -44,6 +44,7 @@ def contents(dataset: Dataset, view: TableView, form: SubmissionFormat, order: R
     own[schema.id_column] = ids = dataset.ids.take(some)
     own |= {name: pa.array(file_names(dataset, name, "train", some[:9], ids[:9])) for name in dataset.paths}
     text = f"{clip_lines(lines, CONTENTS_CHARS // 2)}\nColumns of train.csv:\n{describe_columns(own, 900)}\n"
+    text += "Its features, over all the labelled rows, of which train.csv has a part:\n"
     text += describe_table(dataset.train, schema.features, CONTENTS_CHARS - len(text))
     sides = []
     for name, table in dataset.sides.items():
