@@ -24,7 +24,7 @@ def preview(found: Found, excluded: Collection[str], form: SubmissionFormat, hor
     if horizon and (blank := dataset.train_size - len(dataset.labelled)):
         lines.append(
             f"Rows with a blank label: {blank:,}. With a horizon these need no script: solutions get those at "
-            "future times as the rows to predict, with their other columns."
+            "future times as the rows to predict, with the columns that are filled in them."
         )
     if sample := found.sample:
         first = [cells[0].as_py() for cells in sample.head.columns[:6]]
