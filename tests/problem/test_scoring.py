@@ -211,6 +211,13 @@ def test_a_rerun_that_looks_wrong_is_refused(regression, attempt, finish, scratc
         finish(regression, {1: solve(regression.full.build(scratch), predict)}, {1: 1}, reference)
 
 
+def test_a_rerun_is_refused_for_a_shift_in_its_smallest_column(regression):
+    truth, noise = np.random.default_rng(0).normal(size=(2, 200, 2)) * [1000, 1]
+    old = truth + noise / 10
+    with pytest.raises(BadSubmission, match="disagree"):
+        rerun.check_rerun(regression.form, old + np.array([0, 5]), old, old, truth, forward=False)
+
+
 def test_a_rerun_may_differ_as_two_fits_do(regression, attempt, finish, scratch):
     for seed in range(1, 10):
         again = solve(regression.full.build(scratch), noisy(seed))

@@ -37,7 +37,7 @@ def check_rerun(
     if is_answered.any():
         new, old, validated, truth = (each[:, is_answered] for each in (new, old, validated, truth))
     is_unrelated, is_far = _is_unrelated(form, new, old), _is_far(form, new, old, validated, truth)
-    if not forward and (is_unrelated or is_far):
+    if not forward and (is_unrelated or is_far or _is_shifted(form, new, old, truth)):
         raise BadSubmission("the rerun's predictions disagree with those that were validated")
     return CHANGED_ENTIRELY if is_unrelated and is_far else None
 
@@ -57,6 +57,14 @@ def _is_unrelated(form: SubmissionFormat, new: Array, old: Array) -> bool:
     pairs = zip(new.T[varies], old.T[varies], strict=True)
     agreement = [np.corrcoef(ranks(ours), ranks(theirs))[0, 1] for ours, theirs in pairs]
     return not agreement or bool(np.mean(agreement) < 0.3)
+
+
+def _is_shifted(form: SubmissionFormat, new: Array, old: Array, truth: Array) -> bool:
+    """Whether any one column has moved by more than its spread, which a mean over larger columns would hide."""
+    if not form.numeric:
+        return False
+    scale = np.maximum(old.std(0), truth.std(0))
+    return bool((abs(new - old).mean(0) > scale)[scale > 0].any())
 
 
 def _is_far(form: SubmissionFormat, new: Array, old: Array, validated: Array, truth: Array) -> bool:
