@@ -93,9 +93,9 @@ class TaskFacts(BaseModel):
     has_test: bool = True  # False: the answer is the model alone, and there is no submission
     notes: list[str] = []  # for the user, at the start: rows and files that solutions do not get
     warnings: list[str] = []  # reasons to doubt the scores
+    needs_model: bool = False  # there is nothing to submit, so a solution counts only with a predict.py
     # Digests of what the search's scores and the final score are measured on. Equal ones can be compared.
     validation_key: str = ""
-    needs_model: bool = False  # there is nothing to submit, so a solution counts only with a predict.py
     final_key: str = ""
     data_key: str = ""  # a digest of the user's tables, whatever their location
 

@@ -269,12 +269,13 @@ class Task(ABC):
         """Check the reruns against the nodes' predictions.parquet, and write the submission. Returns any warning."""
         form, held, shares = self.form, len(self.validation.rows), list(weights.values())
         values = form.merge((self.read(self.full, reruns[node]) for node in weights), shares)
+        if self.forward and not self.facts.has_test:
+            return None  # a forecaster need not predict its own past
         count, truth = len(self.predicted_rows), self.validation.truth
         searched = form.merge((from_parquet(form, predictions[node], 0, count) for node in weights), shares)
         if not self.facts.has_test:
-            if not self.forward:  # a forecaster need not predict its own past
-                places = np.searchsorted(self.predicted_rows, self.full.test_rows)
-                check_fit(form, values, searched[places], truth[places])
+            places = np.searchsorted(self.predicted_rows, self.full.test_rows)
+            check_fit(form, values, searched[places], truth[places])
             return None
         doubt = check_rerun(form, values, searched[held:], searched[:held], truth, self.forward)
         with open(destination, "wb") as file:

@@ -196,9 +196,8 @@ class ScriptTask(Task):
         return self._withheld(range(self.facts.folds, self.facts.folds + self.manifest.sealed_folds))
 
     def sealed_baseline(self, held: Withheld) -> tuple[str, Array]:
-        if (
-            self.form.built_in and self.form.kind != "other"
-        ):  # the script may have filled its sample with zeros
+        # The script may have filled its sample with zeros.
+        if self.form.built_in and self.form.kind != "other":
             constant = self.form.constant(self.validation.truth)
             return "a constant prediction", np.repeat(constant, len(held.rows), axis=0)
         return "the sample submission", self.sample_values(held)
